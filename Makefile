@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+export UV_SYSTEM_CERTS ?= 1
+# llama.cpp's multimodal library is not used, and leaving it out shortens the compilation.
+export CMAKE_ARGS ?= -DLLAVA_BUILD=OFF
+
+.PHONY: install report test lint pins
+
+install: $(INSTALLED)
+
+report: $(INSTALLED)
+	$(BIN)/edgeproof run $(ARGS)
+
+test: $(INSTALLED)
+	$(BIN)/pytest $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/snakefmt --check Snakefile workflow
+	find native -name '*.cpp' -o -name '*.h' | xargs -r $(BIN)/clang-format --dry-run --Werror
+
+pins: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \
+		--custom-compile-command 'make pins' pyproject.toml -o requirements.txt
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv==0.13.15
+
+$(INSTALLED): requirements.txt pyproject.toml | $(BIN)/uv
+	@echo "Installing into .venv. llama.cpp compiles once, which takes 10 to 15 CPU-minutes." >&2
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements.txt --editable .
+	touch $@

@@ -1,0 +1,3 @@
+from edgeproof.cli import main
+
+main()

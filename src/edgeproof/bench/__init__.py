@@ -1,0 +1,1 @@
+"""Measuring speed, placement and output quality."""

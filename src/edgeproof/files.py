@@ -1,0 +1,112 @@
+"""Reading and writing files so that a killed process leaves nothing half done."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from edgeproof.errors import EdgeproofError
+
+Record = dict[str, Any]
+MIB = 1 << 20
+PACKAGE = Path(__file__).parent
+# The workflow and native/ sit inside a wheel, and at the top of a checkout.
+BUNDLE = PACKAGE / "bundle" if (PACKAGE / "bundle").is_dir() else PACKAGE.parents[1]
+
+
+def cache_dir(*parts: str) -> Path:
+    root = os.environ.get("EDGEPROOF_CACHE") or platformdirs.user_cache_dir("edgeproof")
+    folder = Path(root, *parts).absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that becomes `path` only if the block finishes."""
+    if path.is_char_device() or path.is_fifo():
+        yield path  # A rename would replace /dev/stdout instead of writing to it.
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        yield partial
+        os.replace(partial, path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(partial), partial):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
+    finally:
+        remove(partial)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_bytes(text.encode("utf-8", "backslashreplace"))
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+
+
+def read_text(path: Path, limit_mib: int = 256) -> str:
+    """A whole UTF-8 file, without its BOM and with its line ends untouched."""
+    if path.stat().st_size > limit_mib * MIB:
+        raise EdgeproofError(f"{path}: larger than the limit of {limit_mib} MiB.")
+    data = path.read_bytes()
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise not_utf8(path, data.count(b"\n", 0, error.start) + 1) from None
+
+
+def not_utf8(path: Path, line: int) -> EdgeproofError:
+    return EdgeproofError(f"{path}, line {line}: not UTF-8. Save the file with the UTF-8 encoding.")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise EdgeproofError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
+    except RecursionError:
+        raise EdgeproofError(f"{path}: the JSON is nested too deeply.") from None
+
+
+def content_key(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:12]
+
+
+def sha256(path: Path) -> str:
+    """A file's digest. Large files are hashed again only when the file system says they changed."""
+    status = path.stat()
+    memo = None
+    if status.st_size > 16 * MIB:
+        identity = (path.resolve(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        memo = cache_dir("digests") / content_key(identity)
+        with suppress(OSError):
+            return memo.read_text()
+    with path.open("rb") as stream:
+        digest = hashlib.file_digest(stream, "sha256").hexdigest()
+    if memo:
+        write_text(memo, digest)
+    return digest
+
+
+def tree_key(paths: Iterable[Path]) -> str:
+    """A key for the contents of these files and folders, wherever they lie."""
+    files = [file for path in paths for file in (sorted(path.rglob("*")) if path.is_dir() else [path])]
+    return content_key([(f.name, sha256(f)) for f in files if f.is_file() and "__pycache__" not in f.parts])

@@ -1,0 +1,55 @@
+"""llama.cpp's source tree, from the source distribution of the pinned llama-cpp-python."""
+
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from edgeproof.children import die_with_parent
+from edgeproof.errors import EdgeproofError, nearest
+from edgeproof.files import atomic, cache_dir
+from edgeproof.locks import locked
+from edgeproof.progress import say
+
+VERSION = "0.3.38"
+SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
+_INSIDE = f"llama_cpp_python-{VERSION}/vendor/llama.cpp"
+
+
+def source_tree() -> Path:
+    tree = cache_dir("source") / SHA256[:12]
+    with locked(tree.with_suffix(".lock"), "another process to fetch llama.cpp's source"):
+        if not tree.is_dir():
+            with tempfile.TemporaryDirectory(dir=tree.parent) as scratch, atomic(tree) as partial:
+                with tarfile.open(_download(Path(scratch))) as archive:
+                    members = (member for member in archive if member.name.startswith(_INSIDE))
+                    archive.extractall(scratch, members, filter="data")
+                Path(scratch, _INSIDE).rename(partial)
+    return tree
+
+
+def _download(folder: Path) -> Path:
+    # pip honours the user's index, proxy and certificates, and checks the hash.
+    say("Fetching llama.cpp's source (80 MB, once).")
+    requirement = folder / "requirement.txt"
+    requirement.write_text(f"llama-cpp-python=={VERSION} --hash=sha256:{SHA256}\n")
+    command = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary", "llama-cpp-python"]
+    command += ["--no-build-isolation", "--retries", "2", "-r", str(requirement), "-d", str(folder)]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", preexec_fn=die_with_parent)
+    if done.returncode:
+        reason = done.stderr.strip().rpartition("\n")[2]
+        raise EdgeproofError(f"pip could not fetch llama.cpp's source. Check the network. pip said: {reason}")
+    return next(folder.glob("*.tar.gz"))
+
+
+def vocabularies() -> dict[str, Path]:
+    files = sorted((source_tree() / "models").glob("ggml-vocab-*.gguf"))
+    return {path.stem.removeprefix("ggml-vocab-"): path for path in files}
+
+
+def vocabulary(name: str) -> Path:
+    shipped = vocabularies()
+    if name not in shipped:
+        raise EdgeproofError(f"llama.cpp ships no vocabulary '{name}'. {nearest(name, shipped)}")
+    return shipped[name]

@@ -1,0 +1,55 @@
+"""llama.cpp's tokenizer, loaded without the model's weights."""
+
+import ctypes
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import llama_cpp
+
+from edgeproof.errors import EdgeproofError
+from edgeproof.llama import library
+from edgeproof.llama.gguf_header import read_metadata
+
+
+class Vocabulary:
+    def __init__(self, path: Path) -> None:
+        library.start()
+        options = llama_cpp.llama_model_default_params()
+        options.vocab_only = True
+        self._model = llama_cpp.llama_model_load_from_file(os.fsencode(path), options)
+        if not self._model:
+            read_metadata(path)  # Its message is clearer, where it finds the fault.
+            raise EdgeproofError(f"{path}: llama.cpp cannot load its vocabulary ({library.first_error()}).")
+        self._vocab = llama_cpp.llama_model_get_vocab(self._model)
+        self.size: int = llama_cpp.llama_vocab_n_tokens(self._vocab)
+        if not self.size or not llama_cpp.llama_vocab_type(self._vocab):
+            raise EdgeproofError(f"{path} holds no vocabulary.")
+        self.pre_tokenizer = self._metadata("tokenizer.ggml.pre") or "default"
+        self._ids = (llama_cpp.llama_token * 4096)()
+
+    def _metadata(self, key: str) -> str:
+        value = ctypes.create_string_buffer(256)
+        llama_cpp.llama_model_meta_val_str(self._model, key.encode(), value, len(value))
+        return value.value.decode(errors="replace")
+
+    def encode(self, text: bytes, add_special: bool, parse_special: bool) -> list[int]:
+        count = llama_cpp.llama_tokenize(
+            self._vocab, text, len(text), self._ids, len(self._ids), add_special, parse_special
+        )
+        if count >= 0:
+            return self._ids[:count]
+        self._ids = (llama_cpp.llama_token * -count)()
+        return self.encode(text, add_special, parse_special)
+
+    def decode(self, ids: Sequence[int]) -> bytes:
+        if any(token >= self.size for token in ids):
+            raise EdgeproofError(f"an id is outside the vocabulary of {self.size}")
+        tokens = (llama_cpp.llama_token * len(ids))(*ids)
+        size = 16 * len(ids) + 64
+        while True:
+            text = ctypes.create_string_buffer(size)
+            length = llama_cpp.llama_detokenize(self._vocab, tokens, len(ids), text, size, False, True)
+            if length >= 0:
+                return text.raw[:length]
+            size = -length

@@ -1,0 +1,78 @@
+"""From what users call a model or a tokenizer to files on this machine."""
+
+from pathlib import Path
+
+from edgeproof.errors import EdgeproofError
+from edgeproof.llama import source
+from edgeproof.llama.gguf_header import parts_of, read_metadata, split_names
+from edgeproof.models.hub import Repo, verify_sha256
+
+HUB, SHIPPED = "hf:", "llama.cpp:"
+SENTENCEPIECE_NAMES = ("tokenizer.model", "sentencepiece.bpe.model", "spiece.model")
+
+
+def hub_gguf(spec: str) -> tuple[Repo, str]:
+    location, at, revision = spec.removeprefix(HUB).partition("@")
+    parts = location.split("/", 2)
+    if len(parts) < 3 or not location.lower().endswith(".gguf"):
+        raise EdgeproofError(f"'{spec}' should look like hf:OWNER/REPO/FILE.gguf[@REVISION].")
+    return Repo.pin(f"{parts[0]}/{parts[1]}{at}{revision}"), parts[2]
+
+
+def local_gguf(path: Path) -> Path:
+    """A GGUF, or the only one in a folder; of a split model, its first part."""
+    if path.is_dir():
+        found = sorted({parts_of(file)[0] for file in path.iterdir() if file.suffix.lower() == ".gguf"})
+        if len(found) != 1:
+            mend = "Name one of them." if found else "Make one with `edgeproof convert`."
+            raise EdgeproofError(f"{path} holds {len(found)} GGUF models. {mend}")
+        path = found[0]
+    for part in parts_of(path):
+        if not part.is_file():
+            raise EdgeproofError(
+                f"{part}: no such file. A model is a GGUF path, hf:OWNER/REPO/FILE.gguf or llama.cpp:NAME."
+            )
+    return parts_of(path)[0]
+
+
+def find_gguf(spec: str, expected_sha256: str | None = None) -> Path:
+    """The GGUF that a MODEL argument names: fetched if need be, and checked to be whole."""
+    if spec.startswith(SHIPPED):
+        return source.vocabulary(spec.removeprefix(SHIPPED))
+    if spec.startswith(HUB):
+        repo, name = hub_gguf(spec)
+        path = [repo.file(part) for part in split_names(name)][0]
+    else:
+        path = local_gguf(Path(spec).expanduser())
+    if expected_sha256:
+        verify_sha256(path, expected_sha256, spec)
+    for part in parts_of(path):
+        read_metadata(part)
+    return path
+
+
+class ModelFiles:
+    """The files of a Hugging Face model, in a folder or on the hub."""
+
+    def __init__(self, spec: str) -> None:
+        path = Path(spec).expanduser()
+        if not path.exists() and path.suffix.lower() == ".json":
+            raise EdgeproofError(f"{spec}: no such file.")
+        self.repo = None if path.exists() else Repo.pin(spec.removeprefix(HUB))
+        self.pinned = str(self.repo or spec)
+        self._named_file = path if path.is_file() else None
+        self._folder = path.parent if path.is_file() else path
+
+    def optional(self, name: str) -> Path | None:
+        if self.repo:
+            return self.repo.optional_file(name)
+        path = self._named_file if self._named_file and name == "tokenizer.json" else self._folder / name
+        return path if path.is_file() else None
+
+    def required(self, name: str) -> Path:
+        if path := self.optional(name):
+            return path
+        raise EdgeproofError(f"{self.pinned} has no {name}. Check the name and the revision.")
+
+    def sentencepiece(self) -> Path | None:
+        return next(filter(None, map(self.optional, SENTENCEPIECE_NAMES)), None)

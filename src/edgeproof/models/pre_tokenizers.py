@@ -1,0 +1,43 @@
+"""The byte-level pre-tokenizers that llama.cpp has built in, recognised by their structure."""
+
+from edgeproof.files import Record
+from edgeproof.models.tokenizer_metadata import components
+
+GPT2_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+LLAMA3_PATTERN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+QWEN2_PATTERN = LLAMA3_PATTERN.replace("{1,3}", "")
+
+
+def _split(pattern: str) -> Record:
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+
+
+def _byte_level(use_regex: bool) -> Record:
+    return {"type": "ByteLevel", "add_prefix_space": False, "use_regex": use_regex}
+
+
+# llama.cpp's name: the steps, and whether whole words bypass the merges.
+_KNOWN = {
+    "gpt-2": ([_byte_level(True)], False),
+    "smollm": ([{"type": "Digits", "individual_digits": True}, _byte_level(True)], False),
+    "llama-bpe": ([_split(LLAMA3_PATTERN), _byte_level(False)], True),
+    "qwen2": ([_split(QWEN2_PATTERN), _byte_level(False)], False),
+}
+
+
+def llama_cpp_name(spec: Record) -> str | None:
+    """The `tokenizer.ggml.pre` that does what this tokenizer.json does, if we know of one."""
+    model = spec["model"]
+    extras = ("byte_fallback", "continuing_subword_prefix", "end_of_word_suffix")
+    if model["type"] != "BPE" or components(spec["normalizer"]) or any(model.get(key) for key in extras):
+        return None
+    return pre_tokenizer_name(spec)
+
+
+def pre_tokenizer_name(spec: Record) -> str | None:
+    steps = [{k: v for k, v in step.items() if k != "trim_offsets"} for step in components(spec["pre_tokenizer"])]
+    found = (steps, bool(spec["model"].get("ignore_merges")))
+    return next((name for name, known in _KNOWN.items() if known == found), None)

@@ -1,0 +1,112 @@
+"""What a GGUF should store about a Hugging Face tokenizer."""
+
+import json
+from dataclasses import dataclass
+
+from tokenizers import Tokenizer
+
+from edgeproof.errors import EdgeproofError
+from edgeproof.files import Record, read_json, read_text
+from edgeproof.models.locate import ModelFiles
+
+NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
+# The GGUF spelling of "separator" is llama.cpp's.
+SPECIAL_KEYS = {"bos": "bos", "eos": "eos", "unk": "unknown", "sep": "seperator", "pad": "padding", "mask": "mask"}
+
+
+def read_object(files: ModelFiles, name: str) -> Record:
+    path = files.optional(name)
+    value = read_json(path) if path else {}
+    if not isinstance(value, dict):
+        raise EdgeproofError(f"{path}: expected a JSON object.")
+    return value
+
+
+def load_tokenizer(files: ModelFiles) -> Tokenizer:
+    path = files.required("tokenizer.json")
+    text = read_text(path)
+    try:
+        tokenizer = Tokenizer.from_str(text)
+    except Exception as error:  # tokenizers raises the bare class.
+        raise EdgeproofError(f"{path}: not a tokenizer.json that `tokenizers` can load ({error}).") from None
+    # Some files switch these on, and a reference must be neither cut, padded nor random.
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    if getattr(tokenizer.model, "dropout", None):
+        tokenizer.model.dropout = None
+    return tokenizer
+
+
+def template_ids(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
+    """The ids that the post-processor puts before and after one text."""
+    encoding = tokenizer.encode("a")
+    inside = [index for index, sequence in enumerate(encoding.sequence_ids) if sequence == 0]
+    return (encoding.ids[: inside[0]], encoding.ids[inside[-1] + 1 :]) if inside else (encoding.ids, [])
+
+
+def components(node: Record | None) -> list[Record]:
+    """A normalizer, pre-tokenizer, post-processor or decoder as a flat list of its steps."""
+    if node is None:
+        return []
+    if node.get("type") != "Sequence":
+        return [node]
+    children = next(value for value in node.values() if isinstance(value, list))
+    return [step for child in children for step in components(child)]
+
+
+def looks_like_control(token: str) -> bool:
+    """llama.cpp's converter marks these as control tokens even where the original does not."""
+    brackets = (("<|", "|>"), ("<\uff5c", "\uff5c>"), ("<unused", ">"))
+    named = token in ("<pad>", "<mask>", "<2mass>", "[@BOS@]")
+    return named or any(token.startswith(left) and token.endswith(right) for left, right in brackets)
+
+
+@dataclass
+class TokenizerMetadata:
+    spec: Record
+    tokens: dict[int, str]
+    added: dict[int, Record]
+    settings: Record
+    special_ids: dict[str, int]
+    chat_template: str | None
+    before: list[int]
+    after: list[int]
+
+    @classmethod
+    def read(cls, files: ModelFiles) -> "TokenizerMetadata":
+        tokenizer = load_tokenizer(files)
+        spec = json.loads(tokenizer.to_str())
+        settings = read_object(files, "special_tokens_map.json") | read_object(files, "tokenizer_config.json")
+        config = read_object(files, "config.json")
+        special_ids = {}
+        for short, key in SPECIAL_KEYS.items():
+            token = settings.get(f"{short}_token")
+            token = token.get("content") if isinstance(token, dict) else token
+            found = tokenizer.token_to_id(token) if isinstance(token, str) else config.get(f"{short}_token_id")
+            if isinstance(found, int):
+                special_ids[key] = found
+        template = settings.get("chat_template")
+        if isinstance(template, list):
+            template = next((named["template"] for named in template if named["name"] == "default"), None)
+        if template is None and (path := files.optional("chat_template.jinja")):
+            template = read_text(path)
+        return cls(
+            spec,
+            {token_id: token for token, token_id in tokenizer.get_vocab().items()},
+            {token["id"]: token for token in spec["added_tokens"]},
+            settings,
+            special_ids,
+            template,
+            *template_ids(tokenizer),
+        )
+
+    def token_type(self, token_id: int) -> int:
+        if token_id not in self.tokens:
+            return UNUSED
+        if added := self.added.get(token_id):
+            return CONTROL if added["special"] or looks_like_control(added["content"]) else USER_DEFINED
+        return NORMAL
+
+    @property
+    def merges(self) -> list[str]:
+        return [" ".join(pair) for pair in self.spec["model"].get("merges", [])]

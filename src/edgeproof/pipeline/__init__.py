@@ -1,0 +1,1 @@
+"""Turning params.yaml into content-keyed jobs, and running one job."""

@@ -1,0 +1,1 @@
+"""Reading result files: the report and the regression gate. Nothing here loads a model."""

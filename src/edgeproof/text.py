@@ -1,0 +1,22 @@
+"""Showing text so that nothing in it is invisible."""
+
+import unicodedata
+
+_INVISIBLE_LETTERS = "\u115f\u1160\u3164\uffa0\u2800"
+
+
+def is_visible(character: str) -> bool:
+    # Marks are escaped too: composed and decomposed letters must not look alike.
+    return (
+        character.isprintable()
+        and not unicodedata.category(character).startswith("M")
+        and character not in _INVISIBLE_LETTERS
+    )
+
+
+def escape(text: str, limit: int | None = None) -> str:
+    """`text` with backslash escapes for what cannot be seen, cut after `limit` characters."""
+    shown = "".join(
+        c if is_visible(c) and c != "\\" else c.encode("unicode_escape").decode() for c in text[:limit]
+    )
+    return shown + ("..." if limit is not None and len(text) > limit else "")
