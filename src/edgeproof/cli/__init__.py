@@ -1,0 +1,52 @@
+"""The command line: arguments and printing only. Commands import their work late, so --help is quick."""
+
+import io
+import os
+import signal
+import sys
+
+import click
+
+from edgeproof.cli import benchmarking, study, tokenizing
+from edgeproof.errors import EdgeproofError
+
+EXAMPLES = """\b
+Examples:
+  edgeproof init my-study && cd my-study && edgeproof run
+  edgeproof reference openai-community/gpt2 -o gpt2.tsv
+  edgeproof check llama.cpp:gpt-2 gpt2.tsv
+  edgeproof bench model.gguf --kv f16,q8_0 --depth 2048
+
+Exit status: 0 all is well, 1 a mismatch or regression, 2 bad input or usage."""
+
+
+@click.group(epilog=EXAMPLES, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="edgeproof")
+def edgeproof() -> None:
+    """Prove a tokenizer identical, and choose the configuration to ship on a device."""
+
+
+for module in (study, tokenizing, benchmarking):
+    for command in module.group.commands.values():
+        edgeproof.add_command(command)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # As an exception, termination removes partial files and ends children.
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    try:
+        sys.exit(edgeproof.main(prog_name="edgeproof", standalone_mode=False))
+    except click.Abort:
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(130)
+    except click.ClickException as error:
+        error.show()
+    except EdgeproofError as error:
+        print(f"Error: {error}", file=sys.stderr)
+    except OSError as error:
+        where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        print(f"Error: {where}{error.strerror or error}.", file=sys.stderr)
+    sys.exit(2)

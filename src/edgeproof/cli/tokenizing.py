@@ -1,0 +1,109 @@
+"""Commands about tokenizers."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edgeproof.cli.options import FILE, examples, json_option, protect_inputs, save_json
+
+group = click.Group()
+SHOWN_MISMATCHES = 5
+corpus_option = click.option("--corpus", type=FILE, help="Your own texts: .txt lines, .jsonl or .csv.")
+column_option = click.option("--column", default="text", help="The CSV column or JSON key that holds the text.")
+
+
+def candidate_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    command = click.option("--command", metavar="CMD", help="A program that speaks the adapter protocol.")
+    timeout = click.option(
+        "--timeout", type=click.FloatRange(0.1, 3600), default=10.0, help="Seconds allowed for one input."
+    )
+    return command(timeout(function))
+
+
+@group.command(
+    epilog=examples(
+        "reference openai-community/gpt2 -o gpt2.tsv",
+        "reference ./tokenizer.json --corpus queries.csv -o mine.tsv",
+        "reference FacebookAI/xlm-roberta-base --pairs -o pairs.tsv",
+    )
+)
+@click.argument("tokenizer")
+@corpus_option
+@column_option
+@click.option("--pairs", is_flag=True, help="Encode query and document pairs.")
+@click.option("--max-len", type=int, multiple=True, help="For pairs.  [default: lengths around each pair's own]")
+@click.option("--add-special/--no-add-special", default=True, help="Add BOS, EOS and the like.")
+@click.option("--parse-special/--no-parse-special", default=True, help="Read special tokens typed in the text.")
+@click.option("-o", "--output", type=FILE, required=True)
+def reference(
+    tokenizer: str, corpus: Path | None, column: str, pairs: bool, max_len: tuple[int, ...], output: Path, **flags: bool
+) -> None:
+    """Write a reference TSV with Hugging Face tokenizers.
+
+    TOKENIZER is a tokenizer.json, its folder, or a hub id.
+    """
+    from edgeproof.conformance.export import write_reference
+    from edgeproof.conformance.protocol import Mode
+
+    if pairs and not all(flags.values()):
+        raise click.UsageError("Pairs always add and parse special tokens.")
+    if max_len and not pairs:
+        raise click.UsageError("--max-len goes with --pairs.")
+    protect_inputs(output, corpus, tokenizer)
+    count = write_reference(tokenizer, output, corpus, Mode("pair" if pairs else "encode", **flags), column, max_len)
+    click.echo(f"Wrote {count} cases to {output}", err=True)
+
+
+@group.command(
+    epilog=examples(
+        "check model.gguf ref.tsv",
+        "check --command 'java -cp build Adapter' ref.tsv",
+        "check python:my_port.py:encode ref.tsv --json result.json",
+    )
+)
+@click.argument("arguments", nargs=-1, required=True, metavar="[MODEL] REF.tsv")
+@candidate_options
+@click.option("--tokenizer", help="The vocabulary for `greedy`.  [default: the one that REF.tsv names]")
+@json_option
+def check(arguments: tuple[str, ...], tokenizer: str | None, json_path: Path | None, **candidate: Any) -> int:
+    """Require a tokenizer to give exactly a reference TSV's ids.
+
+    MODEL is a GGUF, hf:REPO/FILE[@REVISION], llama.cpp:NAME, python:MODULE:NAME or greedy.
+    """
+    from edgeproof.cli.show_conformance import show_check
+    from edgeproof.conformance.candidates import open_candidate
+    from edgeproof.conformance.check import check
+    from edgeproof.conformance.tsv import read_batches
+
+    if len(arguments) != (1 if candidate["command"] is not None else 2):
+        raise click.UsageError("Give a MODEL or --command, then one REF.tsv.")
+    protect_inputs(json_path, *arguments)
+    tsv = Path(arguments[-1])
+    if tokenizer is None and arguments[0] == "greedy":
+        tokenizer = next(read_batches(tsv)).settings.get("tokenizer")
+    with open_candidate(*arguments[:-1], tokenizer=tokenizer, **candidate) as opened:
+        result = check(opened, tsv) if json_path else check(opened, tsv, keep=SHOWN_MISMATCHES)
+    save_json(json_path, "check", result)
+    show_check(result, SHOWN_MISMATCHES)
+    return int(result["identical"] < result["total"])
+
+
+@group.command(
+    "encode-pair",
+    epilog=examples("encode-pair FacebookAI/xlm-roberta-base 'a query' 'a document' --max-len 16"),
+)
+@click.argument("tokenizer")
+@click.argument("query")
+@click.argument("document")
+@click.option("--max-len", type=int, required=True, help="The padded length.")
+@click.option("--truncation", default="longest_first", help="Or only_first, or only_second.")
+def encode_pair(tokenizer: str, query: str, document: str, max_len: int, truncation: str) -> None:
+    """Print a reranker's input for one query and document, as JSON."""
+    from edgeproof.conformance.pairs import PairEncoder
+    from edgeproof.results import SCHEMA_VERSION
+
+    encoded: Any = PairEncoder(tokenizer, truncation).encode_pair(query, document, max_len)
+    click.echo(json.dumps({"schema_version": SCHEMA_VERSION} | {key: ids.tolist() for key, ids in encoded.items()}))

@@ -1,0 +1,1 @@
+"""Comparing a tokenizer with its reference."""

@@ -1,0 +1,130 @@
+"""Talking to a program that may crash, hang or print rubbish, and blaming the right input."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from edgeproof.children import LineProcess
+from edgeproof.conformance.protocol import Answer, Failure
+from edgeproof.errors import EdgeproofError
+from edgeproof.files import MIB
+from edgeproof.text import escape
+
+FLOOD_BYTES = MIB
+MAX_ANSWER_BYTES = 128 * MIB
+START_SECONDS = 20.0
+SETTLE_SECONDS = 1.0
+# A program that has never answered is not worth starting for ever.
+PATIENCE = {"crash": 8, "hang": 2, "flood": 8}
+_OUT_OF_STEP = Failure("rubbish", "did not print exactly one line")
+
+
+class Adapter:
+    """One program, restarted whenever it fails.
+
+    Each batch is closed by a marker: an earlier input whose answer is known. A line too many or too few
+    moves the marker, and the batch is then halved until the input at fault stands alone.
+    """
+
+    def __init__(self, command: Sequence[str], timeout: float, is_answer: Callable[[bytes], object]) -> None:
+        self.command = command
+        self._timeout = timeout
+        self._is_answer = is_answer
+        self._process: LineProcess | None = None
+        self._marker: tuple[bytes, bytes] | None = None
+        self._start_seconds = START_SECONDS
+        self._has_answered = False
+        self._failed_starts = 0
+        self.restarts = 0
+
+    def close(self, grace_seconds: float = 2.0) -> tuple[str, str]:
+        """How the program ended, and the last line of its standard error."""
+        process, self._process = self._process, None
+        if process is None:
+            return "", ""
+        ending = process.close(grace_seconds)
+        return ending, escape(" | ".join(process.log.splitlines()[-3:])[-300:])
+
+    def ask(self, requests: Sequence[bytes], give_up: Callable[[], bool] = lambda: False) -> list[Answer]:
+        """An answer for each request, or for the first of them if `give_up` says so after a failure."""
+        answers: list[Answer] = []
+        size = len(requests)
+        while len(answers) < len(requests):
+            batch = requests[len(answers) :][: size if self._marker else 1]
+            lines, failure = self._exchange(batch)
+            if failure is None:
+                answers += lines
+                size *= 2
+                continue
+            if failure.kind == "rubbish" or len(lines) >= len(batch):
+                # The position of the failure says nothing about its cause.
+                if len(batch) > 1:
+                    size = len(batch) // 2
+                    continue
+                lines = []
+            if lines and not all(self._is_answer(line) or line.startswith(b"!") for line in lines):
+                size = len(lines) // 2 + 1 if len(lines) > 1 else 1
+                continue
+            answers += [*lines, failure]
+            self._insist_on_a_first_answer(failure)
+            if give_up():
+                break
+        return answers
+
+    def _insist_on_a_first_answer(self, failure: Failure) -> None:
+        if self._has_answered:
+            return
+        self._failed_starts += 1
+        if self._failed_starts >= PATIENCE.get(failure.kind, 8):
+            raise EdgeproofError(
+                f"'{' '.join(self.command)}' answered none of its first {self._failed_starts} inputs: it "
+                f"{failure.detail}. It must print and flush one line for each line that it reads."
+            )
+
+    def _exchange(self, batch: Sequence[bytes]) -> tuple[list[bytes], Failure | None]:
+        starting = self._process is None
+        process = self._process = self._process or LineProcess(self.command)
+        marker, known = self._marker or (batch[0], None)
+        process.send(b"\n".join([*batch, marker, b""]))
+        lines: list[bytes] = []
+        began = last_line = time.monotonic()
+        while True:
+            if fresh := process.poll(0.1):
+                lines += fresh
+                last_line, self._has_answered = time.monotonic(), True
+                if starting and self._marker is None:
+                    self._start_seconds = min(START_SECONDS, 2 + 3 * (last_line - began))
+                starting = False
+            idle = time.monotonic() - last_line
+            if len(lines) > len(batch) and (self._closes(lines, known) or idle > SETTLE_SECONDS):
+                return self._aligned(batch, lines)
+            if len(batch) > 1 and lines and lines[-1] == known and idle > SETTLE_SECONDS:
+                return self._stop(lines, _OUT_OF_STEP)
+            if len(lines) > 4 * len(batch) + 10_000 or len(process.partial_line) > MAX_ANSWER_BYTES:
+                return self._stop(lines, Failure("rubbish", "flooded standard output"))
+            if process.log_bytes_since_line > FLOOD_BYTES:
+                return self._stop(lines, Failure("flood", "wrote over 1 MiB to standard error for one input"))
+            if process.ended:
+                ending, log = self.close()
+                self.restarts += 1
+                return lines, Failure("crash", f"ended with {ending}" + (f": {log}" if log else ""))
+            if idle > self._timeout + starting * self._start_seconds:
+                return self._stop(lines, Failure("hang", f"gave no answer within {self._timeout:g} s"))
+
+    def _closes(self, lines: list[bytes], known: bytes | None) -> bool:
+        if known is not None:
+            return lines[-1] == known
+        return lines[-1] in lines[:-1] and bool(len(lines) == 2 or self._is_answer(lines[-1]))
+
+    def _aligned(self, batch: Sequence[bytes], lines: list[bytes]) -> tuple[list[bytes], Failure | None]:
+        if self._marker is None and lines[-1] and self._is_answer(lines[-1]):
+            self._marker = batch[0], lines[-1]
+        if len(lines) == len(batch) + 1:
+            return lines[:-1], None
+        stray = next((line for line in lines if not self._is_answer(line)), lines[0])
+        shown = escape(stray.decode(errors="replace"), 60)
+        return lines, Failure("rubbish", f"printed more than one line, such as '{shown}'")
+
+    def _stop(self, lines: list[bytes], failure: Failure) -> tuple[list[bytes], Failure]:
+        self.close(0)
+        self.restarts += 1
+        return lines, failure

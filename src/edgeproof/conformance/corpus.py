@@ -1,0 +1,121 @@
+"""Users' corpora: text lines, JSONL and CSV. The text itself is never altered."""
+
+import codecs
+import csv
+import json
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+
+from edgeproof.errors import EdgeproofError
+from edgeproof.files import MIB, Record, not_utf8
+
+MAX_LINE_BYTES = 8 * MIB
+HEADER_WITHIN_LINES = 20
+Row = tuple[int, Record]  # With its line number.
+
+
+def _bad(path: Path, line: int, message: str) -> EdgeproofError:
+    return EdgeproofError(f"{path}, line {line}: {message}")
+
+
+def _lines(path: Path) -> Iterator[str]:
+    """Lines with their ends. Only LF ends one: other separators are text under test."""
+    with path.open("rb") as stream:
+        for number, line in enumerate(iter(partial(stream.readline, MAX_LINE_BYTES + 1), b""), 1):
+            if len(line) > MAX_LINE_BYTES:
+                raise _bad(path, number, f"longer than the limit of {MAX_LINE_BYTES // MIB} MiB.")
+            if number == 1 and b"\n" not in line and line.endswith(b"\r"):
+                raise _bad(path, 1, "lines end in a lone CR. Save the file with LF or CRLF line ends.")
+            try:
+                yield (line.removeprefix(codecs.BOM_UTF8) if number == 1 else line).decode()
+            except UnicodeDecodeError:
+                raise not_utf8(path, number) from None
+
+
+def _plain_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    for number, line in enumerate(_lines(path), 1):
+        if text := line[:-1].removesuffix("\r") if line.endswith("\n") else line:
+            values = text.split("\t") if len(columns) > 1 else [text]
+            if len(values) != len(columns):
+                raise _bad(path, number, "a pair is a query, one tab, and a document.")
+            yield number, dict(zip(columns, values, strict=True))
+
+
+def _json_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    for number, line in enumerate(_lines(path), 1):
+        if not line.strip():
+            continue
+        try:
+            value = json.loads(line)
+        except (ValueError, RecursionError):
+            raise _bad(path, number, "not valid JSON. Each line holds one string or object.") from None
+        if isinstance(value, dict):
+            yield number, {key.strip().lower(): item for key, item in value.items()} | value
+        else:
+            values = value if isinstance(value, list) and len(value) == len(columns) else [value]
+            yield number, dict(zip(columns, values, strict=False))
+
+
+def _find_header(path: Path, head: Sequence[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
+    for index, line in enumerate(head):
+        for delimiter in "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|":
+            try:
+                names = [name.strip().lower() for name in next(csv.reader([line], delimiter=delimiter), [])]
+            except csv.Error:
+                continue
+            if set(columns) <= set(names):
+                if any(names.count(column) > 1 for column in columns):
+                    raise _bad(path, index + 1, f"two columns share a name among {', '.join(columns)}.")
+                return index, delimiter, names
+    mend = "Add a header row, name another column with --column, or save one text per line as .txt."
+    raise _bad(path, 1, f"found no header row that names {' and '.join(map(repr, columns))}. {mend}")
+
+
+def _table_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    csv.field_size_limit(MAX_LINE_BYTES)
+    lines = _lines(path)
+    head = list(islice(lines, HEADER_WITHIN_LINES))
+    index, delimiter, names = _find_header(path, head, columns)
+    reader = csv.reader(chain(head[index + 1 :], lines), delimiter=delimiter, strict=True)
+    try:
+        for values in reader:
+            number = index + 1 + reader.line_num
+            if any(values[len(names) :]):
+                raise _bad(path, number, f"more fields than the header has. Quote text that holds {delimiter!r}.")
+            if any(values):
+                yield number, dict(zip(names, values, strict=False))
+    except csv.Error as error:
+        raise _bad(path, index + 1 + reader.line_num, f"not valid CSV ({error}). Check its quotes.") from None
+
+
+def _rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    readers = {".jsonl": _json_rows, ".ndjson": _json_rows, ".json": _json_rows}
+    readers |= {".csv": _table_rows, ".tsv": _table_rows}
+    number = 0
+    for number, row in readers.get(path.suffix.lower(), _plain_rows)(path, columns):
+        for column in columns:
+            if not isinstance(row.get(column), str):
+                raise _bad(path, number, f"no text under '{column}'.")
+            try:
+                row[column].encode()
+            except UnicodeEncodeError:
+                raise _bad(path, number, "the text holds half of a surrogate pair, which UTF-8 cannot.") from None
+        yield number, row
+    if not number:
+        raise EdgeproofError(f"{path} holds no text.")
+
+
+def read_texts(path: Path, column: str = "text") -> Iterator[str]:
+    column = column.strip().lower()
+    return (row[column] for _, row in _rows(path, [column]))
+
+
+def read_pairs(path: Path) -> Iterator[tuple[str, str, int | None]]:
+    """Query, document, and the row's own max_len where it has one."""
+    for number, row in _rows(path, ["query", "document"]):
+        max_len = "" if row.get("max_len") is None else str(row["max_len"]).strip().removesuffix(".0")
+        if max_len and not (max_len.isdecimal() and len(max_len) < 10 and int(max_len)):
+            raise _bad(path, number, f"max_len '{max_len[:30]}' is not a positive whole number.")
+        yield row["query"], row["document"], int(max_len) if max_len else None
