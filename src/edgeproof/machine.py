@@ -16,7 +16,9 @@ def usable_cores() -> int:
 
 def _cpu_name() -> str:
     info = Path("/proc/cpuinfo")
-    found = re.search(r"^(?:model name|Hardware|Model)\s*: (.+)", info.read_text() if info.exists() else "", re.M)
+    found = re.search(
+        r"^(?:model name|Hardware|Model)\s*: (.+)", info.read_text() if info.exists() else "", re.M
+    )
     return found[1] if found else platform.processor() or platform.machine()
 
 

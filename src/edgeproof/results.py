@@ -47,5 +47,7 @@ def load_intact(path: Path) -> Record:
     except EdgeproofError:
         result = None
     if result is None or not is_intact(verify(result, path)):
-        raise EdgeproofError(f"{path} is damaged. Restore it with `dvc checkout`, or delete it and run again.")
+        raise EdgeproofError(
+            f"{path} is damaged. Restore it with `dvc checkout`, or delete it and run again."
+        )
     return result

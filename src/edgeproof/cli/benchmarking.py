@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from edgeproof.cli.options import FILE, examples
+from edgeproof.cli.options import FILE, command_line, examples, json_option, protect_inputs, save_json
 
 group = click.Group()
 
@@ -19,3 +19,70 @@ def convert(source: str, output: Path, weights: str) -> None:
 
     convert(source, output, weights)
     click.echo(f"Wrote {output}", err=True)
+
+
+@group.command(
+    epilog=examples(
+        "bench model.gguf --mode cpu --kv f16,q8_0 --depth 0,2048",
+        "bench model.gguf --mode cpu,split --device rpc-loopback --phase request --prompt 64,512",
+        "bench model.gguf --mode cpu --kv f16 --phase decode --threads 2,4 --self-check",
+    )
+)
+@click.argument("model")
+@click.option("--mode", default="cpu,accel", help="cpu, accel, split.")
+@click.option("--device", default="HTP0", help="ggml devices for accel and split, or rpc-loopback.")
+@click.option("--kv", default="f16,q8_0", help="KV cache types; K/V sets them apart, as in q8_0/f16.")
+@click.option("--depth", default="0,2048", help="Tokens already in the context.")
+@click.option(
+    "--phase", default="prefill,decode", help="prefill, decode, request (a whole one, from prompt to end)."
+)
+@click.option("--prompt", default="128", help="Prompt lengths for prefill and request.")
+@click.option("--output", help="Output tokens of a request.  [default: 32]")
+@click.option("--threads", default="all", help="For decode, and for prefill too unless it has its own.")
+@click.option("--prefill-threads")
+@click.option("--flash-attn", default="on", help="on, off.")
+@click.option("--ubatch", help="Micro-batch sizes.  [default: 512]")
+@click.option("--device-layers", help="Layers to put on the device.  [default: all]")
+@click.option("--seconds", help="The time budget for timing.  [default: 60]")
+@click.option("--precision", help="Stop once every ratio is known this well.  [default: 0.03]")
+@click.option("--margin", help="Ratios this close to 1 are equivalent.  [default: 0.05]")
+@click.option("--block-tokens", help="Tokens in one timed decode block.  [default: 16]")
+@click.option("--seed", help="For the order of the rounds.  [default: 0]")
+@click.option("--sustain-seconds", help="Also decode this long without a pause, for each configuration.")
+@click.option("--self-check", is_flag=True, help="Also compare a configuration with itself.")
+@click.option(
+    "--corrupt-handoff", is_flag=True, help="Damage split's state copy, to see the quality check fail."
+)
+@click.option("--memory-mb", help="The memory budget.  [default: 70% of what is free]")
+@click.option("--text", type=FILE, help="The text to feed and to score quality on.")
+@click.option("--quality/--no-quality", default=True, help="Score the output against CPU with F16 KV.")
+@json_option
+def bench(
+    model: str,
+    memory_mb: str | None,
+    text: Path | None,
+    quality: bool,
+    json_path: Path | None,
+    **axes: object,
+) -> None:
+    """Compare configurations of one model on this machine. Lists take commas."""
+    from edgeproof.bench.benchmark import run_benchmark
+    from edgeproof.bench.plan import check_size
+    from edgeproof.bench.rig import open_rig
+    from edgeproof.cli.show_bench import show_bench
+    from edgeproof.config import schema
+    from edgeproof.config.load import from_options
+    from edgeproof.llama.native import Build
+    from edgeproof.models.locate import find_gguf
+    from edgeproof.models.quantize import stored_weight_type
+
+    benchmark = from_options(schema.Benchmark, axes)
+    target = from_options(schema.Target, {"memory_mb": memory_mb})
+    check_size(benchmark, 1)
+    protect_inputs(json_path, model, text)
+    path = find_gguf(model)
+    models, builds = {stored_weight_type(path): path}, {schema.INSTALLED: Build()}
+    with open_rig(target, models, builds, str(text) if text else None) as rig:
+        result = run_benchmark(rig, benchmark, schema.Quality() if quality else schema.Quality(tokens=0))
+    show_bench(result)
+    save_json(json_path, "bench", result | {"model": path.stem, "command": command_line()})

@@ -1,5 +1,7 @@
 """Options and conventions that several commands share."""
 
+import shlex
+import sys
 from pathlib import Path
 
 import click
@@ -7,7 +9,9 @@ import click
 from edgeproof.errors import EdgeproofError
 
 FILE = click.Path(dir_okay=False, path_type=Path)
-json_option = click.option("--json", "json_path", type=FILE, metavar="OUT", help="Also write the result as JSON.")
+json_option = click.option(
+    "--json", "json_path", type=FILE, metavar="OUT", help="Also write the result as JSON."
+)
 
 
 def examples(*commands: str) -> str:
@@ -26,3 +30,7 @@ def save_json(path: Path | None, kind: str, result: dict[str, object]) -> None:
 
     if path:
         results.save(path, kind, result)
+
+
+def command_line() -> str:
+    return shlex.join(["edgeproof", *sys.argv[1:]])

@@ -12,7 +12,9 @@ from edgeproof.cli.options import FILE, examples, json_option, protect_inputs, s
 group = click.Group()
 SHOWN_MISMATCHES = 5
 corpus_option = click.option("--corpus", type=FILE, help="Your own texts: .txt lines, .jsonl or .csv.")
-column_option = click.option("--column", default="text", help="The CSV column or JSON key that holds the text.")
+column_option = click.option(
+    "--column", default="text", help="The CSV column or JSON key that holds the text."
+)
 
 
 def candidate_options(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -34,12 +36,22 @@ def candidate_options(function: Callable[..., Any]) -> Callable[..., Any]:
 @corpus_option
 @column_option
 @click.option("--pairs", is_flag=True, help="Encode query and document pairs.")
-@click.option("--max-len", type=int, multiple=True, help="For pairs.  [default: lengths around each pair's own]")
+@click.option(
+    "--max-len", type=int, multiple=True, help="For pairs.  [default: lengths around each pair's own]"
+)
 @click.option("--add-special/--no-add-special", default=True, help="Add BOS, EOS and the like.")
-@click.option("--parse-special/--no-parse-special", default=True, help="Read special tokens typed in the text.")
+@click.option(
+    "--parse-special/--no-parse-special", default=True, help="Read special tokens typed in the text."
+)
 @click.option("-o", "--output", type=FILE, required=True)
 def reference(
-    tokenizer: str, corpus: Path | None, column: str, pairs: bool, max_len: tuple[int, ...], output: Path, **flags: bool
+    tokenizer: str,
+    corpus: Path | None,
+    column: str,
+    pairs: bool,
+    max_len: tuple[int, ...],
+    output: Path,
+    **flags: bool,
 ) -> None:
     """Write a reference TSV with Hugging Face tokenizers.
 
@@ -53,7 +65,9 @@ def reference(
     if max_len and not pairs:
         raise click.UsageError("--max-len goes with --pairs.")
     protect_inputs(output, corpus, tokenizer)
-    count = write_reference(tokenizer, output, corpus, Mode("pair" if pairs else "encode", **flags), column, max_len)
+    count = write_reference(
+        tokenizer, output, corpus, Mode("pair" if pairs else "encode", **flags), column, max_len
+    )
     click.echo(f"Wrote {count} cases to {output}", err=True)
 
 
@@ -106,4 +120,6 @@ def encode_pair(tokenizer: str, query: str, document: str, max_len: int, truncat
     from edgeproof.results import SCHEMA_VERSION
 
     encoded: Any = PairEncoder(tokenizer, truncation).encode_pair(query, document, max_len)
-    click.echo(json.dumps({"schema_version": SCHEMA_VERSION} | {key: ids.tolist() for key, ids in encoded.items()}))
+    click.echo(
+        json.dumps({"schema_version": SCHEMA_VERSION} | {key: ids.tolist() for key, ids in encoded.items()})
+    )

@@ -10,8 +10,24 @@ from edgeproof.files import read_json
 
 SENTENCES: dict[str, list[str]] = read_json(Path(__file__).with_name("sentences.json"))
 ORDINARY = [sentence for sentences in SENTENCES.values() for sentence in sentences]
-SPACES = [" ", "\t", "\n", "\r", "\r\n", "\x0b", "\x0c", "\x85", "\xa0", "\u2003", "\u2028", "\u202f", "\u3000"]
-INVISIBLES = [*"\0\x01\x1b\x1c\x1f\x7f\x9f\xad\u200b\u200c\u200d\u200e\u202e\u2060\ufe0f\ufeff\ufffd\ue000\U000e0041"]
+SPACES = [
+    " ",
+    "\t",
+    "\n",
+    "\r",
+    "\r\n",
+    "\x0b",
+    "\x0c",
+    "\x85",
+    "\xa0",
+    "\u2003",
+    "\u2028",
+    "\u202f",
+    "\u3000",
+]
+INVISIBLES = [
+    *"\0\x01\x1b\x1c\x1f\x7f\x9f\xad\u200b\u200c\u200d\u200e\u202e\u2060\ufe0f\ufeff\ufffd\ue000\U000e0041"
+]
 EMOJI = [
     *"😀🚀🎉🧪🫠🦊✨☕©",
     "❤\ufe0f", "👍🏽", "👩\u200d💻", "👨\u200d👩\u200d👧\u200d👦", "🇰🇷", "🇧🇷🇩🇪", "7\ufe0f\u20e3", "🏳\ufe0f\u200d🌈", ":-)",
@@ -62,7 +78,15 @@ def _white_space() -> Iterator[str]:
 
 def _chat(rng: random.Random, added_tokens: Sequence[str]) -> Iterator[str]:
     for token in dict.fromkeys([*added_tokens[:12], *added_tokens[-4:], *_MARKUP]):
-        yield from (token, f"a{token}b", f"a {token} b", f"{token}\n", token * 2, token[:-1], token.swapcase())
+        yield from (
+            token,
+            f"a{token}b",
+            f"a {token} b",
+            f"{token}\n",
+            token * 2,
+            token[:-1],
+            token.swapcase(),
+        )
     for _ in range(40):
         question, reply = rng.sample(ORDINARY, 2)
         yield f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n{reply}"
@@ -93,11 +117,17 @@ def texts(added_tokens: Sequence[str] = ()) -> Iterator[tuple[str, str]]:
         "numbers": _numbers(rng),
         "punctuation": [
             *(word + ending for word in ("he", "IT", "9", " ", "!") for ending in CONTRACTIONS),
-            *(form.format(mark) for mark in "!\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~«—“。" for form in _PUNCTUATED),
+            *(
+                form.format(mark)
+                for mark in "!\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~«—“。"
+                for form in _PUNCTUATED
+            ),
         ],
         "emoji": [form.format(emoji) for emoji in EMOJI for form in ("{0}", "{0}{0}", "ok {0} go", "a{0}b")],
         "white space": _white_space(),
-        "controls": [form.format(mark) for mark in INVISIBLES for form in ("{0}", "a{0}b", "a {0} b", "{0}a")],
+        "controls": [
+            form.format(mark) for mark in INVISIBLES for form in ("{0}", "a{0}b", "a {0} b", "{0}a")
+        ],
         "normal forms": [
             *(form.format(odd) for odd in ODD_LETTERS for form in ("{0}", "a{0}", "{0} b")),
             *(unicodedata.normalize(form, sentence) for form in forms for sentence in ORDINARY),  # type: ignore[arg-type]

@@ -66,7 +66,9 @@ class Candidate:
         command, prefix = self._route(mode)
         if (key := tuple(command)) not in self._adapters:
             self._adapters[key] = Adapter(command, self._timeout, self._answer_test(mode))
-        answers = self._adapters[key].ask([prefix + line for line in requests] if prefix else requests, give_up)
+        answers = self._adapters[key].ask(
+            [prefix + line for line in requests] if prefix else requests, give_up
+        )
         plain = PLAIN_ANSWER[mode.task].fullmatch
         return [a if isinstance(a, Failure) or plain(a) else _read_answer(a, mode.task) for a in answers]
 

@@ -20,7 +20,11 @@ def check(candidate: Candidate, reference: Path, keep: int = 100_000) -> Record:
     with bar("Checking", unit=" cases") as progress:
         for batch in read_batches(reference):
             answers = candidate.ask(batch.mode, batch.requests)
-            wrong = [] if answers == batch.expected else [i for i, a in enumerate(answers) if a != batch.expected[i]]
+            wrong = (
+                []
+                if answers == batch.expected
+                else [i for i, a in enumerate(answers) if a != batch.expected[i]]
+            )
             for index in wrong:
                 if len(mismatches) >= keep or kept_bytes > MAX_KEPT_BYTES:
                     break

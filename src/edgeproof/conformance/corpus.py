@@ -83,7 +83,9 @@ def _table_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
         for values in reader:
             number = index + 1 + reader.line_num
             if any(values[len(names) :]):
-                raise _bad(path, number, f"more fields than the header has. Quote text that holds {delimiter!r}.")
+                raise _bad(
+                    path, number, f"more fields than the header has. Quote text that holds {delimiter!r}."
+                )
             if any(values):
                 yield number, dict(zip(names, values, strict=False))
     except csv.Error as error:
@@ -101,7 +103,9 @@ def _rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
             try:
                 row[column].encode()
             except UnicodeEncodeError:
-                raise _bad(path, number, "the text holds half of a surrogate pair, which UTF-8 cannot.") from None
+                raise _bad(
+                    path, number, "the text holds half of a surrogate pair, which UTF-8 cannot."
+                ) from None
         yield number, row
     if not number:
         raise EdgeproofError(f"{path} holds no text.")

@@ -21,8 +21,14 @@ def write_tsv(reference: Reference, entries: Iterable[Entry], output: Path) -> i
     with atomic(output) as partial, partial.open("wb") as stream, bar("Encoding", unit=" cases") as progress:
         stream.write(comment_lines(reference.identity))
         for (mode, category), group in groupby(entries, key=lambda entry: entry[:2]):
-            settings = {"add_special": mode.add_special, "parse_special": mode.parse_special, "category": category}
-            stream.write(comment_lines({key: value for key, value in settings.items() if written.get(key) != value}))
+            settings = {
+                "add_special": mode.add_special,
+                "parse_special": mode.parse_special,
+                "category": category,
+            }
+            stream.write(
+                comment_lines({key: value for key, value in settings.items() if written.get(key) != value})
+            )
             written = settings
             while cases := [case for _, _, case in islice(group, BATCH_CASES)]:
                 columns = zip(reference.requests(mode, cases), reference.answers(mode, cases), strict=True)
@@ -42,7 +48,11 @@ def lengths_around_limit(reference: Reference, query: str, document: str) -> lis
 def pair_cases(
     reference: Reference, corpus: Path | None, max_lens: Sequence[int] = ()
 ) -> Iterator[tuple[str, Pair]]:
-    rows = (("corpus", *row) for row in read_pairs(corpus)) if corpus else builtin_corpus.pairs(reference.added_tokens)
+    rows = (
+        (("corpus", *row) for row in read_pairs(corpus))
+        if corpus
+        else builtin_corpus.pairs(reference.added_tokens)
+    )
     for category, query, document, max_len in rows:
         for length in [max_len] if max_len else max_lens or lengths_around_limit(reference, query, document):
             yield category, Pair(query, document, length)

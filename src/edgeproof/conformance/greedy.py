@@ -8,9 +8,13 @@ from edgeproof.models.locate import ModelFiles
 class Greedy:
     def __init__(self, tokenizer: str) -> None:
         vocabulary = read_json(ModelFiles(tokenizer).required("tokenizer.json"))["model"].get("vocab")
-        self._ids = {piece: i for i, (piece, _) in enumerate(vocabulary)} if isinstance(vocabulary, list) else {}
+        self._ids = (
+            {piece: i for i, (piece, _) in enumerate(vocabulary)} if isinstance(vocabulary, list) else {}
+        )
         if not {"<s>", "</s>", "<pad>", "<unk>"} <= self._ids.keys():
-            raise EdgeproofError(f"`greedy` needs a Unigram vocabulary like XLM-R's, and {tokenizer} has none.")
+            raise EdgeproofError(
+                f"`greedy` needs a Unigram vocabulary like XLM-R's, and {tokenizer} has none."
+            )
         self._longest = max(map(len, self._ids))
 
     def _body(self, text: str) -> list[int]:

@@ -32,13 +32,17 @@ def _pad_id(files: ModelFiles, tokenizer: Tokenizer) -> int:
     for token in (named.get("content") if isinstance(named, dict) else named, "<pad>", "[PAD]"):
         if token and (found := tokenizer.token_to_id(token)) is not None:
             return int(found)
-    raise EdgeproofError(f"{files.pinned} names no padding token. Set pad_token in its tokenizer_config.json.")
+    raise EdgeproofError(
+        f"{files.pinned} names no padding token. Set pad_token in its tokenizer_config.json."
+    )
 
 
 class PairEncoder:
     """`tokenizer` is a tokenizer.json, its folder, or a hub id. Safe to share between threads."""
 
-    def __init__(self, tokenizer: str | Path, truncation: str = "longest_first", pad_id: int | None = None) -> None:
+    def __init__(
+        self, tokenizer: str | Path, truncation: str = "longest_first", pad_id: int | None = None
+    ) -> None:
         if truncation not in TRUNCATIONS:
             raise EdgeproofError(f"Unknown truncation '{truncation}'. {nearest(truncation, TRUNCATIONS)}")
         files = ModelFiles(str(tokenizer))
@@ -58,7 +62,9 @@ class PairEncoder:
             self._tokenizer.enable_truncation(max_len, strategy=self._truncation)
             self._tokenizer.enable_padding(length=max_len, pad_id=self.pad_id)
             try:
-                return list(self._tokenizer.encode_batch_fast([(query, document) for query, document in pairs]))
+                return list(
+                    self._tokenizer.encode_batch_fast([(query, document) for query, document in pairs])
+                )
             except Exception as error:  # tokenizers raises the bare class.
                 raise EdgeproofError(f"Cannot encode a pair of texts in {max_len} tokens: {error}") from None
 
@@ -70,7 +76,9 @@ class PairEncoder:
             return np.array([getattr(e, field) for e in encodings], np.int64).reshape(len(encodings), max_len)
 
         return EncodedPairs(
-            input_ids=stacked("ids"), attention_mask=stacked("attention_mask"), token_type_ids=stacked("type_ids")
+            input_ids=stacked("ids"),
+            attention_mask=stacked("attention_mask"),
+            token_type_ids=stacked("type_ids"),
         )
 
     def encode_pair(self, query: str, document: str, max_len: int) -> EncodedPairs:

@@ -128,5 +128,7 @@ def read_batches(path: Path) -> Iterator[Batch]:
             batch.expected.append(expected)
             batch_bytes += len(line)
     if batch is None:
-        raise EdgeproofError(f"{path} holds no cases, so it proves nothing. Write one with `edgeproof reference`.")
+        raise EdgeproofError(
+            f"{path} holds no cases, so it proves nothing. Write one with `edgeproof reference`."
+        )
     yield batch

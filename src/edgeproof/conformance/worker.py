@@ -48,7 +48,9 @@ class PythonService:
 
     def __init__(self, subject: Any) -> None:
         methods = {"encode": "encode", "pair": "encode_pair", "decode": "decode"}
-        self._functions = {task: getattr(subject, name) for task, name in methods.items() if hasattr(subject, name)}
+        self._functions = {
+            task: getattr(subject, name) for task, name in methods.items() if hasattr(subject, name)
+        }
         if not self._functions:
             if not callable(subject):
                 raise EdgeproofError(f"{subject!r} is not callable and has no `encode` method.")

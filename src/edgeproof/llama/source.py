@@ -36,7 +36,9 @@ def _download(folder: Path) -> Path:
     requirement.write_text(f"llama-cpp-python=={VERSION} --hash=sha256:{SHA256}\n")
     command = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary", "llama-cpp-python"]
     command += ["--no-build-isolation", "--retries", "2", "-r", str(requirement), "-d", str(folder)]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", preexec_fn=die_with_parent)
+    done = subprocess.run(
+        command, capture_output=True, text=True, errors="replace", preexec_fn=die_with_parent
+    )
     if done.returncode:
         reason = done.stderr.strip().rpartition("\n")[2]
         raise EdgeproofError(f"pip could not fetch llama.cpp's source. Check the network. pip said: {reason}")

@@ -17,8 +17,13 @@ from edgeproof.models.tokenizer_metadata import USER_DEFINED, TokenizerMetadata,
 from edgeproof.progress import bar
 
 _REQUIRED = (
-    "num_hidden_layers", "max_position_embeddings", "hidden_size", "intermediate_size",
-    "num_attention_heads", "rms_norm_eps", "vocab_size",
+    "num_hidden_layers",
+    "max_position_embeddings",
+    "hidden_size",
+    "intermediate_size",
+    "num_attention_heads",
+    "rms_norm_eps",
+    "vocab_size",
 )
 
 
@@ -72,13 +77,18 @@ def _add_tokenizer(writer: gguf.GGUFWriter, files: ModelFiles, size: int) -> Non
     if pre_tokenizer is None:
         raise _refuse(files, "this normalizer, pre-tokenizer and tokenizer model")
     if max(original.tokens) >= size or len(original.before) > 1 or len(original.after) > 1:
-        raise _refuse(files, "a tokenizer with ids past vocab_size, or with several opening or closing tokens,")
+        raise _refuse(
+            files, "a tokenizer with ids past vocab_size, or with several opening or closing tokens,"
+        )
     types = [original.token_type(token_id) for token_id in range(size)]
     tokens = [original.tokens.get(token_id, f"[PAD{token_id}]") for token_id in range(size)]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre(pre_tokenizer)
     writer.add_token_list(
-        [t.replace("\u2581", " ") if kind == USER_DEFINED else t for t, kind in zip(tokens, types, strict=True)]
+        [
+            t.replace("\u2581", " ") if kind == USER_DEFINED else t
+            for t, kind in zip(tokens, types, strict=True)
+        ]
     )
     writer.add_token_types(types)
     writer.add_token_merges(original.merges)
@@ -90,7 +100,10 @@ def _add_tokenizer(writer: gguf.GGUFWriter, files: ModelFiles, size: int) -> Non
     writer.add_add_bos_token(bool(original.before))
     if original.after:
         writer.add_add_eos_token(True)
-    for setting, key in (("add_prefix_space", "add_space_prefix"), ("clean_up_tokenization_spaces", "clean_spaces")):
+    for setting, key in (
+        ("add_prefix_space", "add_space_prefix"),
+        ("clean_up_tokenization_spaces", "clean_spaces"),
+    ):
         if isinstance(original.settings.get(setting), bool):
             writer.add_bool(f"tokenizer.ggml.{key}", original.settings[setting])
     if original.chat_template:
@@ -126,7 +139,9 @@ def _add_tensors(writer: gguf.GGUFWriter, files: ModelFiles, config: Record, mat
             raise _refuse(files, f"the tensor {name} ({tensor.dtype.name})")
         if (projection := name.split(".")[-2]) in heads:
             tensor = _pair_rotary_halves(tensor, heads[projection])
-        writer.add_tensor(renamed, tensor.astype(np.float32).astype(matrix_type if tensor.ndim > 1 else np.float32))
+        writer.add_tensor(
+            renamed, tensor.astype(np.float32).astype(matrix_type if tensor.ndim > 1 else np.float32)
+        )
 
 
 def _write(files: ModelFiles, output: Path, full_precision: bool) -> None:

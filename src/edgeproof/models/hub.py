@@ -48,7 +48,9 @@ def _explained(repo: str, revision: str, file: str = "") -> Iterator[None]:
     except errors.HfHubHTTPError as error:
         status = error.response.status_code
         if status == 404 and file:
-            raise MissingFile(f"{repo} has no file '{file}' at revision {revision}. Check its name.") from None
+            raise MissingFile(
+                f"{repo} has no file '{file}' at revision {revision}. Check its name."
+            ) from None
         kind = Offline if status == 429 or status >= 500 else EdgeproofError
         raise kind(
             f"The hub refused {repo} at revision {revision} (HTTP {status}). Check the name, HF_TOKEN and "
@@ -136,12 +138,18 @@ class Repo:
                 stream.seek(stream.truncate(0))
             try:
                 http_get(
-                    url, stream, resume_size=stream.tell(), expected_size=remote.size, headers=build_hf_headers()
+                    url,
+                    stream,
+                    resume_size=stream.tell(),
+                    expected_size=remote.size,
+                    headers=build_hf_headers(),
                 )
             except OSError as error:
                 if type(error) is not OSError or error.errno:
                     raise
-                raise Offline(f"The download of {self.name}/{name} stopped early. Run again to resume.") from None
+                raise Offline(
+                    f"The download of {self.name}/{name} stopped early. Run again to resume."
+                ) from None
         # For large files the hub's ETag is the SHA-256.
         if _SHA256.fullmatch(remote.etag or "") and (actual := sha256(partial)) != remote.etag:
             partial.unlink()

@@ -38,6 +38,8 @@ def llama_cpp_name(spec: Record) -> str | None:
 
 
 def pre_tokenizer_name(spec: Record) -> str | None:
-    steps = [{k: v for k, v in step.items() if k != "trim_offsets"} for step in components(spec["pre_tokenizer"])]
+    steps = [
+        {k: v for k, v in step.items() if k != "trim_offsets"} for step in components(spec["pre_tokenizer"])
+    ]
     found = (steps, bool(spec["model"].get("ignore_merges")))
     return next((name for name, known in _KNOWN.items() if known == found), None)

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from edgeproof.errors import EdgeproofError, nearest
+from edgeproof.llama.gguf_header import read_metadata
 
 # The types that need no importance matrix.
 WEIGHT_TYPES = (
@@ -33,3 +34,11 @@ def quantize(source: Path, output: Path, weights: str) -> None:
             f"llama.cpp could not quantize to {weights}: {library.first_error()}. It needs an F16, BF16 or F32 "
             "source, and free disk space."
         )
+
+
+def stored_weight_type(path: Path) -> str:
+    """The weight type that a GGUF declares."""
+    from gguf import LlamaFileType
+
+    names = {kind.value: kind.name.partition("_")[2].lower() for kind in LlamaFileType}
+    return names.get(read_metadata(path).get("general.file_type", -1)) or "stored"

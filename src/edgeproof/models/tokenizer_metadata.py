@@ -11,7 +11,14 @@ from edgeproof.models.locate import ModelFiles
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 # The GGUF spelling of "separator" is llama.cpp's.
-SPECIAL_KEYS = {"bos": "bos", "eos": "eos", "unk": "unknown", "sep": "seperator", "pad": "padding", "mask": "mask"}
+SPECIAL_KEYS = {
+    "bos": "bos",
+    "eos": "eos",
+    "unk": "unknown",
+    "sep": "seperator",
+    "pad": "padding",
+    "mask": "mask",
+}
 
 
 def read_object(files: ModelFiles, name: str) -> Record:
@@ -82,7 +89,9 @@ class TokenizerMetadata:
         for short, key in SPECIAL_KEYS.items():
             token = settings.get(f"{short}_token")
             token = token.get("content") if isinstance(token, dict) else token
-            found = tokenizer.token_to_id(token) if isinstance(token, str) else config.get(f"{short}_token_id")
+            found = (
+                tokenizer.token_to_id(token) if isinstance(token, str) else config.get(f"{short}_token_id")
+            )
             if isinstance(found, int):
                 special_ids[key] = found
         template = settings.get("chat_template")

@@ -1,0 +1,60 @@
+cmake_minimum_required(VERSION 3.21)
+project(edgeproof_native CXX)
+
+set(LLAMA_PREFIX "" CACHE PATH "An installed llama.cpp: the folder that holds include/ and lib/")
+set(LLAMA_SOURCE "" CACHE PATH "The pinned llama.cpp source, for its Jinja engine and RPC backend")
+set(EDGEPROOF_JNI_CLASS "com.kazeia.llm.EngineJni" CACHE STRING "The Java class that declares the native methods")
+option(EDGEPROOF_RPC "Build LLAMA_SOURCE's RPC backend as a module; it must be LLAMA_PREFIX's own source" OFF)
+option(EDGEPROOF_WERROR "Treat warnings as errors" OFF)
+option(EDGEPROOF_SANITIZE "Build our code with ASan and UBSan" OFF)
+option(EDGEPROOF_TESTS "Build the engine's tests" OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+find_package(Threads REQUIRED)
+
+# llama.cpp's own CMake package wants every backend's SDK; the three libraries are all that we need.
+add_library(llama_cpp INTERFACE)
+find_path(LLAMA_INCLUDE_DIR llama.h HINTS "${LLAMA_PREFIX}/include" NO_CMAKE_FIND_ROOT_PATH REQUIRED)
+target_include_directories(llama_cpp SYSTEM INTERFACE "${LLAMA_INCLUDE_DIR}")
+foreach(name llama ggml ggml-base)
+  find_library(LIBRARY_${name} ${name} HINTS "${LLAMA_PREFIX}/llama_cpp/lib" "${LLAMA_PREFIX}/lib"
+               "${LLAMA_PREFIX}/lib64" NO_CMAKE_FIND_ROOT_PATH REQUIRED)
+  target_link_libraries(llama_cpp INTERFACE "${LIBRARY_${name}}")
+endforeach()
+if(NOT APPLE)
+  # A backend's own dependencies, such as libcdsprpc or libOpenCL, exist only on the device.
+  target_link_options(llama_cpp INTERFACE "LINKER:--allow-shlib-undefined")
+endif()
+file(STRINGS "${LLAMA_INCLUDE_DIR}/llama.h" batch_ext REGEX "llama_batch_ext_set_output_logits")
+list(LENGTH batch_ext batch_ext)
+
+add_library(our_flags INTERFACE)
+target_include_directories(our_flags INTERFACE "${PROJECT_SOURCE_DIR}")
+target_compile_options(our_flags INTERFACE -Wall -Wextra -Wshadow -Wconversion $<$<BOOL:${EDGEPROOF_WERROR}>:-Werror>)
+if(EDGEPROOF_SANITIZE)
+  target_compile_options(our_flags INTERFACE -fsanitize=address,undefined -fno-sanitize-recover=all -O0 -g1)
+  target_link_options(our_flags INTERFACE -fsanitize=address,undefined)
+endif()
+
+add_library(core STATIC core/backend.cpp core/compat.cpp core/context.cpp core/loopback.cpp core/options.cpp
+            core/session.cpp core/utf8.cpp)
+target_compile_definitions(core PRIVATE EDGEPROOF_HAS_BATCH_EXT=$<BOOL:${batch_ext}>)
+target_link_libraries(core PUBLIC our_flags llama_cpp Threads::Threads ${CMAKE_DL_LIBS})
+
+add_executable(edgeproof-runner runner/command.cpp runner/main.cpp runner/placement.cpp runner/quality.cpp
+               runner/workbench.cpp)
+target_link_libraries(edgeproof-runner PRIVATE core)
+
+if(EDGEPROOF_RPC)
+  set(rpc "${LLAMA_SOURCE}/ggml/src/ggml-rpc")
+  add_library(edgeproof-rpc MODULE "${rpc}/ggml-rpc.cpp" "${rpc}/log.cpp" "${rpc}/transport.cpp")
+  target_compile_definitions(edgeproof-rpc PRIVATE GGML_BACKEND_DL GGML_BACKEND_BUILD GGML_BACKEND_SHARED GGML_SHARED)
+  target_include_directories(edgeproof-rpc PRIVATE "${LLAMA_SOURCE}/ggml/src")
+  target_link_libraries(edgeproof-rpc PRIVATE llama_cpp Threads::Threads)
+  add_dependencies(edgeproof-runner edgeproof-rpc)
+endif()

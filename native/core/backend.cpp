@@ -1,0 +1,70 @@
+#include "core/backend.h"
+
+#include <dlfcn.h>
+#include <llama.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+#include <utility>
+
+#include "core/error.h"
+
+namespace edgeproof {
+namespace {
+
+thread_local std::string logged_error;
+
+void log_line(ggml_log_level level, const char* text, void*) {
+    static const bool verbose = std::getenv("EDGEPROOF_VERBOSE") != nullptr;
+    if (verbose) std::fputs(text, stderr);
+    if (level == GGML_LOG_LEVEL_ERROR && logged_error.empty()) logged_error = text;
+}
+
+}  // namespace
+
+std::filesystem::path folder_holding(const void* function) {
+    Dl_info info{};
+    if (!dladdr(function, &info) || !info.dli_fname) return {};
+    return std::filesystem::absolute(info.dli_fname).parent_path();
+}
+
+void start_backends(const std::map<std::string, std::string>& environment) {
+    static std::mutex mutex;
+    static bool started = false;
+    const std::lock_guard lock(mutex);
+    for (const auto& [name, value] : environment) setenv(name.c_str(), value.c_str(), 1);
+    // One fork runs gated-delta-net prefill on the HTP only when this is set. Upstream ignores it.
+    setenv("GGML_HEXAGON_GDN_PREFILL", "1", 0);
+    if (std::exchange(started, true)) return;
+    llama_log_set(log_line, nullptr);
+    if (!ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU)) {
+        // This build keeps its backends in modules. The default search would include the working folder.
+        const auto folder = folder_holding(reinterpret_cast<const void*>(&ggml_backend_load_all_from_path));
+        ggml_backend_load_all_from_path(folder.c_str());
+    }
+    llama_backend_init();
+}
+
+std::string take_logged_error() {
+    std::string text = std::exchange(logged_error, {});
+    text.erase(text.find_last_not_of(" \n") + 1);
+    return text.empty() ? text : ": " + text;
+}
+
+std::vector<ggml_backend_dev_t> all_devices() {
+    std::vector<ggml_backend_dev_t> devices;
+    for (size_t i = 0; i < ggml_backend_dev_count(); ++i) devices.push_back(ggml_backend_dev_get(i));
+    return devices;
+}
+
+ggml_backend_dev_t named_device(const std::string& name) {
+    if (ggml_backend_dev_t device = ggml_backend_dev_by_name(name.c_str())) return device;
+    std::string present;
+    for (ggml_backend_dev_t device : all_devices()) {
+        present += (present.empty() ? "" : ", ") + std::string(ggml_backend_dev_name(device));
+    }
+    throw Unavailable("there is no ggml device '" + name + "' here; this llama.cpp offers: " + present);
+}
+
+}  // namespace edgeproof

@@ -1,0 +1,28 @@
+// Every llama.cpp call that differs between the versions that we build against.
+#pragma once
+
+#include <llama.h>
+
+#include <memory>
+#include <string>
+
+namespace edgeproof::compat {
+
+std::string llama_version();
+
+// Feeds tokens to sequence 0 of one context.
+class Batch {
+ public:
+    explicit Batch(llama_context* context);
+    ~Batch();
+
+    // Returns llama.cpp's status, which is 0 on success. The last token always gets logits.
+    int process(const llama_token* tokens, int count, llama_pos first, bool all_logits);
+
+ private:
+    struct Storage;
+    llama_context* context_;
+    std::unique_ptr<Storage> storage_;
+};
+
+}  // namespace edgeproof::compat

@@ -1,0 +1,161 @@
+#include "core/context.h"
+
+#include <algorithm>
+#include <climits>
+
+#include "core/backend.h"
+#include "core/error.h"
+
+namespace edgeproof {
+namespace {
+
+ggml_type cache_type(const std::string& name) {
+    std::string valid;
+    for (ggml_type type : {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_Q8_0, GGML_TYPE_Q5_1,
+                           GGML_TYPE_Q5_0, GGML_TYPE_Q4_1, GGML_TYPE_Q4_0, GGML_TYPE_IQ4_NL}) {
+        if (name == ggml_type_name(type)) return type;
+        valid += std::string(" ") + ggml_type_name(type);
+    }
+    throw Error("unknown KV type '" + name + "'; valid:" + valid);
+}
+
+}  // namespace
+
+// Without OpenMP, as on Android, ggml would otherwise start new threads for every token.
+Context::ThreadPool Context::make_pool(int threads) {
+    ggml_backend_reg_t cpu =
+        ggml_backend_dev_backend_reg(ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU));
+    auto* create = reinterpret_cast<ggml_threadpool* (*)(ggml_threadpool_params*)>(
+        ggml_backend_reg_get_proc_address(cpu, "ggml_threadpool_new"));
+    auto* destroy = reinterpret_cast<ThreadPool::deleter_type>(
+        ggml_backend_reg_get_proc_address(cpu, "ggml_threadpool_free"));
+    ggml_threadpool_params parameters = ggml_threadpool_params_default(threads);
+    return {create && destroy ? create(&parameters) : nullptr, destroy};
+}
+
+Context::Context(const Options& options, std::vector<ggml_backend_dev_t> devices, Observer observer) {
+    llama_context_params parameters = llama_context_default_params();
+    parameters.type_k = cache_type(options.type_k);
+    parameters.type_v = cache_type(options.type_v);
+
+    // For the CPU the list must be empty, not null: null means every device.
+    const bool on_device = !devices.empty();
+    devices.push_back(nullptr);
+    llama_model_params model_parameters = llama_model_default_params();
+    model_parameters.devices = devices.data();
+    model_parameters.n_gpu_layers = !on_device ? 0 : options.device_layers < 0 ? 9999 : options.device_layers;
+    take_logged_error();
+    model_.reset(llama_model_load_from_file(options.model.c_str(), model_parameters));
+    if (!model_) throw Error("cannot load " + options.model + take_logged_error());
+
+    capacity_ = options.n_ctx ? options.n_ctx : llama_model_n_ctx_train(model());
+    parameters.n_ctx = static_cast<uint32_t>(capacity_);
+    parameters.n_ubatch = static_cast<uint32_t>(options.ubatch);
+    parameters.n_batch = std::max(parameters.n_batch, parameters.n_ubatch);
+    parameters.n_threads = options.effective_decode_threads();
+    parameters.n_threads_batch = options.effective_prefill_threads();
+    parameters.flash_attn_type =
+        options.flash_attn ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
+    parameters.op_offload = on_device;
+    parameters.swa_full = false;
+    parameters.cb_eval = observer.callback;
+    parameters.cb_eval_user_data = observer.data;
+    context_.reset(llama_init_from_model(model_.get(), parameters));
+    if (!context_) throw Error("cannot create a context" + take_logged_error());
+    if (llama_model_has_encoder(model()) || !llama_get_memory(context_.get())) {
+        throw Error(options.model + " is not a decoder-only model, so it has no prefill and decode");
+    }
+
+    decode_pool_ = make_pool(parameters.n_threads);
+    if (parameters.n_threads_batch != parameters.n_threads)
+        prefill_pool_ = make_pool(parameters.n_threads_batch);
+    llama_attach_threadpool(context_.get(), decode_pool_.get(), prefill_pool_.get());
+    batch_ = std::make_unique<compat::Batch>(context_.get());
+}
+
+int Context::length() const { return llama_memory_seq_pos_max(llama_get_memory(context_.get()), 0) + 1; }
+
+Tokens Context::tokenize(std::string_view text, bool add_special, bool parse_special) const {
+    if (llama_vocab_type(vocab()) == LLAMA_VOCAB_TYPE_NONE) throw Error("this model has no tokenizer");
+    if (text.size() > INT_MAX / 8) throw Error("the text is too long");
+    Tokens tokens(text.size() + 8);
+    for (;;) {
+        const int count = llama_tokenize(vocab(), text.data(), static_cast<int>(text.size()), tokens.data(),
+                                         static_cast<int>(tokens.size()), add_special, parse_special);
+        tokens.resize(static_cast<size_t>(std::abs(count)));
+        if (count >= 0) return tokens;
+    }
+}
+
+void Context::append(const llama_token* tokens, int count, bool all_logits) {
+    const int first = length();
+    if (count > capacity_ - first) throw Error("the tokens do not fit in the context");
+    for (int done = 0; done < count; done += batch_size()) {
+        const int size = std::min(batch_size(), count - done);
+        if (const int status = batch_->process(tokens + done, size, first + done, all_logits)) {
+            throw Error("decoding failed with status " + std::to_string(status) + take_logged_error());
+        }
+    }
+    llama_synchronize(context_.get());
+}
+
+const float* Context::logits(int index) {
+    const float* values = llama_get_logits_ith(context_.get(), index);
+    if (!values) throw Error("the model gave no logits" + take_logged_error());
+    return values;
+}
+
+void Context::clear() { llama_memory_clear(llama_get_memory(context_.get()), false); }
+
+bool Context::can_truncate() const {
+    return !llama_model_is_recurrent(model()) && !llama_model_is_hybrid(model()) &&
+           llama_model_n_swa(model()) == 0;
+}
+
+void Context::truncate(int length) {
+    if (!llama_memory_seq_rm(llama_get_memory(context_.get()), 0, length, -1)) {
+        throw Error("cannot roll the context back");
+    }
+}
+
+size_t Context::state_size() { return llama_state_seq_get_size(context_.get(), 0); }
+
+void Context::save(State& state) {
+    // llama.cpp reports success for an empty sequence.
+    if (length() == 0) throw Error("state copy failed: the source sequence is empty");
+    state.resize(state_size());
+    if (state.empty() ||
+        llama_state_seq_get_data(context_.get(), state.data(), state.size(), 0) != state.size()) {
+        throw Error("state copy failed while reading" + take_logged_error());
+    }
+}
+
+void Context::restore(const State& state, int expected_length) {
+    if (state.empty() ||
+        llama_state_seq_set_data(context_.get(), state.data(), state.size(), 0) != state.size()) {
+        throw Error("state copy failed while writing" + take_logged_error());
+    }
+    llama_synchronize(context_.get());
+    if (length() != expected_length) {
+        throw Error("state copy failed: " + std::to_string(length()) + " of " +
+                    std::to_string(expected_length) + " tokens arrived");
+    }
+}
+
+void Context::save_file(const std::string& path) {
+    const llama_token none = 0;
+    if (!llama_state_seq_save_file(context_.get(), path.c_str(), 0, &none, 0)) {
+        throw Error("cannot write " + path + take_logged_error());
+    }
+}
+
+void Context::restore_file(const std::string& path) {
+    llama_token none = 0;
+    size_t count = 0;
+    if (!llama_state_seq_load_file(context_.get(), path.c_str(), 0, &none, 1, &count)) {
+        throw Error("cannot restore " + path + take_logged_error());
+    }
+    llama_synchronize(context_.get());
+}
+
+}  // namespace edgeproof

@@ -1,0 +1,64 @@
+// One loaded copy of a model with one sequence, on the CPU or on one device.
+#pragma once
+
+#include <llama-cpp.h>
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "core/compat.h"
+#include "core/options.h"
+
+namespace edgeproof {
+
+using Tokens = std::vector<llama_token>;
+using State = std::vector<uint8_t>;
+
+// Sees every graph node. It slows the context down, so it is for untimed passes only.
+struct Observer {
+    ggml_backend_sched_eval_callback callback = nullptr;
+    void* data = nullptr;
+};
+
+class Context {
+ public:
+    // No devices means the CPU alone.
+    Context(const Options& options, std::vector<ggml_backend_dev_t> devices, Observer observer);
+
+    const llama_model* model() const { return model_.get(); }
+    const llama_vocab* vocab() const { return llama_model_get_vocab(model()); }
+    int capacity() const { return capacity_; }
+    int batch_size() const { return static_cast<int>(llama_n_batch(context_.get())); }
+    int length() const;
+
+    Tokens tokenize(std::string_view text, bool add_special, bool parse_special) const;
+
+    // Appends tokens, in batches, and waits for the device. `all_logits` needs them to fit in one batch.
+    void append(const llama_token* tokens, int count, bool all_logits = false);
+    const float* logits(int index = -1);
+
+    void clear();
+    // Recurrent state and sliding windows cannot be rolled back.
+    bool can_truncate() const;
+    void truncate(int length);
+
+    size_t state_size();
+    void save(State& state);
+    void restore(const State& state, int expected_length);
+    void save_file(const std::string& path);
+    void restore_file(const std::string& path);
+
+ private:
+    using ThreadPool = std::unique_ptr<ggml_threadpool, void (*)(ggml_threadpool*)>;
+    static ThreadPool make_pool(int threads);
+
+    llama_model_ptr model_;
+    ThreadPool decode_pool_{nullptr, nullptr};
+    ThreadPool prefill_pool_{nullptr, nullptr};
+    llama_context_ptr context_;
+    std::unique_ptr<compat::Batch> batch_;
+    int capacity_ = 0;
+};
+
+}  // namespace edgeproof

@@ -1,0 +1,36 @@
+// `rpc-loopback`: a real second ggml device, served by a child process on 127.0.0.1.
+#pragma once
+
+#include <ggml-backend.h>
+#include <sys/types.h>
+
+#include <string>
+
+namespace edgeproof {
+
+constexpr const char* kLoopbackDevice = "rpc-loopback";
+
+bool loopback_is_built();
+
+// The child's side. It ends the process when standard input closes, so it cannot be orphaned.
+void serve_loopback(int port, int threads);
+
+class LoopbackServer {
+ public:
+    explicit LoopbackServer(int threads);
+    ~LoopbackServer();
+    LoopbackServer(const LoopbackServer&) = delete;
+    LoopbackServer& operator=(const LoopbackServer&) = delete;
+
+    ggml_backend_dev_t device() const { return device_; }
+    pid_t pid() const { return pid_; }
+
+ private:
+    void stop();
+
+    pid_t pid_ = 0;
+    int lifeline_ = -1;
+    ggml_backend_dev_t device_ = nullptr;
+};
+
+}  // namespace edgeproof

@@ -1,0 +1,44 @@
+// How to load a model. The text form is one `key=value` a line; see docs/engine.md.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace edgeproof {
+
+enum class Mode { Auto, Cpu, Accel, Split };
+
+const char* mode_name(Mode mode);
+int available_cores();
+int parse_integer(std::string_view name, std::string_view text, int least, int most);
+
+struct Options {
+    std::string model;
+    Mode mode = Mode::Auto;
+    std::string device = "HTP0";
+    int n_ctx = 4096;
+    int device_layers = -1;  // all
+    std::string type_k = "f16";
+    std::string type_v = "f16";
+    bool flash_attn = true;
+    int prefill_threads = 0;  // 0: 8, or every available core if there are fewer
+    int decode_threads = 0;   // 0: 4, likewise
+    int ubatch = 512;
+    bool thinking = false;
+    bool reuse_prefix = false;
+    // Dense models have crashed the DSP, so `auto` splits only these.
+    std::vector<std::string> split_architectures = {"qwen35", "qwen3next"};
+    std::map<std::string, std::string> environment;
+
+    void set(std::string_view assignment);
+    void read_text(std::string_view text);
+    // A relative `model` in the file is taken to lie beside it.
+    void read_file(const std::string& path);
+
+    int effective_prefill_threads() const;
+    int effective_decode_threads() const;
+};
+
+}  // namespace edgeproof

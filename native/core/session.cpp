@@ -1,0 +1,86 @@
+#include "core/session.h"
+
+#include <ggml-cpp.h>
+#include <gguf.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "core/backend.h"
+#include "core/error.h"
+
+namespace edgeproof {
+namespace {
+
+bool suits_split(const Options& options) {
+    const gguf_context_ptr file(gguf_init_from_file(options.model.c_str(), {true, nullptr}));
+    const int64_t key = file ? gguf_find_key(file.get(), "general.architecture") : -1;
+    if (key < 0 || gguf_get_kv_type(file.get(), key) != GGUF_TYPE_STRING) return false;
+    const std::string architecture = gguf_get_val_str(file.get(), key);
+    return std::any_of(options.split_architectures.begin(), options.split_architectures.end(),
+                       [&](const std::string& name) { return architecture.find(name) != std::string::npos; });
+}
+
+// "HTP0+HTP1" spreads the layers over several devices, since one HTP session maps only a few GB.
+std::vector<ggml_backend_dev_t> accelerators(const std::string& names) {
+    if (names.empty()) throw Error("no device is named");
+    std::vector<ggml_backend_dev_t> devices;
+    std::istringstream list(names);
+    for (std::string name; std::getline(list, name, '+');) {
+        ggml_backend_dev_t device = named_device(name);
+        if (ggml_backend_dev_type(device) != GGML_BACKEND_DEVICE_TYPE_CPU) devices.push_back(device);
+    }
+    return devices;
+}
+
+}  // namespace
+
+Session::Session(const Options& options, Observer observer) {
+    start_backends(options.environment);
+    if (options.mode != Mode::Auto) {
+        load(options, options.mode, observer);
+        return;
+    }
+    if (suits_split(options)) {
+        try {
+            load(options, Mode::Split, observer);
+            return;
+        } catch (const std::exception& error) {
+            fallback_ = std::string("running on the CPU alone, because ") + error.what();
+            decoder_.reset();
+            prefiller_.reset();
+            server_.reset();
+        }
+    }
+    load(options, Mode::Cpu, observer);
+}
+
+void Session::load(const Options& options, Mode mode, Observer observer) {
+    mode_ = mode;
+    std::vector<ggml_backend_dev_t> devices;
+    if (mode != Mode::Cpu && options.device == kLoopbackDevice) {
+        server_ = std::make_unique<LoopbackServer>(options.effective_prefill_threads());
+        devices = {server_->device()};
+    } else if (mode != Mode::Cpu) {
+        devices = accelerators(options.device);
+    }
+    prefiller_ = std::make_unique<Context>(options, devices, observer);
+    if (mode == Mode::Split)
+        decoder_ = std::make_unique<Context>(options, std::vector<ggml_backend_dev_t>{}, observer);
+}
+
+Handoff Session::handoff() {
+    if (!decoder_) return {};
+    const Stopwatch watch;
+    prefiller_->save(transit_);
+    if (tamper) tamper(transit_);
+    decoder_->restore(transit_, prefiller_->length());
+    return {transit_.size(), watch.seconds()};
+}
+
+void Session::clear() {
+    prefiller_->clear();
+    if (decoder_) decoder_->clear();
+}
+
+}  // namespace edgeproof

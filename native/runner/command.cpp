@@ -1,0 +1,38 @@
+#include "runner/command.h"
+
+#include <map>
+#include <sstream>
+
+#include "core/error.h"
+#include "core/options.h"
+
+namespace edgeproof {
+
+Command parse_command(const std::string& line) {
+    // n: a count of tokens. f: a file name.
+    static const std::map<std::string, std::string> kShapes = {
+        {"fill", "nf"},          {"restore", "f"},       {"prefill", "n"},  {"decode", "n"},
+        {"request", "nn"},       {"memory", ""},         {"placement", ""}, {"reference", "nf"},
+        {"score-prefill", "nf"}, {"score-decode", "nf"},
+    };
+    std::istringstream words(line);
+    Command command;
+    words >> command.verb;
+    const auto shape = kShapes.find(command.verb);
+    if (shape == kShapes.end()) throw Error("unknown command '" + command.verb.substr(0, 40) + "'");
+    std::string word;
+    for (char kind : shape->second) {
+        if (!(words >> word)) throw Error(command.verb + " needs more arguments");
+        if (kind == 'n') {
+            command.numbers.push_back(parse_integer("a token count", word, 1, 1 << 24));
+        } else if (word.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") == word.npos) {
+            command.file = word;
+        } else {
+            throw Error("a file name is lower-case letters, digits and hyphens");
+        }
+    }
+    if (words >> word) throw Error(command.verb + " has too many arguments");
+    return command;
+}
+
+}  // namespace edgeproof

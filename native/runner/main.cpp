@@ -1,0 +1,62 @@
+// The program that runs on the target. Each line that it prints is one JSON object.
+//
+//   edgeproof-runner info [KEY=VALUE...]     the llama.cpp build and its devices
+//   edgeproof-runner serve KEY=VALUE...      load a model, then answer commands until input ends
+//   edgeproof-runner rpc-server PORT THREADS the far side of rpc-loopback
+#include <iostream>
+
+#include "core/backend.h"
+#include "core/error.h"
+#include "runner/workbench.h"
+
+namespace {
+
+using namespace edgeproof;
+
+void print(const Json& reply) { std::cout << reply.str() << std::endl; }
+
+Json info() {
+    std::map<std::string, std::string> devices;
+    for (ggml_backend_dev_t device : all_devices()) {
+        devices[ggml_backend_dev_name(device)] = ggml_backend_dev_description(device);
+    }
+    if (loopback_is_built()) devices[kLoopbackDevice] = "ggml's RPC backend in a child process";
+    return Json()
+        .add("commit", compat::llama_version())
+        .add("features", llama_print_system_info())
+        .add("cores", available_cores())
+        .add("devices", devices);
+}
+
+void run(const std::vector<std::string>& arguments) {
+    const std::string verb = arguments.empty() ? "" : arguments[0];
+    if (verb == "rpc-server" && arguments.size() == 3) {
+        start_backends({});
+        serve_loopback(parse_integer("port", arguments[1], 1, 65535),
+                       parse_integer("threads", arguments[2], 1, 512));
+    }
+    if (verb != "info" && verb != "serve") throw Error("usage: edgeproof-runner info | serve KEY=VALUE...");
+    WorkbenchOptions options;
+    for (size_t i = 1; i < arguments.size(); ++i) options.set(arguments[i]);
+    if (verb == "info") {
+        start_backends(options.engine.environment);
+        print(info());
+        return;
+    }
+    Workbench workbench(options);
+    print(workbench.describe());
+    for (std::string line; std::getline(std::cin, line);) print(workbench.run(parse_command(line)));
+}
+
+}  // namespace
+
+int main(int count, char** arguments) {
+    try {
+        run({arguments + 1, arguments + count});
+        return 0;
+    } catch (const std::exception& error) {
+        const bool unavailable = dynamic_cast<const Unavailable*>(&error) != nullptr;
+        print(Json().add("error", error.what()).add("unavailable", unavailable));
+        return 2;
+    }
+}

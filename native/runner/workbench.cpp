@@ -1,0 +1,209 @@
+#include "runner/workbench.h"
+
+#include <algorithm>
+#include <fstream>
+#include <random>
+#include <sstream>
+
+#include "core/error.h"
+#include "runner/quality.h"
+
+namespace edgeproof {
+namespace {
+
+// Untimed tokens before a decode block: they wake the threads and refill the caches that others emptied.
+constexpr int kLeadIn = 2;
+constexpr int kPlacementTokens = 64;  // Enough for the scheduler to treat them as a batch.
+
+size_t peak_resident_bytes(const std::string& process) {
+    // Not getrusage: its peak includes that of the process which forked us.
+    std::ifstream status("/proc/" + process + "/status");
+    size_t kib = 0;
+    for (std::string word; status >> word;) {
+        if (word == "VmHWM:") status >> kib;
+    }
+    return kib * 1024;
+}
+
+// Flips the sign of cached values but spares the headers, whose numbers are small, so that the copy succeeds.
+void corrupt(State& state) {
+    for (size_t i = state.size() / 8 | 1; i < state.size(); i += 2) {
+        if ((state[i] & 0x7F) >= 0x20) state[i] ^= 0x80;
+    }
+}
+
+}  // namespace
+
+void WorkbenchOptions::set(const std::string& assignment) {
+    if (assignment.rfind("text=", 0) == 0) {
+        text = assignment.substr(5);
+    } else if (assignment.rfind("scratch=", 0) == 0) {
+        scratch = assignment.substr(8);
+    } else if (assignment == "observe=true") {
+        observe = true;
+    } else if (assignment == "corrupt_handoff=true") {
+        corrupt_handoff = true;
+    } else {
+        engine.set(assignment);
+    }
+}
+
+Workbench::Workbench(const WorkbenchOptions& options)
+    : scratch_(options.scratch), session_(options.engine, options.observe ? probe_.observer() : Observer{}) {
+    if (options.corrupt_handoff) session_.tamper = corrupt;
+    const Context& context = session_.prefiller();
+    const auto needed = static_cast<size_t>(context.capacity()) + 1;
+    if (!options.text.empty() && llama_vocab_type(context.vocab()) != LLAMA_VOCAB_TYPE_NONE) {
+        std::ifstream file(options.text, std::ios::binary);
+        std::ostringstream text;
+        if (!(text << file.rdbuf())) throw Error("cannot read " + options.text);
+        tokens_ = context.tokenize(valid_utf8(text.str()), true, false);
+    }
+    real_text_ = tokens_.size() >= needed;
+    std::mt19937 random(0);
+    const auto vocabulary = static_cast<unsigned>(llama_vocab_n_tokens(context.vocab()));
+    while (tokens_.size() < needed) tokens_.push_back(static_cast<llama_token>(random() % vocabulary));
+}
+
+Json Workbench::describe() {
+    return Json()
+        .add("mode", mode_name(session_.mode()))
+        .add("real_text", real_text_)
+        .add("server_pid", session_.server_pid());
+}
+
+const llama_token* Workbench::tokens(int first, int count) const {
+    if (static_cast<size_t>(first) + static_cast<size_t>(count) >= tokens_.size()) {
+        throw Error("the tokens do not fit in the context");
+    }
+    return tokens_.data() + first;
+}
+
+void Workbench::rewind(Context& context) {
+    if (context.length() == depth_) return;
+    if (depth_ == 0) {
+        context.clear();
+    } else if (context.can_truncate() && context.length() > depth_) {
+        context.truncate(depth_);
+    } else {
+        context.restore_file(state_path_);
+    }
+}
+
+double Workbench::decode_steps(int count) {
+    Context& decoder = session_.decoder();
+    const llama_token* fed = tokens(decoder.length(), count);
+    const Stopwatch watch;
+    for (int i = 0; i < count; ++i) decoder.append(fed + i, 1);
+    return watch.seconds();
+}
+
+Json Workbench::fill(int depth, const std::string& path) {
+    Context& context = session_.prefiller();
+    session_.clear();
+    context.append(tokens(0, depth), depth);
+    context.save_file(path);
+    return restore(path);
+}
+
+Json Workbench::restore(const std::string& path) {
+    session_.clear();
+    session_.prefiller().restore_file(path);
+    session_.handoff();
+    depth_ = session_.prefiller().length();
+    state_path_ = path;
+    return Json().add("depth", depth_).add("state_bytes", session_.prefiller().state_size());
+}
+
+Json Workbench::prefill(int count) {
+    Context& context = session_.prefiller();
+    rewind(context);
+    const llama_token* fed = tokens(depth_, count);
+    const Stopwatch watch;
+    context.append(fed, count);
+    const double seconds = watch.seconds();
+    const Handoff handoff = session_.handoff();
+    return Json()
+        .add("seconds", seconds)
+        .add("handoff_s", handoff.seconds)
+        .add("handoff_bytes", handoff.bytes);
+}
+
+Json Workbench::decode(int count) {
+    rewind(session_.decoder());
+    decode_steps(kLeadIn);
+    return Json().add("seconds", decode_steps(count));
+}
+
+// The first output token comes from the prefill's logits, so it costs no decode step and waits for no
+// handoff.
+Json Workbench::request(int prompt, int output) {
+    rewind(session_.prefiller());
+    const llama_token* fed = tokens(depth_, prompt);
+    const Stopwatch watch;
+    session_.prefiller().append(fed, prompt);
+    const double prefill_seconds = watch.seconds();
+    const Handoff handoff = session_.handoff();
+    const double decode_seconds = decode_steps(output - 1);
+    return Json()
+        .add("seconds", watch.seconds())
+        .add("prefill_s", prefill_seconds)
+        .add("handoff_s", handoff.seconds)
+        .add("handoff_bytes", handoff.bytes)
+        .add("decode_s", decode_seconds);
+}
+
+Json Workbench::placement() {
+    Json result;
+    result.add("prefill", probe_.watch(session_.prefiller(), tokens(0, kPlacementTokens), kPlacementTokens));
+    // Growth between two lengths leaves out the part of the state that has a fixed size.
+    const size_t before = session_.prefiller().state_size();
+    session_.prefiller().append(tokens(kPlacementTokens, 1), 1);
+    result.add("kv_bytes_per_token", session_.prefiller().state_size() - before);
+    result.add("decode", probe_.watch(session_.decoder(), tokens(0, 1), 1));
+    session_.clear();
+    depth_ = 0;
+    return result;
+}
+
+template <typename Sink>
+void Workbench::teacher_force(Sink& sink, int count, bool one_by_one) {
+    rewind(session_.prefiller());
+    if (one_by_one && depth_ > 0) session_.handoff();
+    Context& context = one_by_one ? session_.decoder() : session_.prefiller();
+    rewind(context);
+    const llama_token* fed = tokens(depth_, count);
+    const int step = one_by_one ? 1 : std::min(128, context.batch_size());
+    for (int done = 0; done < count; done += step) {
+        const int size = std::min(step, count - done);
+        context.append(fed + done, size, true);
+        for (int i = 0; i < size; ++i) sink.add(context.logits(i), fed[done + i + 1]);
+    }
+}
+
+Json Workbench::run(const Command& command) {
+    const std::string& verb = command.verb;
+    const std::string path = scratch_ + "/" + command.file;
+    const int vocabulary = llama_vocab_n_tokens(session_.prefiller().vocab());
+    if (verb == "fill") return fill(command.numbers[0], path);
+    if (verb == "restore") return restore(path);
+    if (verb == "prefill") return prefill(command.numbers[0]);
+    if (verb == "decode") return decode(command.numbers[0]);
+    if (verb == "request") return request(command.numbers[0], command.numbers[1]);
+    if (verb == "placement") return placement();
+    if (verb == "memory") {
+        const size_t server =
+            session_.server_pid() ? peak_resident_bytes(std::to_string(session_.server_pid())) : 0;
+        return Json().add("peak_bytes", peak_resident_bytes("self") + server);
+    }
+    if (verb == "reference") {
+        ReferenceWriter writer(path, vocabulary);
+        teacher_force(writer, command.numbers[0], false);
+        return Json();
+    }
+    Scorer scorer(path, vocabulary);
+    teacher_force(scorer, command.numbers[0], verb == "score-decode");
+    return scorer.result();
+}
+
+}  // namespace edgeproof

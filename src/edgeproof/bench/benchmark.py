@@ -1,0 +1,33 @@
+"""One benchmark of one model on one target, from its settings to its result."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from edgeproof.bench.measure import Measurement
+from edgeproof.bench.plan import expand, one_axis_apart
+from edgeproof.bench.rig import Rig
+from edgeproof.bench.summary import summarize
+from edgeproof.bench.sustained import sustain
+from edgeproof.config.schema import Benchmark, Quality
+from edgeproof.files import Record
+
+
+def run_benchmark(rig: Rig, benchmark: Benchmark, quality: Quality, journal: Path | None = None) -> Record:
+    rig.corrupt_handoff = benchmark.corrupt_handoff
+    cells = expand(benchmark, list(rig.models), list(rig.builds), rig.cores)
+    if benchmark.self_check:
+        first_of_each_work = {cell.work: cell for cell in reversed(cells) if not rig.why_unavailable(cell)}
+        cells += [replace(cell, twin=True) for cell in reversed(first_of_each_work.values())]
+    measurement = Measurement(rig, cells, one_axis_apart, benchmark, journal)
+    measurement.examine(quality)
+    measurement.time()
+    return {
+        "measured_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        **rig.provenance(),
+        "settings": benchmark.model_dump() | {"quality": quality.model_dump()},
+        **summarize(measurement),
+        "sustained": sustain(
+            rig, measurement.alive(cells), benchmark.sustain_seconds, benchmark.block_tokens
+        ),
+    }

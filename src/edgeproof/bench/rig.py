@@ -1,0 +1,153 @@
+"""A model and its llama.cpp builds set up on a target, ready to start runners."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from edgeproof.bench.plan import Cell, Configuration, shape_value, why_invalid
+from edgeproof.bench.runner import Runner, RunnerFailed
+from edgeproof.bench.targets import LocalTarget, Target
+from edgeproof.config import schema
+from edgeproof.errors import EdgeproofError
+from edgeproof.files import MIB, Record, cache_dir, content_key, read_text, sha256, write_text
+from edgeproof.llama.gguf_header import parts_of, read_metadata
+from edgeproof.llama.native import Build
+
+CHARACTERS_PER_TOKEN = 8  # Generous, so that the excerpt is always long enough.
+
+
+def default_text() -> str:
+    """English prose that every Python installation has: the language reference."""
+    from pydoc_data.topics import topics
+
+    first = ["execmodel", "objects", "types", "specialnames", "compound"]
+    return "\n".join(dict.fromkeys(topics[name] for name in first + sorted(topics) if name in topics))
+
+
+class Rig:
+    def __init__(
+        self,
+        target: Target,
+        models: Mapping[str, Path],
+        builds: Mapping[str, Build],
+        text: str,
+        timeout: float,
+    ) -> None:
+        self.target, self.models, self.timeout = target, models, timeout
+        self._text = text
+        self._metadata = {weights: read_metadata(path) for weights, path in models.items()}
+        self._launchers = {name: target.install(build) for name, build in builds.items()}
+        self._environment = [f"env.{name}={value}" for name, value in target.settings.environment.items()]
+        self.builds = {
+            name: self._ask_about(name) | {"identity": build.identity()} for name, build in builds.items()
+        }
+        self._staged_models = {weights: target.stage(parts_of(path)) for weights, path in models.items()}
+        self._staged_texts: dict[int, str] = {}
+        self._scratch = target.empty_scratch()
+        self._saved_states: set[str] = set()
+        self.memory_budget = target.memory_budget()
+        self.cores: int = next(iter(self.builds.values()))["cores"]
+        self.corrupt_handoff = False
+
+    def _ask_about(self, build: str) -> Record:
+        try:
+            with Runner(self.target, [*self._launchers[build], "info", *self._environment], 120) as runner:
+                return runner.greeting
+        except RunnerFailed as failure:
+            raise EdgeproofError(
+                f"The runner of build '{build}' cannot start on this target: {failure}. {failure.fields['log']} "
+                "A phone needs a build for its own processor; see docs/phones.md."
+            ) from None
+
+    def provenance(self) -> Record:
+        models = {
+            weights: {
+                "file": path.name,
+                "sha256": sha256(path),
+                "bytes": self.model_bytes(weights),
+                "architecture": self._metadata[weights].get("general.architecture"),
+            }
+            for weights, path in self.models.items()
+        }
+        return {
+            "machine": self.target.machine(),
+            "builds": self.builds,
+            "models": models,
+            "text": content_key(self._text),
+        }
+
+    def model_bytes(self, weights: str) -> int:
+        return sum(part.stat().st_size for part in parts_of(self.models[weights]))
+
+    def trained_context(self, weights: str) -> int:
+        return shape_value(self._metadata[weights], "context_length") or schema.MAX_TOKENS
+
+    def why_unavailable(self, cell: Cell) -> str | None:
+        configuration = cell.configuration
+        offered = self.builds[configuration.build]["devices"]
+        for device in configuration.device.split("+"):
+            if device.lower() not in map(str.lower, offered):
+                return f"no device '{device}' on this target; llama.cpp offers {', '.join(offered)}"
+        needed = self.model_bytes(configuration.weights) * (2 if configuration.mode == "split" else 1)
+        if needed > self.memory_budget:
+            return f"its weights need {needed // MIB} MiB, over the memory budget of {self.memory_budget // MIB} MiB"
+        return why_invalid(cell, self._metadata[configuration.weights])
+
+    def _excerpt(self, tokens: int) -> str:
+        """Each process tokenizes the text anew, so it gets no more than it can use."""
+        size = 1 << (tokens * CHARACTERS_PER_TOKEN + 1024).bit_length()
+        if size not in self._staged_texts:
+            path = cache_dir("texts") / f"{content_key(self._text[:size])}.txt"
+            write_text(path, self._text[:size])
+            self._staged_texts[size] = self.target.stage([path])
+        return self._staged_texts[size]
+
+    def start(self, configuration: Configuration, context: int, observe: bool = False) -> Runner:
+        options = configuration.engine_options() | {
+            "model": self._staged_models[configuration.weights],
+            "n_ctx": context,
+            "text": self._excerpt(context),
+            "scratch": self._scratch,
+        }
+        options |= {
+            name: "true"
+            for name, on in (("observe", observe), ("corrupt_handoff", self.corrupt_handoff))
+            if on
+        }
+        words = [*self._launchers[configuration.build], "serve", *(f"{k}={v}" for k, v in options.items())]
+        return Runner(self.target, words + self._environment, self.timeout)
+
+    def deepen(self, runner: Runner, configuration: Configuration, depth: int) -> None:
+        """Bring the runner to `depth`. A context is filled once; later processes restore its state."""
+        name = content_key(configuration.apart_from_threads(), depth)
+        if depth:
+            runner.ask(f"restore {name}" if name in self._saved_states else f"fill {depth} {name}")
+            self._saved_states.add(name)
+
+
+def open_target(settings: schema.Target) -> Target:
+    if settings.kind == "adb":
+        from edgeproof.bench.adb import AdbTarget
+
+        return AdbTarget(settings)
+    return LocalTarget(settings)
+
+
+@contextmanager
+def open_rig(
+    settings: schema.Target,
+    models: Mapping[str, Path],
+    builds: Mapping[str, Build],
+    text: str | None = None,
+    timeout: float = 1800,
+) -> Iterator[Rig]:
+    """Has the target to itself for as long as it is open. `text` is the path of the text to feed."""
+    prose = read_text(Path(text)) if text else default_text()
+    target = open_target(settings)
+    with target.exclusive():
+        rig = Rig(target, models, builds, prose, timeout)
+        try:
+            yield rig
+        finally:
+            with suppress(EdgeproofError):  # An unplugged phone is tidied on its next use.
+                target.empty_scratch()

@@ -1,0 +1,64 @@
+"""One process of native/runner, wherever it runs."""
+
+import json
+from collections.abc import Sequence
+from time import monotonic
+from typing import Self
+
+from edgeproof.bench.targets import Target
+from edgeproof.children import LineProcess
+from edgeproof.files import Record
+
+
+class RunnerFailed(Exception):
+    """One cell's misfortune. The study goes on."""
+
+    def __init__(self, reason: str, log: str = "", unavailable: bool = False) -> None:
+        super().__init__(reason)
+        self.fields: Record = {
+            "status": "unavailable" if unavailable else "failed",
+            "reason": reason,
+            "log": log,
+        }
+
+
+class Runner:
+    def __init__(self, target: Target, words: Sequence[str], timeout: float) -> None:
+        self._target = target
+        self._timeout = timeout
+        self._process = LineProcess(target.command(words))
+        try:
+            self.greeting = self._reply()
+        except BaseException:
+            self._process.close(0)
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        self._process.close(0 if error_type else 10)
+
+    def ask(self, command: str) -> Record:
+        self._process.send(command.encode() + b"\n")
+        return self._reply()
+
+    def _reply(self) -> Record:
+        deadline = monotonic() + self._timeout
+        while not self._process.ended and monotonic() < deadline:
+            # Some backends print to standard output too.
+            for line in self._process.poll(deadline - monotonic()):
+                try:
+                    reply: Record = json.loads(line[max(line.find(b"{"), 0) :])
+                except ValueError:
+                    continue
+                if isinstance(reply, dict):
+                    if "error" not in reply:
+                        return reply
+                    self._process.close()
+                    raise RunnerFailed(reply["error"], self._process.log, reply.get("unavailable", False))
+        ended = self._process.ended
+        ending = self._process.close(2 if ended else 0)
+        self._target.require_connection()
+        what = f"ended with {ending}" if ended else f"gave no answer in {self._timeout:g} s"
+        raise RunnerFailed(f"the runner {what}", self._process.log)

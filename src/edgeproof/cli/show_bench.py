@@ -1,0 +1,51 @@
+"""Benchmark results as text for a terminal."""
+
+from click import echo
+from tabulate import tabulate
+
+from edgeproof.files import MIB, Record
+from edgeproof.labels import labeller, work_label
+
+
+def _details(cell: Record) -> str:
+    if cell["status"] != "ok":
+        return f"{cell['status']}: {cell['reason']}"
+    details = [f"peak {cell['peak_memory_bytes'] / MIB:.0f} MiB", f"quality {cell['quality']['verdict']}"]
+    if cell["mode"] != "cpu":
+        details.append(f"placement {cell['placement']['verdict']}")
+    if "latency_s" in cell:
+        details.append(f"first token {cell['time_to_first_token_s']:.3f} s, whole {cell['latency_s']:.3f} s")
+    if handoff := cell.get("handoff"):
+        details.append(f"handoff {handoff['bytes'] / MIB:.1f} MiB in {handoff['seconds'] * 1000:.1f} ms")
+    return ", ".join(details)
+
+
+def show_bench(result: Record) -> None:
+    cells = {cell["id"]: cell for cell in result["cells"]}
+    label = labeller(cells.values())
+    rows = [(work_label(cell), label(cell), cell["tokens_per_s"], _details(cell)) for cell in cells.values()]
+    echo(tabulate(rows, ("work", "configuration", "tokens/s", ""), floatfmt=".1f", missingval="-"))
+    ratios = [
+        (
+            work_label(c),
+            label(cells[c["b"]]),
+            label(cells[c["a"]]),
+            c["ratio"],
+            f"{c['low']:.3f} to {c['high']:.3f}",
+            c["verdict"],
+        )
+        for c in result["comparisons"]
+    ]
+    if ratios:
+        echo(
+            "\n"
+            + tabulate(
+                ratios, ("work", "this", "over that", "ratio", "95% interval", "verdict"), floatfmt=".3f"
+            )
+        )
+    for trace in result["sustained"]:
+        rows = [(w["at_s"], w["tokens_per_s"], w["temperature_c"], "") for w in trace["windows"]]
+        echo(f"\nSustained: {label(trace)} {trace['reason'] or ''}")
+        echo(tabulate(rows, ("seconds", "tokens/s", "°C", ""), floatfmt=".1f", missingval="-"))
+    for warning in result["warnings"]:
+        echo(f"Warning: {warning}", err=True)

@@ -1,0 +1,118 @@
+"""Reading params.yaml, with errors that name the line, the key and the nearest valid one."""
+
+import typing
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from edgeproof.config.schema import INSTALLED, Params
+from edgeproof.errors import EdgeproofError, nearest
+from edgeproof.files import Record, read_text
+
+PARAMS = Path("params.yaml")
+Location = Sequence[str | int]
+S = TypeVar("S", bound=BaseModel)
+
+
+def _sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _sections_in(argument)
+
+
+def _valid_keys(section: type[BaseModel], location: Location) -> list[str]:
+    steps = iter(location)
+    for step in steps:
+        annotation = section.model_fields[str(step)].annotation
+        section = next(_sections_in(annotation))
+        if typing.get_origin(annotation) in (dict, list):
+            next(steps, None)
+    return list(section.model_fields)
+
+
+def _explain(section: type[BaseModel], error: ValidationError) -> tuple[Location, str]:
+    # A misspelt key also shows up as a missing one, and the misspelling is the better message.
+    first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    location, context = first["loc"], first.get("ctx", {})
+    if first["type"] == "extra_forbidden":
+        return location, f"unknown key. {nearest(location[-1], _valid_keys(section, location[:-1]))}"
+    if first["type"] == "value_error":
+        return location, str(context["error"])
+    if first["type"] == "missing":
+        return location, "this key is required."
+    if first["type"] in ("model_type", "dict_type"):
+        return location, "expected `key: value` entries here."
+    value = first["input"]
+    given = f", not {str(value)[:60]!r}" if isinstance(value, str | int | float) else ""
+    mend = " Put it in quotes." if first["type"] == "string_type" and given else ""
+    if (bound := context.get("ge", context.get("le"))) is not None:
+        mend = f" The nearest valid is {bound:g}."
+    return location, f"{first['msg'].replace('Input should', 'should')}{given}.{mend}"
+
+
+def from_options(section: type[S], options: Record) -> S:
+    """Validate command-line options with the schema of params.yaml."""
+    try:
+        return section.model_validate(options)
+    except ValidationError as error:
+        location, message = _explain(section, error)
+        option = f"--{str(location[0]).replace('_', '-')}: " if location else ""
+        raise EdgeproofError(option + message) from None
+
+
+def _dangling_names(params: Params) -> Iterator[tuple[Location, str]]:
+    known = {"models": [*params.models], "targets": [*params.targets], "build": [INSTALLED, *params.builds]}
+    uses: list[tuple[Location, str, str | None]] = []
+    for name, benchmark in params.benchmarks.items():
+        uses += [
+            (("benchmarks", name, key), key, used) for key in known for used in getattr(benchmark, key) or []
+        ]
+    uses += [(("targets", name, "build"), "build", target.build) for name, target in params.targets.items()]
+    for name, check in params.checks.items():
+        model = check.model or ""
+        if model not in ("", "greedy") and not set(model) & set(":/") and not Path(model).exists():
+            uses.append((("checks", name, "model"), "models", model))
+    for location, kind, used in uses:
+        if used is not None and used not in known[kind]:
+            yield location, f"'{used}' is not defined. {nearest(used, known[kind])}"
+
+
+def _line_of(document: Any, location: Location) -> int:
+    line = 0
+    for step in location:
+        try:
+            line = (document.lc.item(step) if isinstance(document, list) else document.lc.key(step))[0]
+            document = document[step]
+        except (AttributeError, LookupError, TypeError):
+            break
+    return line + 1
+
+
+def load_params(path: Path = PARAMS) -> Params:
+    if not path.exists():
+        raise EdgeproofError(f"There is no {path} here. Start a study with `edgeproof init`.")
+    text = read_text(path, limit_mib=1)
+    try:
+        document = YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, RecursionError, ValueError, TypeError) as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = " ".join(str(getattr(error, "problem", None) or error).split())[:200]
+        where = f", line {mark.line + 1}" if mark else ""
+        raise EdgeproofError(
+            f"{path}{where}: not valid YAML ({problem}). Indent with spaces, and put Windows paths in single quotes."
+        ) from None
+    try:
+        params = Params.model_validate(document)
+        if not (dangling := next(_dangling_names(params), None)):
+            return params
+        location, message = dangling
+    except ValidationError as error:
+        location, message = _explain(Params, error)
+    key = ".".join(str(step) for step in location)
+    raise EdgeproofError(
+        f"{path}, line {_line_of(YAML().load(text), location)}: {key or 'top level'}: {message}"
+    )

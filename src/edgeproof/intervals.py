@@ -1,0 +1,63 @@
+"""Intervals and verdicts. The unit of replication is a fresh process; docs/method.md gives the reasons."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+from edgeproof.files import Record
+
+# A 95% interval is drawn at 96%: stopping once it looks narrow costs up to one point of coverage.
+ALPHA = 0.04
+LEAST_REPLICATES = 4
+LEAST_REPLICATES_TO_STOP_EARLY = 7
+
+
+class Interval(NamedTuple):
+    ratio: float
+    low: float
+    high: float
+
+
+def t_quantile(degrees: float, alpha: float) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees, 1 - alpha / 2))
+
+
+def log_rate(tokens: int, seconds: Sequence[float]) -> float:
+    """One process's blocks as one number. In logs, drift that is common to a round cancels in a ratio."""
+    return fmean(math.log(tokens / max(duration, 1e-9)) for duration in seconds)
+
+
+def interval(logs: Sequence[float], family: int = 1) -> Interval:
+    """Student's interval for the geometric mean, widened so that `family` of them all hold together."""
+    half = t_quantile(len(logs) - 1, ALPHA / family) * stdev(logs) / math.sqrt(len(logs))
+    centre, half = fmean(logs), min(half, 20)
+    return Interval(math.exp(centre), math.exp(centre - half), math.exp(centre + half))
+
+
+def is_precise(logs: Sequence[float], precision: float) -> bool:
+    """Looks at the width alone, never at the verdict, and twice running, so one lucky look cannot stop a run."""
+    if len(logs) < LEAST_REPLICATES_TO_STOP_EARLY:
+        return False
+    return all(found.high / found.ratio <= 1 + precision for found in (interval(logs), interval(logs[:-1])))
+
+
+def judge(log_ratios: Sequence[float], margin: float, family: int = 1) -> Record:
+    """A paired comparison. Its verdict uses the interval that is widened for the whole family."""
+    ratio, low, high = interval(log_ratios)
+    _, wide_low, wide_high = interval(log_ratios, family)
+    if 1 / (1 + margin) < wide_low and wide_high < 1 + margin:
+        verdict = "equivalent"
+    else:
+        verdict = "faster" if wide_low > 1 else "slower" if wide_high < 1 else "inconclusive"
+    return {
+        "ratio": ratio,
+        "low": low,
+        "high": high,
+        "verdict": verdict,
+        "verdict_low": wide_low,
+        "verdict_high": wide_high,
+        "replicates": len(log_ratios),
+    }

@@ -1,0 +1,101 @@
+"""Building native/ against a llama.cpp, once for each combination of the two."""
+
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeproof.children import die_with_parent
+from edgeproof.errors import EdgeproofError
+from edgeproof.files import BUNDLE, cache_dir, content_key, tree_key
+from edgeproof.llama import installed
+from edgeproof.llama.source import source_tree
+from edgeproof.locks import locked
+from edgeproof.machine import usable_cores
+from edgeproof.progress import say
+
+NATIVE = BUNDLE / "native"
+RUNNER = "edgeproof-runner"
+
+
+@dataclass(frozen=True)
+class Build:
+    """A llama.cpp to build against. Without a prefix, it is the one that llama-cpp-python installed."""
+
+    prefix: str | None = None
+    cmake_args: tuple[str, ...] = ()
+
+    def libraries(self) -> list[Path]:
+        """llama.cpp's shared libraries, the Hexagon skeletons among them."""
+        folders = (
+            [Path(self.prefix, name) for name in ("lib", "lib64")]
+            if self.prefix
+            else [installed.library_dir()]
+        )
+        patterns = ("libllama.*", "libggml*")
+        found = sorted(path for folder in folders for pattern in patterns for path in folder.glob(pattern))
+        if not any(path.name.startswith("libllama.") for path in found):
+            raise EdgeproofError(
+                f"{self.prefix} holds no lib/libllama. Name the folder that `cmake --install` wrote for llama.cpp."
+            )
+        return found
+
+    def identity(self) -> str:
+        """Equal for builds that behave alike, wherever they lie."""
+        llama_cpp = tree_key(self.libraries()) if self.prefix else installed.build_id()
+        return content_key(llama_cpp, self.cmake_args, tree_key([NATIVE / "core", NATIVE / "runner"]))
+
+    @property
+    def _prefix(self) -> Path:
+        return Path(self.prefix).absolute() if self.prefix else installed.prefix()
+
+    def folder(self) -> Path:
+        return cache_dir("native", content_key(self.identity(), self._prefix, tree_key([NATIVE]), NATIVE))
+
+    def make(self, target: str = RUNNER) -> Path:
+        """Compile a CMake target unless that is done, and return the folder that holds it."""
+        folder = self.folder()
+        done = folder / f"{target}.done"
+        with locked(folder / "lock", "another process to finish compiling"):
+            if not done.exists():
+                say(f"Compiling {target} (once, about a minute).")
+                started = folder / "unfinished"
+                if started.exists():  # A killed compiler can leave half an object file that looks current.
+                    shutil.rmtree(folder / "CMakeFiles", ignore_errors=True)
+                started.touch()
+                self._configure(folder)
+                cmake("--build", folder, "--target", target, "--parallel", usable_cores())
+                started.rename(done)
+        return folder
+
+    def _configure(self, folder: Path) -> None:
+        settings = {
+            "LLAMA_PREFIX": self._prefix,
+            "LLAMA_SOURCE": source_tree(),
+            "EDGEPROOF_RPC": not self.prefix,
+        }
+        cmake(
+            "-S",
+            NATIVE,
+            "-B",
+            folder,
+            *(f"-D{name}={value}" for name, value in settings.items()),
+            *self.cmake_args,
+        )
+
+
+def cmake(*arguments: object) -> None:
+    from cmake import CMAKE_BIN_DIR
+
+    done = subprocess.run(
+        [os.path.join(CMAKE_BIN_DIR, "cmake"), *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        # An enclosing `make` passes on flags and a job server that are not ours.
+        env={name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "MFLAGS"))},
+        preexec_fn=die_with_parent,
+    )
+    if done.returncode:
+        tail = "\n".join(done.stdout.decode(errors="replace").splitlines()[-30:])
+        raise EdgeproofError(f"Building native/ failed. It needs a C++17 compiler and make.\n{tail}")
