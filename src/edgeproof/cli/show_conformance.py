@@ -1,18 +1,12 @@
 """Conformance results as text for a terminal."""
 
+from itertools import zip_longest
+
 from click import echo
 
+from edgeproof import wording
 from edgeproof.files import Record
 from edgeproof.text import escape
-
-SHOWN_CHARACTERS = 60
-
-
-def _input(case: Record) -> str:
-    text = f'"{escape(case["text"], SHOWN_CHARACTERS)}"'
-    if case["task"] == "pair":
-        text += f' + "{escape(case["document"], SHOWN_CHARACTERS)}" at max_len {case["max_len"]}'
-    return text
 
 
 def show_check(result: Record, shown: int) -> None:
@@ -23,9 +17,43 @@ def show_check(result: Record, shown: int) -> None:
         echo(f"candidate: {result['candidate']}")
     echo(f"reference: {result['total']} cases")
     for mismatch in result["mismatches"][:shown]:
-        echo(f"mismatch at line {mismatch['line']}: {_input(mismatch)}")
+        echo(f"mismatch at line {mismatch['line']}: {wording.quoted_input(mismatch)}")
         echo(f"  expected: {mismatch['expected']}")
         echo(f"  actual:   {mismatch.get('error', mismatch['actual'])}")
         if "error" not in mismatch and mismatch.get("expected_mask") != mismatch.get("actual_mask"):
             echo(f"  expected mask: {mismatch['expected_mask']}\n  actual mask:   {mismatch['actual_mask']}")
     echo(f"{result['identical']} of {result['total']} identical")
+
+
+def _show_finding(finding: Record) -> None:
+    echo(f"[{finding['id']}] {finding['count']:,} failing inputs, stage: {finding['stage']}")
+    echo(f"  cause:    {finding['cause']}")
+    echo(f"  input:    {wording.quoted_input(finding)}  {', '.join(finding['code_points'])}")
+    expected, actual, first = wording.aligned(finding)
+    widths = [max(map(len, column)) for column in zip_longest(expected, actual, fillvalue="")]
+    for name, row in (("expected:", expected), ("actual:  ", actual)):
+        echo(
+            f"  {name} "
+            + " | ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=False)).rstrip()
+        )
+    echo(" " * (12 + sum(widths[:first]) + 3 * first) + "^")
+    for sentence in wording.reach(finding):
+        echo(f"  {sentence}")
+    echo()
+
+
+def show_hunt(result: Record) -> None:
+    for finding in result["findings"]:
+        _show_finding(finding)
+    echo(wording.coverage(result))
+    count = len(result["findings"])
+    echo(f"{count} cause{'s' * (count > 1)} of disagreement" if count else "No disagreement found")
+
+
+def show_audit(result: Record) -> None:
+    for item in result["items"]:
+        echo(f"{item['item']:<15} {item['status']:<13} {wording.audit_detail(item)}".rstrip())
+    if result["identical"]:
+        echo("The file matches the original, so any mismatch in ids comes from the algorithm.")
+    else:
+        echo("The file differs from the original.")

@@ -123,3 +123,79 @@ def encode_pair(tokenizer: str, query: str, document: str, max_len: int, truncat
     click.echo(
         json.dumps({"schema_version": SCHEMA_VERSION} | {key: ids.tolist() for key, ids in encoded.items()})
     )
+
+
+@group.command(
+    epilog=examples(
+        "hunt llama.cpp:bert-bge --tokenizer cross-encoder/ms-marco-MiniLM-L6-v2",
+        "hunt --command 'node adapter.mjs' --tokenizer ./tokenizer.json -o regressions.tsv",
+        "hunt --command 'java -cp build Pairs' --pairs --tokenizer FacebookAI/xlm-roberta-base",
+    )
+)
+@click.argument("model", required=False)
+@candidate_options
+@click.option("--tokenizer", required=True, help="The reference: a tokenizer.json, its folder, or a hub id.")
+@click.option("--decode-command", metavar="CMD", help="A program that turns ids into base64 text.")
+@click.option("--pairs", is_flag=True, help="The command encodes pairs.")
+@click.option("--seconds", type=click.FloatRange(0, min_open=True), default=60.0, help="The time budget.")
+@click.option("--cases", type=click.IntRange(1), help="Stop after this many inputs, to repeat a run exactly.")
+@click.option("--seed", type=int, default=0)
+@click.option(
+    "--only", metavar="NAMES", default="", help="Generators to use, such as sweep or vocabulary,merges."
+)
+@corpus_option
+@column_option
+@json_option
+@click.option("-o", "--output", type=FILE, help="Write the shrunk cases as a reference TSV.")
+def hunt(
+    model: str | None,
+    tokenizer: str,
+    seconds: float,
+    cases: int | None,
+    seed: int,
+    only: str,
+    corpus: Path | None,
+    column: str,
+    json_path: Path | None,
+    output: Path | None,
+    **candidate: Any,
+) -> int:
+    """Search for inputs that a tokenizer gets wrong, and name the causes.
+
+    MODEL is a GGUF, hf:REPO/FILE[@REVISION], llama.cpp:NAME, python:MODULE:NAME or greedy.
+    """
+    from edgeproof.cli.show_conformance import show_hunt
+    from edgeproof.conformance.candidates import open_candidate
+    from edgeproof.conformance.hunt import hunt, write_shrunk_cases
+    from edgeproof.conformance.reference import Reference
+
+    for path in (json_path, output):
+        protect_inputs(path, model, tokenizer, corpus)
+    reference = Reference(tokenizer)
+    names = [name.strip() for name in only.split(",") if name.strip()]
+    with open_candidate(model, tokenizer=reference.files.pinned, **candidate) as opened:
+        result = hunt(
+            opened, reference, seconds, seed=seed, corpus=corpus, column=column, only=names, most_cases=cases
+        )
+    show_hunt(result)
+    save_json(json_path, "hunt", result)
+    if output:
+        click.echo(f"Wrote {write_shrunk_cases(result, reference, output)} cases to {output}", err=True)
+    return int(bool(result["findings"]))
+
+
+@group.command(epilog=examples("audit model.gguf --tokenizer HuggingFaceTB/SmolLM2-135M-Instruct"))
+@click.argument("model")
+@click.option("--tokenizer", required=True, help="The original: a tokenizer.json, its folder, or a hub id.")
+@json_option
+def audit(model: str, tokenizer: str, json_path: Path | None) -> int:
+    """Compare what a GGUF stores with the original tokenizer."""
+    from edgeproof.cli.show_conformance import show_audit
+    from edgeproof.conformance.audit import audit
+    from edgeproof.models.locate import find_gguf
+
+    protect_inputs(json_path, model, tokenizer)
+    result = audit(find_gguf(model), tokenizer)
+    show_audit(result)
+    save_json(json_path, "audit", result)
+    return int(not result["identical"])

@@ -35,6 +35,7 @@ class Adapter:
         self._has_answered = False
         self._failed_starts = 0
         self.restarts = 0
+        self.hurried = False
 
     def close(self, grace_seconds: float = 2.0) -> tuple[str, str]:
         """How the program ended, and the last line of its standard error."""
@@ -92,7 +93,7 @@ class Adapter:
                 lines += fresh
                 last_line, self._has_answered = time.monotonic(), True
                 if starting and self._marker is None:
-                    self._start_seconds = min(START_SECONDS, 2 + 3 * (last_line - began))
+                    self._start_seconds = min(START_SECONDS, 1 + 3 * (last_line - began))
                 starting = False
             idle = time.monotonic() - last_line
             if len(lines) > len(batch) and (self._closes(lines, known) or idle > SETTLE_SECONDS):
@@ -107,8 +108,12 @@ class Adapter:
                 ending, log = self.close()
                 self.restarts += 1
                 return lines, Failure("crash", f"ended with {ending}" + (f": {log}" if log else ""))
-            if idle > self._timeout + starting * self._start_seconds:
-                return self._stop(lines, Failure("hang", f"gave no answer within {self._timeout:g} s"))
+            allowed = self._seconds_for(batch[min(len(lines), len(batch) - 1)])
+            if idle > allowed + starting * self._start_seconds:
+                return self._stop(lines, Failure("hang", f"gave no answer within {allowed:.3g} s"))
+
+    def _seconds_for(self, request: bytes) -> float:
+        return min(self._timeout, SETTLE_SECONDS + len(request) / 10_000) if self.hurried else self._timeout
 
     def _closes(self, lines: list[bytes], known: bytes | None) -> bool:
         if known is not None:

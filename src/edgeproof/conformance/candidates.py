@@ -55,6 +55,11 @@ class Candidate:
     def restarts(self) -> int:
         return sum(adapter.restarts for adapter in self._adapters.values())
 
+    def hurry(self) -> None:
+        """Once it is known to hang, wait less long for short inputs."""
+        for adapter in self._adapters.values():
+            adapter.hurried = True
+
     def modes(self) -> list[Mode]:
         settings = product(*((True, False) if flag in self.flags else (True,) for flag in FLAGS))
         encode = [Mode("encode", *flags) for flags in settings]

@@ -28,6 +28,9 @@ _KNOWN = {
 }
 
 
+KNOWN_NAMES = tuple(_KNOWN)
+
+
 def llama_cpp_name(spec: Record) -> str | None:
     """The `tokenizer.ggml.pre` that does what this tokenizer.json does, if we know of one."""
     model = spec["model"]

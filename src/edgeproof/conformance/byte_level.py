@@ -1,0 +1,14 @@
+"""The printable stand-ins that byte-level BPE uses for bytes."""
+
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_CHARACTERS = {byte: chr(byte) for byte in _PRINTABLE}
+_CHARACTERS |= {byte: chr(256 + rank) for rank, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))}
+_BYTES = {character: bytes([byte]) for byte, character in _CHARACTERS.items()}
+
+
+def to_characters(text: str) -> str:
+    return "".join(_CHARACTERS[byte] for byte in text.encode())
+
+
+def to_bytes(token: str) -> bytes:
+    return b"".join(_BYTES.get(character) or character.encode() for character in token)

@@ -1,0 +1,1 @@
+"""Shrinking disagreements, and finding their causes by experiment."""

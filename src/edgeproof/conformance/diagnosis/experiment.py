@@ -1,0 +1,64 @@
+"""An experiment: a change to the reference. It names a cause if the changed reference gives the candidate's answer."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from edgeproof.conformance.diagnosis.replica import Replica
+from edgeproof.conformance.protocol import Case
+
+Edit = Callable[[Replica], Replica]
+NORMALIZER, PRE_TOKENIZER, MODEL = "normalizer", "pre-tokenizer", "model"
+ADDED_TOKENS, POST_PROCESSOR, DECODER = "added tokens", "post-processor", "decoder"
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """`id` is what users list under `accept`, so it never changes.
+
+    A `rule` is the same change for every input. A `fitted` rule takes a number from the candidate's answer,
+    so it could fit anything once: it counts only if it also holds on other inputs. A `local` change is made
+    for one character or one place in one input.
+    """
+
+    id: str
+    stage: str
+    change: str
+    edits: Callable[[Replica, Case, bytes], Iterable[Edit]]
+    scope: Literal["rule", "fitted", "local"] = "rule"
+    tasks: tuple[str, ...] = ("encode", "pair")
+
+    @property
+    def cause(self) -> str:
+        return f"matches the reference once {self.change}"
+
+
+def rule(
+    id: str, stage: str, change: str, *edits: Edit, tasks: tuple[str, ...] = ("encode", "pair")
+) -> Experiment:
+    """Several edits are several ways in which ports make the same mistake."""
+    return Experiment(id, stage, change, lambda *_: edits, tasks=tasks)
+
+
+def setting(**fields: Any) -> Edit:
+    return lambda replica: replace(replica, **fields)
+
+
+def then(field: str, function: Callable[[Any], Any]) -> Edit:
+    """Run `function` after whatever the replica's `field` already does."""
+
+    def edit(replica: Replica) -> Replica:
+        earlier = getattr(replica, field)
+        return setting(**{field: lambda value: function(earlier(value))})(replica)
+
+    return edit
+
+
+def swapping(field: str, kind: str, new: Callable[[Any], Iterable[Any]]) -> Edit:
+    """Replace each step of this type among the replica's normalizers or splitters."""
+
+    def edit(replica: Replica) -> Replica:
+        steps = (new(step) if step.spec.get("type") == kind else [step] for step in getattr(replica, field))
+        return setting(**{field: tuple(step for group in steps for step in group)})(replica)
+
+    return edit

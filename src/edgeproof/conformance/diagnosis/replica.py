@@ -1,0 +1,237 @@
+"""The reference taken apart into stages that an experiment can swap.
+
+It never decides what is right. It is used only on inputs where, unchanged, it agrees with the reference.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from tokenizers import Tokenizer
+
+from edgeproof.conformance.protocol import Case, Mode, Pair, column_ids, column_text
+from edgeproof.conformance.reference import Reference
+from edgeproof.files import Record
+from edgeproof.models.tokenizer_metadata import components, template_ids
+
+Ids = list[int]
+Truncation = Callable[[int, int, int], tuple[int, int]]
+
+
+def build(part: str, spec: Record) -> Any:
+    """One component of `tokenizers`, from its JSON."""
+    empty = {"model": {"type": "WordLevel", "vocab": {}, "unk_token": ""}}
+    return getattr(Tokenizer.from_str(json.dumps(empty | {part: spec})), part)
+
+
+class Normalizer(NamedTuple):
+    spec: Record
+    run: Callable[[str], str]
+
+    @classmethod
+    def of(cls, spec: Record) -> "Normalizer":
+        return cls(spec, build("normalizer", spec).normalize_str)
+
+
+class Splitter(NamedTuple):
+    spec: Record
+    run: Callable[[str, bool], list[str]]  # The flag is set for the piece that opens the text.
+
+    @classmethod
+    def of(cls, spec: Record) -> "Splitter":
+        opening = later = build("pre_tokenizer", spec)
+        if spec.get("prepend_scheme") == "first":
+            later = build("pre_tokenizer", spec | {"prepend_scheme": "never"})
+        return cls(
+            spec, lambda text, first: [p for p, _ in (opening if first else later).pre_tokenize_str(text)]
+        )
+
+
+class Added(NamedTuple):
+    id: int
+    content: str
+    single_word: bool
+    lstrip: bool
+    rstrip: bool
+    normalized: bool
+    special: bool
+
+
+@cache
+def _finder(tokens: tuple[Added, ...], flags: int) -> re.Pattern[str]:
+    return re.compile(
+        "|".join(re.escape(t.content) for t in sorted(tokens, key=lambda t: -len(t.content))), flags
+    )
+
+
+def longest_first(query: int, document: int, room: int) -> tuple[int, int]:
+    short, long = sorted((query, document))
+    short, long = (short, min(long, room - short)) if 2 * short <= room else (room // 2, room - room // 2)
+    return (long, short) if query > document else (short, long)
+
+
+def unchanged(value: Any) -> Any:
+    return value
+
+
+@dataclass(frozen=True)
+class Replica:
+    reference: Reference
+    added: tuple[Added, ...]
+    normalizers: tuple[Normalizer, ...]
+    splitters: tuple[Splitter, ...]
+    model: Callable[[str], Ids]
+    unknown: int | None
+    fuse_unknown: bool
+    before: Ids
+    after: Ids
+    pair_template: tuple[Ids, Ids, Ids]
+    prepare: Callable[[str], str] = unchanged
+    added_flags: int = 0
+    parse_special: bool | None = None  # None obeys the request, and so does None for add_special.
+    add_special: bool | None = None
+    repiece: Callable[[list[str]], list[str]] = unchanged
+    edit_body: Callable[[Ids], Ids] = unchanged
+    edit_ids: Callable[[Ids], Ids] = unchanged
+    truncation: Truncation | None = longest_first  # None cuts the end off the whole sequence.
+    pad: Callable[[Ids, int, int], tuple[Ids, Ids]] | None = None
+    # Applied to both sides before they are compared, to ask "is this the only difference?".
+    blur_text: Callable[[str], str] = unchanged
+    blur_ids: Callable[[Ids], Any] = unchanged
+
+    @classmethod
+    def of(cls, reference: Reference) -> "Replica":
+        spec, tokenizer = reference.spec, reference.tokenizer
+        kind, unknown_token = spec["model"]["type"], spec["model"].get("unk_token")
+        unknown = tokenizer.token_to_id(unknown_token) if unknown_token else spec["model"].get("unk_id")
+        pair = tokenizer.encode("a", "b")
+        runs = [
+            (side, [i for i, _ in run])
+            for side, run in groupby(zip(pair.ids, pair.sequence_ids, strict=True), lambda x: x[1])
+        ]
+        template: tuple[Ids, Ids, Ids] = ([], [], [])
+        for index, (side, ids) in enumerate(runs):
+            if side is None:
+                template[sum(earlier is not None for earlier, _ in runs[:index])].extend(ids)
+        return cls(
+            reference,
+            tuple(Added(*(token[field] for field in Added._fields)) for token in spec["added_tokens"]),
+            tuple(map(Normalizer.of, components(spec["normalizer"]))),
+            tuple(map(Splitter.of, components(spec["pre_tokenizer"]))),
+            model_function(tokenizer.model, unknown if kind == "Unigram" else None),
+            unknown,
+            kind == "Unigram",
+            *template_ids(tokenizer),
+            template,
+        )
+
+    def normalize(self, text: str) -> str:
+        for normalizer in self.normalizers:
+            text = normalizer.run(text)
+        return text
+
+    def split(self, text: str, first: bool = True) -> list[str]:
+        pieces = [text]
+        for splitter in self.splitters:
+            pieces = [
+                new for index, piece in enumerate(pieces) for new in splitter.run(piece, first and not index)
+            ]
+        return self.repiece(pieces)
+
+    @cached_property
+    def _added_by_pass(self) -> dict[bool, tuple[re.Pattern[str], dict[str, Added]]]:
+        """Some added tokens are found in the raw text, and the others in the normalized text."""
+        passes = {}
+        for normalized in (False, True):
+            tokens = [token for token in self.added if token.normalized == normalized]
+            tokens = [
+                t._replace(content=self.normalize(t.content) or t.content) if normalized else t
+                for t in tokens
+            ]
+            if tokens:
+                by_content = {t.content.lower(): t for t in tokens} | {t.content: t for t in tokens}
+                passes[normalized] = _finder(tuple(tokens), self.added_flags), by_content
+        return passes
+
+    def _around_added(self, text: str, normalized: bool, parse_special: bool) -> Iterator[str | int]:
+        position = 0
+        finder, tokens = self._added_by_pass.get(normalized, (None, {}))
+        for match in finder.finditer(text) if finder else ():
+            start, end = match.span()
+            token = tokens.get(match[0]) or tokens.get(match[0].lower())
+            in_word = re.search(r"\w", text[max(start - 1, 0) : start] + text[end : end + 1])
+            if not token or (token.special and not parse_special) or (token.single_word and in_word):
+                continue
+            if left := text[position:start].rstrip() if token.lstrip else text[position:start]:
+                yield left
+            yield token.id
+            position = len(text) - len(text[end:].lstrip()) if token.rstrip else end
+        if position < len(text):
+            yield text[position:]
+
+    def body(self, text: str, parse_special: bool = True) -> Ids:
+        parse_special = parse_special if self.parse_special is None else self.parse_special
+        ids: Ids = []
+        for raw in self._around_added(self.prepare(text), False, parse_special):
+            for part in (
+                [raw]
+                if isinstance(raw, int)
+                else self._around_added(self.normalize(raw), True, parse_special)
+            ):
+                ids += [part] if isinstance(part, int) else self._encode_part(part, first=not ids)
+        return self.edit_body(ids)
+
+    def _encode_part(self, text: str, first: bool) -> Ids:
+        ids = []
+        for piece in self.split(text, first):
+            found = self.model(piece)
+            if self.fuse_unknown and self.unknown in found:
+                found = [t for i, t in enumerate(found) if not (i and t == found[i - 1] == self.unknown)]
+            ids += found
+        return ids
+
+    def encode(self, mode: Mode, text: str) -> Ids:
+        body = self.body(text, mode.parse_special)
+        wrapped = mode.add_special if self.add_special is None else self.add_special
+        return self.edit_ids(self.before + body + self.after if wrapped else body)
+
+    def encode_pair(self, pair: Pair) -> tuple[Ids, Ids]:
+        query, document = self.body(pair.query), self.body(pair.document)
+        before, between, after = self.pair_template
+        room = max(pair.max_len - len(before + between + after), 0)
+        if self.truncation and len(query) + len(document) > room:
+            kept = self.truncation(len(query), len(document), room)
+            query, document = query[: kept[0]], document[: kept[1]]
+        ids = (before + query + between + document + after)[: pair.max_len]
+        return (self.pad or pad_right)(ids, pair.max_len, self.reference.pair_encoder.pad_id)
+
+    def gives(self, mode: Mode, case: Case, answer: bytes) -> bool:
+        if isinstance(case, Pair):
+            return self.encode_pair(case) == tuple(map(column_ids, answer.split(b"\t")))
+        if mode.task == "decode":
+            (expected,) = self.reference.answers(mode, [case])
+            return self.blur_text(column_text(expected)) == self.blur_text(column_text(answer))
+        ids, actual = self.encode(mode, case), column_ids(answer)
+        return ids == actual or (
+            self.blur_ids is not unchanged and self.blur_ids(ids) == self.blur_ids(actual)
+        )
+
+
+def pad_right(ids: Ids, max_len: int, pad_id: int) -> tuple[Ids, Ids]:
+    missing = max_len - len(ids)
+    return ids + [pad_id] * missing, [1] * len(ids) + [0] * missing
+
+
+def model_function(model: Any, fused_unknown: int | None) -> Callable[[str], Ids]:
+    """A Unigram model fuses a run of unknowns. That is undone here, so that fusing can be switched."""
+    if fused_unknown is None:
+        return lambda piece: [token.id for token in model.tokenize(piece)]
+    return lambda piece: [
+        token.id
+        for token in model.tokenize(piece)
+        for _ in range(len(token.value) if token.id == fused_unknown else 1)
+    ]

@@ -1,0 +1,32 @@
+"""A second opinion, from the SentencePiece model that a tokenizer.json was converted from."""
+
+from sentencepiece import SentencePieceNormalizer, SentencePieceProcessor
+
+from edgeproof.conformance.reference import Reference
+from edgeproof.progress import say
+
+
+class SentencePiece:
+    def __init__(self, reference: Reference, model: bytes) -> None:
+        self._tokenizer = reference.tokenizer
+        self._processor = SentencePieceProcessor(model_proto=model)
+        self._normalizer = SentencePieceNormalizer(model_proto=model)
+
+    @classmethod
+    def beside(cls, reference: Reference) -> "SentencePiece | None":
+        if reference.spec["model"]["type"] == "WordPiece" or not (path := reference.files.sentencepiece()):
+            return None
+        try:
+            return cls(reference, path.read_bytes())
+        except (RuntimeError, OSError, ValueError):
+            say(f"{path.name} is not a SentencePiece model, so it is not asked.")
+            return None
+
+    def normalize(self, text: str) -> str:
+        return str(self._normalizer.normalize(text))
+
+    def encode(self, text: str) -> list[int]:
+        """In the reference's numbering, which can be offset from SentencePiece's own."""
+        return [
+            self._tokenizer.token_to_id(self._processor.id_to_piece(i)) for i in self._processor.encode(text)
+        ]

@@ -1,0 +1,1 @@
+"""Looking for inputs on which a candidate and the reference disagree."""

@@ -1,0 +1,145 @@
+"""Inputs derived from the tokenizer itself."""
+
+import random
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import product
+
+from edgeproof.conformance.builtin_corpus import ORDINARY
+from edgeproof.conformance.byte_level import to_bytes
+from edgeproof.conformance.export import lengths_around_limit, pair_cases
+from edgeproof.conformance.protocol import Pair
+from edgeproof.conformance.reference import Reference
+from edgeproof.models.tokenizer_metadata import components, read_object
+
+_NEIGHBOURS = (
+    "",
+    " ",
+    "a",
+    "\n",
+    "  ",
+    "\t",
+    "1",
+    ".",
+    "_",
+    "é",
+    "中",
+    "\u0301",
+    "\xa0",
+    "\u3000",
+    "a ",
+    " a",
+    "<",
+)
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+
+
+def _completed(fragment: bytes) -> str:
+    """Text whose UTF-8 holds `fragment`, which may begin or end inside a character."""
+    endings = [b"", *(first + b"\xbf" * more for more in range(3) for first in (b"\xbf", b"\x80"))]
+    for start, end in product((b"", b"\xc2", b"\xe1", b"\xf1"), endings):
+        try:
+            return (start + fragment + end).decode()
+        except UnicodeDecodeError:
+            continue
+    return fragment.decode(errors="ignore")
+
+
+class TokenizerInputs:
+    def __init__(self, reference: Reference) -> None:
+        self._reference = reference
+        self._model = reference.spec["model"]
+        self._steps = components(reference.spec["normalizer"]) + components(reference.spec["pre_tokenizer"])
+        self._byte_level = any(step["type"] == "ByteLevel" for step in self._steps)
+
+    def surface(self, token: str) -> str:
+        """A text that is likely to produce this vocabulary entry."""
+        if self._byte_level:
+            return _completed(to_bytes(token))
+        if byte := _BYTE_TOKEN.fullmatch(token):
+            return _completed(bytes.fromhex(byte[1]))
+        if (prefix := self._model.get("continuing_subword_prefix")) and token.startswith(prefix):
+            return "j" + token.removeprefix(prefix)
+        if self._model["type"] == "Unigram" and not token.startswith("\u2581"):
+            return (
+                "\U000f0000" + token
+            )  # An unknown character takes the word's start and merges with nothing.
+        return token.removesuffix(self._model.get("end_of_word_suffix") or "").replace("\u2581", " ")
+
+    @cached_property
+    def surfaces(self) -> list[str]:
+        vocabulary = self._model["vocab"]
+        tokens = (
+            sorted(vocabulary, key=vocabulary.get)
+            if isinstance(vocabulary, dict)
+            else [t for t, _ in vocabulary]
+        )
+        return list(map(self.surface, tokens))
+
+    def vocabulary(self) -> Iterator[str]:
+        # A port is likeliest to be wrong about the rare end, where specials and unreachable words sit.
+        return (f"\n{text}" for text in [*self.surfaces[:-1000:-1], *self.surfaces[: -999 or None]])
+
+    def blank_entries(self) -> Iterator[str]:
+        return (
+            text for text in self.surfaces if text != text.rstrip() or text.startswith(("\n", "\t", "  "))
+        )
+
+    def merges(self) -> Iterator[str]:
+        """Each merge with one of its own halves beside it, so that merges compete."""
+        for left, right in self._model.get("merges", []):
+            yield from (f"\n{self.surface(left + right + right)}", f"\n{self.surface(left + left + right)}")
+
+    def added_tokens(self) -> Iterator[str]:
+        tokens = self._reference.added_tokens
+        few = list(dict.fromkeys(tokens[:5] + tokens[-3:]))
+        yield from ("", " ", "a", "Hello, world.")
+        for token in tokens:
+            yield from (token, f"a{token}b", f"a {token} b", f"a\n{token}\nb", token * 2)
+        for token in few:
+            wide = "".join(chr(ord(c) + 0xFEE0) if "!" <= c <= "~" else c for c in token)
+            yield from (token[:-1], token[1:], token.swapcase(), wide, f"{token[0]}{token}{token[-1]}")
+            yield from (f"{token[0]}{inside}{token[1:]}" for inside in (" ", "\u200b", "\0"))
+        yield from (
+            first + gap + second for first, second in product(few, repeat=2) for gap in ("", " ", "\n")
+        )
+        yield from (
+            f"{left}{token}{right}" for token in few for left, right in product(_NEIGHBOURS, repeat=2)
+        )
+        for token, neighbour in product(tokens, _NEIGHBOURS):
+            yield from (neighbour + token, token + neighbour)
+
+    def patterns(self) -> Iterator[str]:
+        """The literals that its normalizer and pre-tokenizer mention, alone, repeated and combined."""
+        literals = ["\u2581"]
+        for step in self._steps:
+            pattern = step.get("pattern", {})
+            literals += [
+                pattern.get("String"),
+                *(step.get(key) for key in ("content", "prepend", "replacement")),
+            ]
+            plain = re.sub(r"\\p\{\w+\}|\\.|\{[\d,]+\}", "", pattern.get("Regex", ""))
+            literals += [*re.findall(r"'\w+|\w+", plain), *(c for c in plain if not c.isalnum())]
+            # A range's neighbours lie just outside it.
+            literals += [chr(ord(c) + step) for c in plain if "\x80" < c < "\ud7ff" for step in (-1, 0, 1)]
+        literals = [literal for literal in dict.fromkeys(literals) if literal]
+        for literal, left, right in product(literals, ("", "a", " "), ("", "a", " ", "1")):
+            yield from (left + literal + right, left + literal * 2 + right, left + literal.upper() + right)
+        yield from map("".join, product(literals[:60], repeat=2))
+
+    def limits(self) -> list[int]:
+        declared = read_object(self._reference.files, "tokenizer_config.json").get("model_max_length")
+        found = (declared, self._model.get("max_input_chars_per_word"))
+        return [limit for limit in found if isinstance(limit, int) and limit > 1]
+
+    def pairs(self, rng: random.Random) -> Iterator[Pair]:
+        yield from (pair for _, pair in pair_cases(self._reference, None))
+        least = max(self._reference.pair_encoder.template_length, 1)
+        for left, right, room in product(range(7), range(7), range(14)):
+            yield Pair(" ".join("abcdef"[:left]), " ".join("ghijkl"[:right]), least + room)
+        for max_len in (128, 256, 512, 513, 1024):
+            yield from (Pair(ORDINARY[0] * n, " ".join(ORDINARY), max_len) for n in (1, 40))
+        for _ in range(2000):
+            query, document = ("".join(rng.choices(self.surfaces, k=rng.randint(0, 8))) for _ in range(2))
+            yield Pair(query, document, rng.choice(lengths_around_limit(self._reference, query, document)))

@@ -1,0 +1,85 @@
+"""Sentences about conformance results, shared by the terminal and the report."""
+
+from collections.abc import Iterator
+
+from edgeproof.files import Record
+from edgeproof.text import escape
+
+SHOWN_CHARACTERS = 60
+TOKENS_BEFORE, TOKENS_AFTER = 3, 8
+
+
+def quoted_input(case: Record) -> str:
+    text = f'"{escape(case["text"], SHOWN_CHARACTERS)}"'
+    if case["task"] == "pair":
+        return f'{text} + "{escape(case["document"], SHOWN_CHARACTERS)}" at max_len {case["max_len"]}'
+    if case["task"] == "decode":
+        return f"the ids of {text}, decoded"
+    return text + "".join(f", {flag} off" for flag in ("add_special", "parse_special") if not case[flag])
+
+
+def aligned(finding: Record) -> tuple[list[str], list[str], int]:
+    """Both sequences around their first difference, and that difference's position among them."""
+    first = finding["first_difference"]
+    if finding["task"] == "decode":
+        start = max(first - SHOWN_CHARACTERS // 2, 0)
+        texts = [f'"{escape(finding[side][start:], SHOWN_CHARACTERS)}"' for side in ("expected", "actual")]
+        return texts[:1], [finding.get("error", texts[1])], 0
+    start, end = max(first - TOKENS_BEFORE, 0), first + TOKENS_AFTER
+
+    def window(side: str) -> list[str]:
+        pairs = list(zip(finding[f"{side}_tokens"], finding[side], strict=True))
+        shown = [f"{escape(token, 24)} {token_id}" for token, token_id in pairs[start:end]]
+        return ["..."] * (start > 0) + shown + ["..."] * (len(pairs) > end)
+
+    return (
+        window("expected"),
+        [finding["error"]] if "error" in finding else window("actual"),
+        first - start + (start > 0),
+    )
+
+
+def _first_few(names: list[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def reach(finding: Record) -> Iterator[str]:
+    ordinary = finding["ordinary_text"]
+    if finding["task"] == "encode" or ordinary["sentences"]:
+        languages = f" ({_first_few(ordinary['languages'], 8)})" if ordinary["languages"] else ""
+        yield f"Ordinary text: {len(ordinary['sentences'])} of {ordinary['total']} sentences{languages}."
+    if finding["scripts"]:
+        scripts = [f"{name} {count:,}" for name, count in finding["scripts"].items()]
+        yield f"Code points hit, by script: {_first_few(scripts, 5)}."
+    if finding["reference_is_odd_one_out"]:
+        yield "SentencePiece agrees with the candidate: here the reference is the odd one out."
+    elif finding["sentencepiece"]:
+        side = finding["sentencepiece"]["agrees_with"]
+        yield f"SentencePiece agrees with {'neither side' if side == 'neither' else 'the reference'}."
+
+
+def coverage(hunt: Record) -> str:
+    covered = hunt["coverage"]
+    ending = "Every input was tried." if hunt["complete"] else "Not every input was tried."
+    unexamined = (
+        f" {hunt['unexamined']:,} more failing inputs were not sorted by cause." if hunt["unexamined"] else ""
+    )
+    return (
+        f"{hunt['cases']:,} inputs in {hunt['seconds']:.0f} s reached {covered['code_points']:,} of 1,112,064 code "
+        f"points and {covered['vocabulary_share']:.1%} of the vocabulary. {ending}{unexamined}"
+    )
+
+
+def audit_detail(item: Record) -> str:
+    if item["status"] != "different":
+        return str(item.get("reason", ""))
+    examples = [
+        ("" if e["at"] is None else f"{e['at']}: ")
+        + f"original {_value(e['expected'])}, stored {_value(e['actual'])}"
+        for e in item["examples"][:3]
+    ]
+    return f"{item['count']:,} of {item['compared']:,}. " + "; ".join(examples)
+
+
+def _value(value: object) -> str:
+    return "none" if value is None else f'"{escape(value, 40)}"' if isinstance(value, str) else str(value)
