@@ -117,3 +117,22 @@ class LineProcess:
             stderr.close()
         status = self._process.returncode
         return f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exit status {status}"
+
+
+def run_to_end(command: Sequence[object], environment: Mapping[str, str] | None = None) -> tuple[int, str]:
+    """Run a tool that starts others, such as a compiler driver. All of them end if we do."""
+    guard = ["sh", "-c", 'trap "kill -KILL 0" TERM; "$@" & wait $!', "sh", *map(str, command)]
+    with subprocess.Popen(
+        guard,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=environment,
+        start_new_session=True,
+        preexec_fn=lambda: die_with_parent(signal.SIGTERM),
+    ) as process:
+        try:
+            output = process.communicate()[0]
+        finally:
+            process.terminate()
+    return process.returncode, output.decode(errors="replace").strip()

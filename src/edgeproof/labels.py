@@ -9,10 +9,10 @@ SETTINGS: dict[str, Callable[[Record], str]] = {
     "build": lambda cell: f"build {cell['build']}",
     "device_layers": lambda cell: f"{cell['device_layers']} layers" if cell["device_layers"] >= 0 else "",
     "kv": lambda cell: f"{cell['kv']} KV",
-    "flash_attn": lambda cell: "" if cell["flash_attn"] else "no flash attention",
+    "flash_attn": lambda cell: "flash on" if cell["flash_attn"] else "flash off",
     "threads": lambda cell: f"{cell['threads']} thread{'s' * (cell['threads'] != 1)}",
     "prefill_threads": lambda cell: (
-        "" if cell["prefill_threads"] == cell["threads"] else f"{cell['prefill_threads']} prefill threads"
+        "" if cell["prefill_threads"] == cell.get("threads") else f"{cell['prefill_threads']} prefill threads"
     ),
     "ubatch": lambda cell: f"ubatch {cell['ubatch']}",
 }
@@ -31,6 +31,13 @@ def labeller(cells: Iterable[Record]) -> Callable[[Record], str]:
         return ", ".join(filter(None, parts)) + " (again)" * bool(cell.get("twin"))
 
     return label
+
+
+def contrast(label: Callable[[Record], str], this: Record, that: Record) -> str:
+    """`this` in full, and of `that` only what differs."""
+    mine = label(this).split(", ")
+    theirs = [part for part in label(that).split(", ") if part not in mine]
+    return f"{label(this)} vs {', '.join(theirs) or label(that)}"
 
 
 def work_label(cell: Record) -> str:

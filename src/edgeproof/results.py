@@ -1,11 +1,13 @@
 """Versioned result files: what every stage writes and the report reads."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from edgeproof.errors import EdgeproofError
 from edgeproof.files import Record, content_key, read_json, write_json
 
 SCHEMA_VERSION = 1
+STUDY_FILE = "reports/results.json"
 
 
 def seal(kind: str, fields: Record) -> Record:
@@ -51,3 +53,46 @@ def load_intact(path: Path) -> Record:
             f"{path} is damaged. Restore it with `dvc checkout`, or delete it and run again."
         )
     return result
+
+
+def study_file(path: Path) -> Path:
+    """A result file itself, or the results.json of a study folder or of its reports folder."""
+    for candidate in (path, path / STUDY_FILE, path / "results.json"):
+        if candidate.is_file():
+            return candidate
+    raise EdgeproofError(
+        f"{path} is neither a result file nor a study with {STUDY_FILE}. Run the study first."
+    )
+
+
+def as_study(result: Record, origin: object) -> Record:
+    """A single result is a study of one."""
+    if result["kind"] == "study":
+        return result
+    if result["kind"] not in ("check", "audit", "hunt", "bench", "recommend", "import"):
+        raise EdgeproofError(f"{origin}: a '{result['kind']}' file holds nothing to report or compare.")
+    names = {"file": str(origin), "check": "tokenizer", "benchmark": "bench", "target": "local"}
+    return {
+        "title": "edgeproof report",
+        "claims": [],
+        "accept": {},
+        "missing": [],
+        "results": [names | result],
+    }
+
+
+def load_study(path: Path) -> Record:
+    return as_study(load(study_file(path)), path)
+
+
+def merge_studies(studies: Sequence[Record]) -> Record:
+    """The first study gives the title. A result that several hold appears once."""
+    found = {content_key(result): result for study in studies for result in study["results"]}
+    claims = {content_key(claim): claim for study in studies for claim in study["claims"]}
+    return {
+        "title": studies[0]["title"],
+        "claims": list(claims.values()),
+        "accept": {name: causes for study in reversed(studies) for name, causes in study["accept"].items()},
+        "missing": [job for study in studies for job in study["missing"]],
+        "results": list(found.values()),
+    }

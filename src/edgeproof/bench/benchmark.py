@@ -1,7 +1,6 @@
 """One benchmark of one model on one target, from its settings to its result."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 
 from edgeproof.bench.measure import Measurement
@@ -23,7 +22,6 @@ def run_benchmark(rig: Rig, benchmark: Benchmark, quality: Quality, journal: Pat
     measurement.examine(quality)
     measurement.time()
     return {
-        "measured_at": datetime.now(UTC).isoformat(timespec="seconds"),
         **rig.provenance(),
         "settings": benchmark.model_dump() | {"quality": quality.model_dump()},
         **summarize(measurement),

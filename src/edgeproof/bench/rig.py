@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 from edgeproof.bench.plan import Cell, Configuration, shape_value, why_invalid
@@ -70,6 +71,7 @@ class Rig:
             for weights, path in self.models.items()
         }
         return {
+            "measured_at": datetime.now(UTC).isoformat(timespec="seconds"),
             "machine": self.target.machine(),
             "builds": self.builds,
             "models": models,

@@ -86,3 +86,22 @@ def bench(
         result = run_benchmark(rig, benchmark, schema.Quality() if quality else schema.Quality(tokens=0))
     show_bench(result)
     save_json(json_path, "bench", result | {"model": path.stem, "command": command_line()})
+
+
+@group.command(
+    "import", epilog=examples("import llama-bench.md --json imported.json", "import pocketpal.json")
+)
+@click.argument("file", type=FILE)
+@json_option
+def import_results(file: Path, json_path: Path | None) -> None:
+    """Read results from llama-bench (any format) or PocketPal.
+
+    To see them in a report, list the file under `imports` in params.yaml, or pass the JSON to `edgeproof report`.
+    """
+    from edgeproof.bench.importers import import_file
+    from edgeproof.cli.show_bench import show_import
+
+    protect_inputs(json_path, file)
+    result = import_file(file)
+    save_json(json_path, "import", result | {"command": command_line()})
+    show_import(result)

@@ -5,6 +5,7 @@ from tabulate import tabulate
 
 from edgeproof.files import MIB, Record
 from edgeproof.labels import labeller, work_label
+from edgeproof.text import escape
 
 
 def _details(cell: Record) -> str:
@@ -49,3 +50,26 @@ def show_bench(result: Record) -> None:
         echo(tabulate(rows, ("seconds", "tokens/s", "°C", ""), floatfmt=".1f", missingval="-"))
     for warning in result["warnings"]:
         echo(f"Warning: {warning}", err=True)
+
+
+def show_import(result: Record) -> None:
+    label = labeller(result["cells"])
+    rows = [
+        (
+            escape(cell["model"]),
+            escape(label(cell)),
+            work_label(cell),
+            cell["tokens_per_s"],
+            cell["placement"]["verdict"],
+        )
+        for cell in result["cells"]
+    ]
+    echo(
+        tabulate(
+            rows,
+            ("model", "configuration", "work", "tokens/s", "placement"),
+            floatfmt=".1f",
+            missingval="failed",
+        )
+    )
+    echo(f"{len(rows)} cells, measured elsewhere by {result['tool']}")

@@ -1,3 +1,124 @@
+"""Commands about a whole study."""
+
+import sys
+from pathlib import Path
+
 import click
 
+from edgeproof.cli.options import examples, json_option, save_json
+
 group = click.Group()
+
+
+@group.command(epilog=examples("init my-study"))
+@click.argument("folder", metavar="[DIR]", default=".", type=click.Path(file_okay=False, path_type=Path))
+def init(folder: Path) -> None:
+    """Start a study: params.yaml, dvc.yaml and a DVC repository."""
+    from edgeproof.pipeline.study import init
+
+    init(folder)
+    click.echo(f"Edit {folder / 'params.yaml'}, then run `edgeproof run` in that folder.", err=True)
+
+
+@group.command(
+    context_settings={"ignore_unknown_options": True},
+    epilog=examples(
+        "run", "run --dry-run", "run conformance", "run --executor cluster-generic --jobs 20 ..."
+    ),
+)
+@click.argument("arguments", metavar="[SNAKEMAKE ARGS]", nargs=-1, type=click.UNPROCESSED)
+def run(arguments: tuple[str, ...]) -> None:
+    """Run the study in this folder, and leave reports/index.html.
+
+    To run one stage only, name it: models, conformance or bench.
+    """
+    from edgeproof.pipeline.study import run
+
+    run(arguments)
+
+
+@group.command(epilog=examples("report", "report phone-study laptop-study -o merged", "report bench.json"))
+@click.argument("studies", nargs=-1, type=click.Path(path_type=Path))
+@click.option("-o", "--output", type=click.Path(file_okay=False, path_type=Path), default="reports")
+def report(studies: tuple[Path, ...], output: Path) -> None:
+    """Render a report without measuring anything.
+
+    It covers this study's results so far, or else the study folders and result files that you name.
+    """
+    from edgeproof import results
+    from edgeproof.pipeline.collect import collect
+    from edgeproof.pipeline.workflow import make_plan
+    from edgeproof.report.render import render
+
+    render(
+        results.merge_studies(list(map(results.load_study, studies))) if studies else collect(make_plan()),
+        output,
+    )
+    click.echo(f"Wrote {output / 'index.html'}", err=True)
+
+
+@group.command(
+    epilog=examples(
+        "compare ../last-release .", "compare HEAD~1 HEAD --threshold 0.05", "compare old.json new.json"
+    )
+)
+@click.argument("old")
+@click.argument("new")
+@click.option(
+    "--threshold", type=click.FloatRange(0, 1, max_open=True), default=0.1, help="The slowdown that counts."
+)
+@click.option(
+    "--noise", type=click.FloatRange(0, 1), default=0.1, help="The deviation of a rate between whole runs."
+)
+@json_option
+def compare(old: str, new: str, threshold: float, noise: float, json_path: Path | None) -> int:
+    """Exit with 1 on a new tokenizer cause, a quality failure or a slowdown.
+
+    OLD and NEW are study folders, result files, or git revisions of this study.
+    """
+    from edgeproof.report.compare import compare, open_study
+
+    result = compare(open_study(old), open_study(new), threshold, noise)
+    for line in result["notes"]:
+        click.echo(line)
+    for line in result["regressions"]:
+        click.echo(f"REGRESSION {line}")
+    click.echo(f"{len(result['regressions'])} regressions in {result['compared']} things compared")
+    save_json(json_path, "compare", result)
+    return int(bool(result["regressions"]))
+
+
+@group.command(epilog=examples("prune", "prune --yes"))
+@click.option("--yes", is_flag=True, help="Remove them without asking.")
+def prune(yes: bool) -> None:
+    """List the stored files that params.yaml no longer uses, then offer to remove them."""
+    from edgeproof.pipeline.prune import delete, superseded
+    from edgeproof.pipeline.workflow import make_plan
+
+    paths = superseded(make_plan())
+    for path in paths:
+        click.echo(f"{path.stat().st_size / 1e6:10.1f} MB  {path}")
+    if not paths:
+        click.echo("Nothing is superseded.")
+    elif yes or (sys.stdin.isatty() and click.confirm("Remove these?")):
+        delete(paths)
+        click.echo(f"Removed {len(paths)} files.")
+    else:
+        click.echo("Nothing was removed. To remove these, run `edgeproof prune --yes`.")
+
+
+@group.command(hidden=True)
+def plan() -> None:
+    """Write the files on which DVC's stages depend."""
+    from edgeproof.pipeline.workflow import write_stage_keys
+
+    write_stage_keys()
+
+
+@group.command(hidden=True)
+@click.argument("output")
+def step(output: str) -> None:
+    """Make one output of the current plan. Snakemake's rules call this."""
+    from edgeproof.pipeline.steps import run_step
+
+    run_step(output)

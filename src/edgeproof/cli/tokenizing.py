@@ -136,7 +136,7 @@ def encode_pair(tokenizer: str, query: str, document: str, max_len: int, truncat
 @candidate_options
 @click.option("--tokenizer", required=True, help="The reference: a tokenizer.json, its folder, or a hub id.")
 @click.option("--decode-command", metavar="CMD", help="A program that turns ids into base64 text.")
-@click.option("--pairs", is_flag=True, help="The command encodes pairs.")
+@click.option("--pairs", is_flag=True, help="Test pair encoding; a corpus then holds pairs.")
 @click.option("--seconds", type=click.FloatRange(0, min_open=True), default=60.0, help="The time budget.")
 @click.option("--cases", type=click.IntRange(1), help="Stop after this many inputs, to repeat a run exactly.")
 @click.option("--seed", type=int, default=0)
@@ -175,7 +175,15 @@ def hunt(
     names = [name.strip() for name in only.split(",") if name.strip()]
     with open_candidate(model, tokenizer=reference.files.pinned, **candidate) as opened:
         result = hunt(
-            opened, reference, seconds, seed=seed, corpus=corpus, column=column, only=names, most_cases=cases
+            opened,
+            reference,
+            seconds,
+            seed=seed,
+            corpus=corpus,
+            column=column,
+            pairs=candidate["pairs"],
+            only=names,
+            most_cases=cases,
         )
     show_hunt(result)
     save_json(json_path, "hunt", result)

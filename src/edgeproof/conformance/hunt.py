@@ -9,7 +9,7 @@ from edgeproof.conformance.candidates import Candidate
 from edgeproof.conformance.diagnosis.findings import by_importance, finding, merge_findings
 from edgeproof.conformance.diagnosis.sorter import Sorter
 from edgeproof.conformance.export import Entry, write_tsv
-from edgeproof.conformance.protocol import Mode, Pair
+from edgeproof.conformance.protocol import PAIR, Mode, Pair
 from edgeproof.conformance.reference import Reference
 from edgeproof.conformance.search import schedule
 from edgeproof.conformance.search.coverage import Coverage
@@ -28,19 +28,22 @@ def hunt(
     seed: int = 0,
     corpus: Path | None = None,
     column: str = "text",
+    pairs: bool = False,
     only: Sequence[str] = (),
     most_cases: int | None = None,
     shard: tuple[int, int] = (0, 1),
 ) -> Record:
-    """`shard` is (index, count). The same seed gives the same inputs in the same order."""
+    """`pairs` keeps to pair encoding. `shard` is (index, count).
+
+    The same seed gives the same inputs in the same order.
+    """
     began = monotonic()
 
     def past(share: float) -> bool:
         return monotonic() - began > share * seconds
 
-    generators = schedule.select(
-        schedule.generators(reference, candidate.modes(), seed, corpus, column), only
-    )
+    modes = [PAIR] if pairs else candidate.modes()
+    generators = schedule.select(schedule.generators(reference, modes, seed, corpus, column), only)
     searcher = Searcher(
         candidate, reference, islice(schedule.interleave(generators), shard[0], None, shard[1]), most_cases
     )

@@ -2,11 +2,10 @@
 
 import os
 import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgeproof.children import die_with_parent
+from edgeproof.children import run_to_end
 from edgeproof.errors import EdgeproofError
 from edgeproof.files import BUNDLE, cache_dir, content_key, tree_key
 from edgeproof.llama import installed
@@ -59,7 +58,7 @@ class Build:
         done = folder / f"{target}.done"
         with locked(folder / "lock", "another process to finish compiling"):
             if not done.exists():
-                say(f"Compiling {target} (once, about a minute).")
+                say(f"Compiling {target} (once).")
                 started = folder / "unfinished"
                 if started.exists():  # A killed compiler can leave half an object file that looks current.
                     shutil.rmtree(folder / "CMakeFiles", ignore_errors=True)
@@ -88,14 +87,11 @@ class Build:
 def cmake(*arguments: object) -> None:
     from cmake import CMAKE_BIN_DIR
 
-    done = subprocess.run(
-        [os.path.join(CMAKE_BIN_DIR, "cmake"), *map(str, arguments)],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        # An enclosing `make` passes on flags and a job server that are not ours.
-        env={name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "MFLAGS"))},
-        preexec_fn=die_with_parent,
-    )
-    if done.returncode:
-        tail = "\n".join(done.stdout.decode(errors="replace").splitlines()[-30:])
+    # An enclosing `make` passes on flags and a job server that are not ours.
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "MFLAGS"))
+    }
+    status, log = run_to_end([Path(CMAKE_BIN_DIR, "cmake"), *arguments], environment)
+    if status:
+        tail = "\n".join(log.splitlines()[-30:])
         raise EdgeproofError(f"Building native/ failed. It needs a C++17 compiler and make.\n{tail}")

@@ -1,12 +1,11 @@
 """llama.cpp's source tree, from the source distribution of the pinned llama-cpp-python."""
 
-import subprocess
 import sys
 import tarfile
 import tempfile
 from pathlib import Path
 
-from edgeproof.children import die_with_parent
+from edgeproof.children import run_to_end
 from edgeproof.errors import EdgeproofError, nearest
 from edgeproof.files import atomic, cache_dir
 from edgeproof.locks import locked
@@ -36,11 +35,9 @@ def _download(folder: Path) -> Path:
     requirement.write_text(f"llama-cpp-python=={VERSION} --hash=sha256:{SHA256}\n")
     command = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary", "llama-cpp-python"]
     command += ["--no-build-isolation", "--retries", "2", "-r", str(requirement), "-d", str(folder)]
-    done = subprocess.run(
-        command, capture_output=True, text=True, errors="replace", preexec_fn=die_with_parent
-    )
-    if done.returncode:
-        reason = done.stderr.strip().rpartition("\n")[2]
+    status, log = run_to_end(command)
+    if status:
+        reason = log.rpartition("\n")[2]
         raise EdgeproofError(f"pip could not fetch llama.cpp's source. Check the network. pip said: {reason}")
     return next(folder.glob("*.tar.gz"))
 

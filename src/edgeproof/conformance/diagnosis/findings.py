@@ -98,7 +98,7 @@ def finding(group: Group, reference: Reference, laboratory: Laboratory) -> Recor
         **examples[0],
         "code_points": code_point_names(characters_of(shrunk[0][0][1])),
         **_alignment(examples[0], reference),
-        **reach(map(ord, group.characters), group.sentences),
+        **reach(map(ord, () if examples[0]["task"] == "decode" else group.characters), group.sentences),
         "sentencepiece": opinion,
         "reference_is_odd_one_out": bool(opinion and opinion["agrees_with"] == "candidate"),
         "examples": examples,

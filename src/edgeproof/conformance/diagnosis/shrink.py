@@ -16,10 +16,9 @@ def _without_a_slice(text: str, size: int) -> Iterator[str]:
 
 
 def _plainer(text: str) -> Iterator[str]:
-    if len(text) <= 300:
-        yield from (
-            text.replace(character, PLAINEST) for character in dict.fromkeys(text) if character != PLAINEST
-        )
+    for character in dict.fromkeys(text) if len(text) <= 300 else ():
+        plainer = "" if character == PLAINEST else PLAINEST if character.isascii() else PLAINEST + "A1."
+        yield from (text.replace(character, plain) for plain in plainer)
 
 
 def _shrink_text(text: str, first_failing: Callable[[Iterable[str]], str | None]) -> str:

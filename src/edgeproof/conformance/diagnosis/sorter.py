@@ -1,9 +1,8 @@
 """Sorting disagreements into groups by cause, shrinking only those that no known cause explains."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, zip_longest
 from time import monotonic
 
 import unicodedata2 as unicodedata
@@ -14,7 +13,7 @@ from edgeproof.conformance.diagnosis.laboratory import Laboratory
 from edgeproof.conformance.diagnosis.shrink import PLAINEST, shrink
 from edgeproof.conformance.protocol import Answer, Case, Failure, Mode, characters_of
 from edgeproof.conformance.reference import Reference
-from edgeproof.conformance.search.schedule import ORDINARY
+from edgeproof.conformance.search.schedule import CASE_OVERHEAD, ORDINARY
 from edgeproof.conformance.search.searcher import Disagreement
 from edgeproof.conformance.search.unicode_inputs import swept_character
 from edgeproof.progress import bar
@@ -68,19 +67,18 @@ def _shape(mode: Mode, case: Case) -> str:
 
 
 def _varied_order(found: Sequence[Disagreement]) -> Iterator[Disagreement]:
-    """One of each sort in turn, so that time running out costs counts and not causes."""
-    sorts = defaultdict(list)
+    """Every sort of input gets equal effort, so that time running out costs counts and not causes."""
+    spent: Counter[object] = Counter()
+    ranked = []
     for disagreement in sorted(found, key=lambda d: len(characters_of(d.case))):
-        odd = max(characters_of(disagreement.case)[:64], default=" ")
-        sort = (
-            disagreement.generator,
-            disagreement.mode,
-            _kind(disagreement.actual),
-            unicodedata.category(odd),
-        )
-        sorts[sort].append(disagreement)
-    ordinary = [d for sort in list(sorts) if sort[0] == ORDINARY for d in sorts.pop(sort)]
-    return chain(ordinary, filter(None, chain.from_iterable(zip_longest(*sorts.values()))))
+        generator, mode, case, actual = disagreement
+        text = characters_of(case)
+        oddest = unicodedata.category(max(text[:64], default=" "))
+        is_full = isinstance(actual, bytes) and mode.task == "pair" and actual.endswith(b"1")
+        sort = (generator, mode, _kind(actual), oddest[0], is_full, min(len(text).bit_length(), 5))
+        spent[sort] += CASE_OVERHEAD + len(text)
+        ranked.append((0 if generator == ORDINARY else spent[sort], disagreement))
+    return (disagreement for _, disagreement in sorted(ranked, key=lambda entry: entry[0]))
 
 
 class Sorter:

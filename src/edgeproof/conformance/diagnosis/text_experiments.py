@@ -130,6 +130,9 @@ def _normalizer_rules(replica: Replica, sentencepiece: SentencePiece | None) -> 
         "white space is trimmed from the text",
         *(then("prepare", f) for f in (str.strip, str.lstrip, str.rstrip)),
     )
+    separators = then("prepare", partial(re.sub, "[\x1c-\x1f]", " "))
+    change = "U+001C to U+001F count as white space, as they do in Python and Java"
+    yield rule("separators-as-space", NORMALIZER, change, separators)
     runs = (then("prepare", partial(re.sub, pattern, " ")) for pattern in (" +", r"\s+"))
     yield rule("spaces-collapsed", NORMALIZER, "each run of white space becomes one space", *runs)
     ends = (then("prepare", partial(re.sub, pattern, "\n")) for pattern in ("\r\n", "\r\n?"))

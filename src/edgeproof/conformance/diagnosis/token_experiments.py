@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from edgeproof.conformance.diagnosis.experiment import (
     ADDED_TOKENS,
@@ -78,15 +78,15 @@ def _model_with(replica: Replica, **changes: object) -> Edit:
 
 
 def _longest_match(replica: Replica) -> Edit:
-    lookup = replica.reference.tokenizer.model.token_to_id
+    vocabulary = replica.reference.tokenizer.get_vocab(with_added_tokens=False)
+    longest = max(map(len, vocabulary))
 
     def model(piece: str) -> Ids:
         ids, start = [], 0
         while start < len(piece):
-            ends = range(min(len(piece), start + 64), start, -1)
-            end = next((end for end in ends if lookup(piece[start:end]) is not None), start + 1)
-            found = lookup(piece[start:end])
-            ids.append((replica.unknown or 0) if found is None else found)
+            ends = range(min(len(piece), start + longest), start, -1)
+            end = next((end for end in ends if piece[start:end] in vocabulary), start + 1)
+            ids.append(vocabulary.get(piece[start:end], replica.unknown or 0))
             start = end
         return ids
 
@@ -110,6 +110,14 @@ def _bpe_experiments(replica: Replica) -> Iterator[Experiment]:
     if replica.unknown is not None:
         flipped = _model_with(replica, fuse_unk=not spec["fuse_unk"])
         yield rule("fuse-unk-reversed", MODEL, "fuse_unk is reversed", flipped)
+    else:
+
+        def around_gaps(piece: str) -> Ids:
+            runs = groupby(piece, lambda symbol: lookup(symbol) is not None)
+            return [token for known, run in runs if known for token in replica.model("".join(run))]
+
+        change = "a byte that the vocabulary lacks keeps its neighbours from merging"
+        yield rule("missing-byte-blocks-merge", MODEL, change, setting(model=around_gaps))
     ranks = cache(lambda: {tuple(merge): rank for rank, merge in enumerate(spec["merges"])})
 
     def merge(

@@ -1,0 +1,54 @@
+"""A study folder: starting one, running it, and clearing out what it no longer uses."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from edgeproof.errors import EdgeproofError
+from edgeproof.files import BUNDLE, read_text, write_text
+
+_IGNORES = {
+    ".gitignore": ["/.snakemake/", "/logs/", "/data/*", "/reports/*"],
+    ".dvcignore": [".*.partial"],
+}
+
+
+def init(folder: Path) -> None:
+    for name in ("params.yaml", "dvc.yaml"):
+        if (folder / name).exists():
+            raise EdgeproofError(
+                f"{folder / name} already exists, and is left as it is. Choose another folder."
+            )
+    for name in ("params.yaml", "dvc.yaml"):
+        write_text(folder / name, read_text(BUNDLE / name))
+    for name, lines in _IGNORES.items():
+        existing = read_text(folder / name).splitlines() if (folder / name).exists() else []
+        write_text(
+            folder / name, "\n".join(existing + [line for line in lines if line not in existing]) + "\n"
+        )
+    _init_dvc(folder)
+
+
+def _init_dvc(folder: Path) -> None:
+    from dvc.repo import Repo
+
+    if (folder / ".dvc").exists():
+        return
+    # DVC needs git for its history, experiments and diffs; without git it still runs the pipeline.
+    has_git = shutil.which("git") is not None
+    if has_git and subprocess.run(["git", "rev-parse"], cwd=folder, capture_output=True).returncode:
+        subprocess.run(["git", "init", "--quiet"], cwd=folder, check=True)
+    os.environ["DVC_NO_ANALYTICS"] = "1"
+    nested = has_git and not (folder / ".git").exists()
+    with Repo.init(str(folder), no_scm=not has_git, subdir=nested) as repo, repo.config.edit() as config:
+        config["core"] |= {"analytics": False, "check_update": False}
+
+
+def run(arguments: Sequence[str]) -> NoReturn:
+    """Become Snakemake, so that signals reach it and nothing stands between to be orphaned."""
+    own = ["--snakefile", str(BUNDLE / "Snakefile"), "--workflow-profile", str(BUNDLE / "profiles/default")]
+    os.execv(sys.executable, [sys.executable, "-m", "snakemake", *own, *arguments])

@@ -1,0 +1,130 @@
+"""The report's content, apart from its form. Every string in it is plain text, to be escaped by the template."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import pandas as pd
+
+from edgeproof.files import Record
+from edgeproof.text import is_visible
+
+_TONES = {
+    "good": ("identical", "pass", "confirmed", "faster", "accelerated", "ship"),
+    "bad": ("differs", "different", "fail", "failed", "refuted", "slower", "new"),
+    "warn": ("accepted", "partial", "inconclusive", "unconfirmed", "nothing to ship"),
+}
+BADGE_COLUMNS = ("status", "verdict", "quality", "placement")
+
+
+def tone(word: str) -> str:
+    return next((name for name, words in _TONES.items() if word in words), "plain")
+
+
+def printable(text: object) -> str:
+    """Controls and direction marks in a name or a log become escapes, so that they cannot act."""
+    return "".join(
+        c if c.isprintable() or is_visible(c) else c.encode("unicode_escape").decode() for c in str(text)
+    )
+
+
+@dataclass
+class Note:
+    type: ClassVar[str] = "note"
+    text: str
+    warning: bool = False
+
+
+@dataclass
+class Table:
+    """Also written as tables/NAME.csv, with its numbers unrounded."""
+
+    type: ClassVar[str] = "table"
+    name: str
+    title: str
+    frame: pd.DataFrame
+    formats: Mapping[str, str]
+    folded: bool = False
+
+    @classmethod
+    def of(
+        cls, name: str, title: str, rows: Iterable[Record], folded: bool = False, **formats: str
+    ) -> "Table":
+        """A format's keyword is the first word of its columns. Columns with nothing in them are dropped."""
+        frame = pd.DataFrame(list(rows), dtype=object).dropna(axis="columns", how="all")
+        first_words = {
+            column: column.replace("/", " ").replace("-", " ").split()[0].lower() for column in frame
+        }
+        return cls(
+            name,
+            title,
+            frame,
+            {c: formats[word] for c, word in first_words.items() if word in formats},
+            folded,
+        )
+
+    def shown(self, column: str, value: Any) -> str:
+        if value is None or (isinstance(value, float) and math.isnan(value)):
+            return "–"
+        return format(value, self.formats[column]) if column in self.formats else str(value)
+
+    def rows(self, most: int) -> list[list[tuple[str, str]]]:
+        columns = list(self.frame)
+        values = self.frame.head(most).itertuples(index=False)
+        return [[(c, self.shown(c, value)) for c, value in zip(columns, row, strict=True)] for row in values]
+
+
+@dataclass
+class Figure:
+    type: ClassVar[str] = "figure"
+    title: str
+    svg: str
+    caption: str
+    results: Sequence[Record]  # Those that hold its raw samples.
+
+
+@dataclass
+class Difference:
+    type: ClassVar[str] = "difference"
+    id: str
+    status: str
+    heading: str
+    cause: str
+    input: str
+    code_points: str
+    expected: list[str]
+    actual: list[str]
+    first: int
+    notes: list[str]
+
+
+Block = Note | Table | Figure | Difference
+
+
+@dataclass
+class Section:
+    title: str
+    blocks: list[Block] = field(default_factory=list)
+    parts: list["Section"] = field(default_factory=list)
+    folded: bool = False
+
+    def tables(self) -> list[Table]:
+        own = [block for block in self.blocks if isinstance(block, Table)]
+        return own + [table for part in self.parts for table in part.tables()]
+
+
+@dataclass
+class Verdict:
+    """One line of the first screen."""
+
+    badge: str
+    subject: str
+    detail: str = ""
+
+
+@dataclass
+class Card:
+    title: str
+    section: str
+    verdicts: list[Verdict]

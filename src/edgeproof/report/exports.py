@@ -1,0 +1,93 @@
+"""The report's files for programs: CSV, metrics, plot data and JUnit XML."""
+
+from collections.abc import Sequence
+from xml.etree import ElementTree
+
+import pandas as pd
+
+from edgeproof import placement, wording
+from edgeproof.files import Record
+from edgeproof.labels import work_label
+from edgeproof.report.claims import Ruling
+from edgeproof.report.document import printable
+from edgeproof.report.study import Study, measured
+from edgeproof.results import SCHEMA_VERSION
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def to_csv(frame: pd.DataFrame) -> str:
+    return str(frame.map(_inert).to_csv(index=False, lineterminator="\n"))
+
+
+def _rates(study: Study) -> Record:
+    rates: Record = {}
+    for subject in study.subjects:
+        for result in subject.benchmarks:
+            cells = {
+                f"{study.label(c)}; {work_label(c)}": c["tokens_per_s"]
+                for c in measured(result)
+                if placement.ran_as_asked(c)
+            }
+            rates.setdefault(subject.name, {})[result["benchmark"]] = cells
+    return rates
+
+
+def metrics(study: Study, rulings: Sequence[Ruling]) -> Record:
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "conformance": {
+            t.name: {key: t.results["check"][key] for key in ("total", "identical") if "check" in t.results}
+            | {"causes": len(t.causes), "new_causes": len(t.new_causes)}
+            for t in study.tokenizers
+        },
+        "tokens_per_s": _rates(study),
+        "claims": {ruling.claim["text"]: ruling.verdict for ruling in rulings},
+    }
+
+
+def plot_data(study: Study) -> dict[str, str]:
+    rates = [
+        (f"{subject if len(study.subjects) > 1 else ''} {benchmark}: {cell}".strip(), rate)
+        for subject, benchmarks in _rates(study).items()
+        for benchmark, cells in benchmarks.items()
+        for cell, rate in cells.items()
+    ]
+    checks = [(t.name, t.results["check"]) for t in study.tokenizers if "check" in t.results]
+    shares = [(name, check["identical"] / check["total"]) for name, check in checks]
+    return {
+        "plots/throughput.csv": to_csv(pd.DataFrame(rates, columns=["cell", "tokens_per_s"])),
+        "plots/conformance.csv": to_csv(pd.DataFrame(shares, columns=["check", "identical_share"])),
+    }
+
+
+def junit(study: Study) -> str:
+    """A suite for each check. A new cause is a failure, and an accepted one is skipped."""
+    root = ElementTree.Element("testsuites", name="edgeproof")
+    for tokenizer in study.tokenizers:
+        name, causes = printable(tokenizer.name), tokenizer.causes
+        counts = {"tests": len(causes) or 1, "failures": len(tokenizer.new_causes), "errors": 0}
+        counts["skipped"] = len(causes) - len(tokenizer.new_causes)
+        suite = ElementTree.SubElement(
+            root, "testsuite", {key: str(count) for key, count in counts.items()}, name=name
+        )
+        if not causes:
+            ElementTree.SubElement(suite, "testcase", classname=name, name="identical")
+        inputs = {
+            f["id"]: f"{wording.quoted_input(f)}: expected {f['expected']}, got {f.get('error', f['actual'])}"
+            for f in tokenizer.findings
+        }
+        for id, cause in causes.items():
+            case = ElementTree.SubElement(suite, "testcase", classname=name, name=printable(id))
+            outcome = ElementTree.SubElement(
+                case, "skipped" if id in tokenizer.accept else "failure", message=printable(cause)
+            )
+            outcome.text = printable(inputs.get(id, "")[:2000])
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="unicode") + "\n"

@@ -1,0 +1,217 @@
+"""Drawing. Every figure is narrow enough for a phone, so long labels go above their rows."""
+
+import io
+import math
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.colors import to_hex, to_rgb
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch, Rectangle
+from matplotlib.ticker import FuncFormatter, NullLocator
+
+from edgeproof.files import Record
+from edgeproof.report.document import printable
+from edgeproof.report.study import Style
+
+WIDTH = 4.8
+INK, MUTED, GRID, GREY = "#1d2430", "#5b6472", "#e3e6ea", "#eceef1"
+BLUE, ORANGE = "#2166ac", "#c8570a"
+_SETTINGS: Record = {
+    "font.size": 9.5,
+    "font.family": "sans-serif",
+    "font.sans-serif": ["DejaVu Sans", "Verdana"],
+    "svg.fonttype": "none",  # The reader's browser has fonts for every script.
+    "svg.hashsalt": "edgeproof",
+    "text.parse_math": False,  # A dollar sign in a name stays one.
+    "text.color": INK,
+    "axes.edgecolor": MUTED,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": GRID,
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+}
+
+
+def _short(text: str, width: int, lines: int = 1) -> str:
+    text = printable(text)
+    return (
+        "\n".join(textwrap.wrap(text, width, max_lines=lines, placeholder="…"))
+        if lines > 1
+        else text[: width - 1] + "…"
+        if len(text) > width
+        else text
+    )
+
+
+@contextmanager
+def _canvas(height: float, svg: io.StringIO) -> Iterator[Axes]:
+    with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        figure = Figure(figsize=(WIDTH, height), layout="constrained")
+        yield figure.subplots()
+        figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+
+
+def _legend(axes: Axes, styles: Sequence[Style]) -> None:
+    handles = [axes.plot([], [], marker=style.marker, color=style.colour)[0] for style in styles]
+    axes.figure.legend(handles, [_short(style.label, 56) for style in styles], loc="outside lower left")
+
+
+def _label_rows(axes: Axes, labels: Sequence[str], lines: int) -> None:
+    axes.set(ylim=(len(labels) - 0.65, -0.85), yticks=[])
+    axes.spines["left"].set_visible(False)
+    for row, label in enumerate(labels):
+        backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.6}
+        text = "\n".join(_short(line, 64) for line in label.split("\n")[:lines])
+        axes.text(
+            0,
+            row - 0.2,
+            text,
+            transform=axes.get_yaxis_transform(),
+            va="bottom",
+            size=8.5,
+            bbox=backing,
+            in_layout=False,
+        )
+
+
+def ratios(rows: Sequence[tuple[str, Style, Record]]) -> str:
+    svg = io.StringIO()
+    with _canvas(0.7 + 0.56 * len(rows), svg) as axes:
+        axes.axvline(1, color=INK, linewidth=1, zorder=1)
+        for row, (_, style, comparison) in enumerate(rows):
+            axes.plot([comparison["low"], comparison["high"]], [row, row], color=style.colour, linewidth=2.5)
+            axes.plot(comparison["ratio"], row, marker=style.marker, color=style.colour, markersize=7)
+        low = max(min(0.85, *(c["low"] for _, _, c in rows)) / 1.08, min(c["ratio"] for _, _, c in rows) / 3)
+        high = min(
+            max(1.18, *(c["high"] for _, _, c in rows)) * 1.08, max(c["ratio"] for _, _, c in rows) * 3
+        )
+        low, high = min(low, 0.8), max(high, 1.25)
+        ticks = (
+            (0.5, 0.7, 0.8, 0.9, 1, 1.1, 1.25, 1.5, 2)
+            if high / low < 3
+            else (0.01, 0.03, 0.1, 0.25, 0.5, 1, 2, 4, 10, 30, 100)
+        )
+        axes.set(xscale="log", xlabel="speed ratio (×; right of 1 is faster)")
+        axes.set(xticks=[tick for tick in ticks if low <= tick <= high], xlim=(low, high))
+        axes.xaxis.set(minor_locator=NullLocator(), major_formatter=FuncFormatter(lambda x, _: f"{x:g}×"))
+        _label_rows(axes, [label for label, _, _ in rows], 2)
+    return svg.getvalue()
+
+
+def lines(
+    series: dict[Style, list[tuple[float, ...]]], x_label: str, y_label: str, level: float | None = None
+) -> str:
+    """Points are (x, y) or (x, y, low, high)."""
+    svg = io.StringIO()
+    with _canvas(2.7 + 0.2 * len(series), svg) as axes:
+        for style, points in series.items():
+            x, y, *bounds = zip(*sorted(points), strict=True)
+            axes.plot(x, y, marker=style.marker, color=style.colour, markersize=5)
+            if bounds:
+                axes.vlines(x, *bounds, color=style.colour, alpha=0.6)
+        if level is not None:
+            axes.axhline(level, color=INK, linewidth=1)
+        axes.set(xlabel=x_label, ylabel=y_label, ylim=(0, 1.08 * axes.get_ylim()[1]))
+        axes.grid(axis="y")
+        _legend(axes, list(series))
+    return svg.getvalue()
+
+
+def _tint(colour: str, strength: float) -> str:
+    red, green, blue = (1 - strength * (1 - part) for part in to_rgb(colour))
+    return to_hex((red, green, blue))
+
+
+def request_times(rows: Sequence[tuple[str, Style, Sequence[float]]]) -> str:
+    """Each row has its seconds of prefill, handoff and decode."""
+    svg = io.StringIO()
+    with _canvas(1.05 + 0.44 * len(rows), svg) as axes:
+        for row, (_, style, parts) in enumerate(rows):
+            colours = (style.colour, "black", _tint(style.colour, 0.35))
+            starts = [1000 * sum(parts[:index]) for index in range(3)]
+            axes.barh([row] * 3, [1000 * part for part in parts], 0.34, starts, color=colours)
+            axes.annotate(
+                f"{1000 * sum(parts):,.0f}",
+                (1000 * sum(parts), row),
+                (4, 0),
+                textcoords="offset points",
+                va="center",
+                size=8.5,
+            )
+        axes.set(xlabel="time (ms)", xlim=(0, 1160 * max(sum(parts) for _, _, parts in rows)))
+        _label_rows(axes, [label for label, _, _ in rows], 1)
+        key = [Patch(color=colour) for colour in (MUTED, "black", _tint(MUTED, 0.35))]
+        axes.figure.legend(
+            key, ["prefill (solid)", "handoff", "decode (pale)"], loc="outside lower left", ncols=3
+        )
+    return svg.getvalue()
+
+
+def trade_off(points: Sequence[tuple[Style, float, float, float | None]]) -> str:
+    """Points are (style, MiB, tokens a second, KL divergence)."""
+    svg = io.StringIO()
+    with _canvas(2.8 + 0.2 * len(points), svg) as memory:
+        memory.set_subplotspec((grid := memory.figure.add_gridspec(1, 2))[0])
+        quality = memory.figure.add_subplot(grid[1], sharey=memory)
+        for style, mib, rate, kl in points:
+            memory.plot(mib, rate, marker=style.marker, color=style.colour, markersize=7)
+            if kl is not None:
+                quality.plot(kl, rate, marker=style.marker, color=style.colour, markersize=7)
+        memory.set(
+            xlabel="peak memory (MiB)", ylabel="speed (tokens/s)", ylim=(0, 1.15 * max(p[2] for p in points))
+        )
+        memory.set_xlim(0, 1.15 * max(point[1] for point in points))
+        quality.set(
+            xlabel="KL divergence (nats)", xlim=(0, 1.3 * max(1e-3, *(point[3] or 0 for point in points)))
+        )
+        quality.tick_params(labelleft=False)
+        for axes in (memory, quality):
+            axes.grid(axis="y")
+            axes.locator_params(axis="x", nbins=3)
+        _legend(memory, [point[0] for point in points])
+    return svg.getvalue()
+
+
+def ratio_colour(ratio: float) -> str:
+    return _tint(BLUE if ratio >= 1 else ORANGE, 0.12 + 0.88 * min(abs(math.log2(ratio)) / 2.5, 1))
+
+
+def share_colour(share: float) -> str:
+    return _tint(BLUE, 0.14) if share == 1 else _tint(ORANGE, 0.3 + 0.7 * (1 - share))
+
+
+def matrix(
+    rows: Sequence[str], columns: Sequence[str], cells: dict[tuple[str, str], tuple[str, str]], unit: str
+) -> str:
+    """Each cell is (text, colour). The number is always written, so nothing rests on colour alone."""
+    svg = io.StringIO()
+    with _canvas(1.1 + 0.27 * len(rows), svg) as axes:
+        for (row, column), (text, colour) in cells.items():
+            x, y = columns.index(column), rows.index(row)
+            axes.add_patch(
+                Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=colour, edgecolor="white", linewidth=1.5)
+            )
+            ink = MUTED if colour == GREY else "white" if sum(to_rgb(colour)) < 1.55 else INK
+            axes.text(x, y, text, ha="center", va="center", size=8, color=ink, in_layout=False)
+        axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(rows) - 0.5, -0.5), xlabel=unit)
+        axes.xaxis.tick_top()
+        axes.set_xticks(
+            range(len(columns)),
+            [_short(c, 16) for c in columns],
+            rotation=40,
+            ha="left",
+            rotation_mode="anchor",
+            size=8.5,
+        )
+        axes.set_yticks(range(len(rows)), [_short(row, 20) for row in rows], size=8.5)
+        axes.tick_params(length=0)
+        axes.spines[:].set_visible(False)
+    return svg.getvalue()

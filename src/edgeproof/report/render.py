@@ -1,0 +1,162 @@
+"""From a study's results to the files in reports/."""
+
+import base64
+import json
+import re
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+
+import jinja2
+
+from edgeproof import results
+from edgeproof.files import Record, write_json, write_text
+from edgeproof.report import claims, exports, imported_section, speed_sections, summary, tokenizer_section
+from edgeproof.report.document import BADGE_COLUMNS, Section, Table, printable, tone
+from edgeproof.report.names import file_stem
+from edgeproof.report.study import Study
+
+PULL_REQUEST_CHARACTERS = 60_000  # GitHub takes 65,536.
+_GENERATED = {"tables": "*.csv", "plots": "*.csv", "engine": "*.conf"}
+
+
+def _provenance_rows(study: Study) -> Iterator[Record]:
+    for result in study.record["results"]:
+        models = (f"{model['file']} sha256 {model['sha256']}" for model in result.get("models", {}).values())
+        builds = (
+            f"{name}: llama.cpp {build['commit']}, {build['features']}"
+            for name, build in result.get("builds", {}).items()
+        )
+        reference = result.get("reference", {})
+        machine = result.get("machine", {})
+        yield {
+            "kind": result["kind"],
+            "of": ", ".join(str(result[key]) for key in ("check", "benchmark", "source") if key in result)
+            or result.get("model"),
+            "input": "; ".join(models) or result.get("tokenizer") or result.get("sha256"),
+            "software": "; ".join(builds)
+            or (f"tokenizers {reference['tokenizers']}" if "tokenizers" in reference else result.get("tool")),
+            "machine": machine and f"{machine['name']}, {machine['system']}" or None,
+            "when": result.get("measured_at"),
+            "command that repeats it": result.get("command"),
+        }
+
+
+def _without_empties(sections: list[Section]) -> list[Section]:
+    for section in sections:
+        section.blocks = [
+            block for block in section.blocks if not (isinstance(block, Table) and block.frame.empty)
+        ]
+        section.parts = _without_empties(section.parts)
+    return [section for section in sections if section.blocks or section.parts]
+
+
+def _sections(study: Study, rulings: list[claims.Ruling]) -> list[Section]:
+    evidence = (
+        row
+        for ruling in rulings
+        for row in ruling.evidence
+        or [{"claim": ruling.claim["text"], "verdict": ruling.verdict, "caveat": ruling.reason}]
+    )
+    return _without_empties(
+        [
+            speed_sections.speed_section(study),
+            speed_sections.htp_section(study),
+            speed_sections.kv_section(study),
+            Section(
+                summary.CLAIMS,
+                [Table.of("claims", "The evidence for each", evidence, **speed_sections.RATIO_FORMATS)],
+            ),
+            tokenizer_section.section(study),
+            imported_section.section(study),
+            Section(
+                "Provenance",
+                [
+                    Table.of(
+                        "provenance", "Where each result comes from", _provenance_rows(study), folded=True
+                    )
+                ],
+            ),
+        ]
+    )
+
+
+def _markdown(text: object) -> str:
+    """Inert on GitHub too: no markup, no link, and no mention of a person or an issue."""
+    text = (
+        re.sub(r"[\\`*_\[\]|~$!#]", r"\\\g<0>", printable(text))
+        .replace("&", "&amp;")
+        .replace("<", "&lt;")
+        .replace(">", "&gt;")
+    )
+    return re.sub(r"(@|#|:(?=//)|\bwww(?=\.))", "\\1&#8203;", text)
+
+
+def _data_uri(text: str, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(text.encode(errors='backslashreplace')).decode()}"
+
+
+def _page(name: str, **content: object) -> str:
+    is_html = name.endswith(".html")
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("edgeproof.report"),
+        autoescape=is_html,
+        # Every value passes through this, so none can be forgotten.
+        finalize=(lambda value: value if hasattr(value, "__html__") else printable(value))
+        if is_html
+        else _markdown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.globals |= {
+        "tone": tone,
+        "stem": file_stem,
+        "data_uri": _data_uri,
+        "BADGE_COLUMNS": BADGE_COLUMNS,
+    }
+    environment.globals["runs"] = lambda blocks: [
+        (kind, list(run)) for kind, run in groupby(blocks, lambda block: block.type)
+    ]
+    return environment.get_template(f"{name}.j2").render(**content)
+
+
+def render(record: Record, folder: Path) -> None:
+    study = Study(record)
+    rulings = [claims.judge(claim, study) for claim in record["claims"]]
+    sections = _sections(study, rulings)
+    files = exports.plot_data(study) | {"junit.xml": exports.junit(study)}
+    for table in (table for section in sections for table in section.tables()):
+        stem = file_stem(table.name)
+        table.name = (
+            f"tables/{stem}.csv" if f"tables/{stem}.csv" not in files else f"tables/{stem}-{len(files)}.csv"
+        )
+        files[table.name] = "\ufeff" + exports.to_csv(table.frame)  # Without the mark, Excel misreads UTF-8.
+    for subject in study.subjects:
+        if text := (subject.recommendation or {}).get("engine_file"):
+            files[summary.engine_file_name(subject)] = text
+    content = {
+        "title": record["title"],
+        "cards": summary.cards(study, rulings),
+        "sections": sections,
+        "files": files,
+    }
+    markdown = _page("report.md", **content)
+    if len(markdown) > PULL_REQUEST_CHARACTERS:
+        markdown = _page("report.md", **content | {"sections": []})
+    files["report.md"] = markdown
+    files["results.json"] = json.dumps(results.seal("study", record), allow_nan=False) + "\n"
+    files["index.html"] = _page("index.html", **content)
+    _remove_earlier_files(folder, files)
+    write_json(folder / "metrics.json", exports.metrics(study, rulings))
+    for name, text in files.items():
+        write_text(folder / name, text)
+
+
+def _remove_earlier_files(folder: Path, files: dict[str, str]) -> None:
+    was_a_report = (folder / "results.json").exists()
+    for name, pattern in _GENERATED.items():
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for path in (folder / name).glob(pattern) if was_a_report else ():
+            if f"{name}/{path.name}" not in files:
+                path.unlink()

@@ -1,0 +1,155 @@
+"""Which figures a subject's results allow. Rates in one figure always come from one interleaved run."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from edgeproof import placement
+from edgeproof.files import MIB, Record
+from edgeproof.labels import contrast, labeller, work_label
+from edgeproof.report import break_even, figures
+from edgeproof.report.document import Figure
+from edgeproof.report.study import Study, Style, Subject, compared, measured
+
+MOST_ROWS = 12
+MOST_SERIES = 8
+Series = dict[Style, list[tuple[float, ...]]]
+
+
+def worst_kl(cell: Record) -> float | None:
+    values = [
+        cell["quality"][path]["kl"] for path in ("prefill", "decode") if path in cell.get("quality", {})
+    ]
+    return max(values) if values and None not in values else None
+
+
+def _shown(result: Record) -> list[Record]:
+    """A rate that the accelerator did not earn is never drawn under its name."""
+    return [cell for cell in measured(result) if placement.ran_as_asked(cell) and not cell["twin"]]
+
+
+def _cut(count: int, most: int) -> str:
+    return f" The first {most} of {count} are drawn; the tables have them all." if count > most else ""
+
+
+def _ratios(study: Study, subject: Subject) -> Iterator[Figure]:
+    rows = []
+    for result in subject.benchmarks:
+        label = labeller(result["cells"])
+        for comparison, a, b in compared(result):
+            if comparison["placed_as_asked"]:
+                text = f"{contrast(label, b, a)}\n{work_label(b)}: {comparison['ratio']:.2f}×, {comparison['verdict']}"
+                rows.append((text, study.style(b), comparison))
+    if rows:
+        caption = "Bars are 95% intervals over fresh processes." + _cut(len(rows), MOST_ROWS)
+        yield Figure(
+            "What each change does to speed", figures.ratios(rows[:MOST_ROWS]), caption, subject.benchmarks
+        )
+
+
+def _lines(
+    title: str,
+    series: Series,
+    axes: tuple[str, str],
+    caption: str,
+    result: Record,
+    level: float | None = None,
+) -> Figure:
+    svg = figures.lines(dict(list(series.items())[:MOST_SERIES]), *axes, level)
+    return Figure(title, svg, caption + _cut(len(series), MOST_SERIES), [result])
+
+
+def _against_depth(study: Study, result: Record) -> Iterator[Figure]:
+    longest = max((cell["prompt"] for cell in _shown(result) if cell["phase"] == "prefill"), default=0)
+    for phase, prompt in (("prefill", longest), ("decode", 0)):
+        series: Series = defaultdict(list)
+        for cell in _shown(result):
+            if (cell["phase"], cell["prompt"]) == (phase, prompt):
+                series[study.style(cell)].append(
+                    (cell["depth"], cell["tokens_per_s"], cell["low"], cell["high"])
+                )
+        if any(len(points) > 1 for points in series.values()):
+            axes = ("context depth (tokens)", f"{phase} (tokens/s)")
+            yield _lines(
+                f"{phase.title()} against depth",
+                series,
+                axes,
+                "Lines join the measured depths; bars are 95% intervals.",
+                result,
+            )
+
+
+def _requests(study: Study, title: str, cells: list[Record], result: Record) -> Iterator[Figure]:
+    label = labeller(cells)
+    rows = [
+        (
+            f"{label(cell)}; {cell['prompt']}+{cell['output']} tokens"
+            + f" at depth {cell['depth']}" * bool(cell["depth"]),
+            study.style(cell),
+            (cell["time_to_first_token_s"], cell.get("handoff", {}).get("seconds", 0), cell["decode_s"]),
+        )
+        for cell in cells
+        if cell["phase"] == "request"
+    ]
+    if rows:
+        caption = "Prompt and output tokens. The first token comes at the end of prefill." + _cut(
+            len(rows), MOST_ROWS
+        )
+        yield Figure(title, figures.request_times(rows[:MOST_ROWS]), caption, [result])
+
+
+def _break_even(study: Study, result: Record) -> Iterator[Figure]:
+    if curves := [curve for curve in break_even.curves(result) if len(curve.points) > 1]:
+        series: Series = {
+            study.style(c.cell): [(p["prompt"], p["ratio"], p["low"], p["high"]) for p in c.points]
+            for c in curves
+        }
+        axes = ("prompt length (tokens)", "split's speed over CPU's (×)")
+        yield _lines("When split pays", series, axes, "Split pays above the line at 1.", result, 1)
+
+
+def _sustained(study: Study, result: Record) -> Iterator[Figure]:
+    for key, title, unit in (
+        ("tokens_per_s", "Sustained decoding", "decode (tokens/s)"),
+        ("temperature_c", "Temperature while decoding", "temperature (°C)"),
+    ):
+        traces = {
+            study.style(t): [(w["at_s"], w[key]) for w in t["windows"] if w[key] is not None]
+            for t in result["sustained"]
+        }
+        if series := {style: points for style, points in traces.items() if points}:
+            yield _lines(
+                title,
+                dict(series),
+                ("time (s)", unit),
+                "Each configuration runs alone, without a pause.",
+                result,
+            )
+
+
+def _trade_off(study: Study, cells: list[Record], result: Record) -> Iterator[Figure]:
+    if len(cells) > 1:
+        points = [
+            (study.style(c), c["peak_memory_bytes"] / MIB, c["tokens_per_s"], worst_kl(c))
+            for c in cells[:MOST_SERIES]
+        ]
+        caption = f"For {work_label(cells[0])}. Up and left is better; KL is against CPU with F16 KV." + _cut(
+            len(cells), MOST_SERIES
+        )
+        yield Figure("Speed against memory and quality", figures.trade_off(points), caption, [result])
+
+
+def subject_figures(study: Study, subject: Subject) -> Iterator[Figure]:
+    yield from _ratios(study, subject)
+    if (recommendation := subject.recommendation) and (raced := _shown(recommendation["selection"])):
+        raced.sort(key=lambda cell: cell["latency_s"])
+        yield from _requests(study, "The candidates on your workload", raced, recommendation)
+        yield from _trade_off(study, raced, recommendation)
+    elif subject.benchmarks and (cells := _shown(subject.benchmarks[0])):
+        yield from _trade_off(
+            study, [c for c in cells if work_label(c) == work_label(cells[-1])], subject.benchmarks[0]
+        )
+    for result in subject.benchmarks:
+        yield from _against_depth(study, result)
+        yield from _requests(study, "Where a request's time goes", _shown(result), result)
+        yield from _break_even(study, result)
+        yield from _sustained(study, result)

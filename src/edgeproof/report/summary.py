@@ -1,0 +1,125 @@
+"""The first screen: what to ship, which tokenizers are safe, which claims held, what was not measured."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from edgeproof import placement
+from edgeproof.files import MIB, Record
+from edgeproof.labels import labeller, place
+from edgeproof.report import speed_sections, tokenizer_section
+from edgeproof.report.claims import Ruling
+from edgeproof.report.document import Card, Verdict
+from edgeproof.report.names import file_stem
+from edgeproof.report.study import Study, Subject, Tokenizer
+
+CLAIMS = "Claims"
+
+
+def _plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def engine_file_name(subject: Subject) -> str:
+    return f"engine/{file_stem(subject.model, subject.target)}-{subject.machine['id'][:6]}.conf"
+
+
+def _ship(study: Study, subject: Subject, advice: Record) -> Verdict:
+    winner, workload = advice["winner"], advice["workload"]
+    if not winner:
+        reasons = "; ".join(list(dict.fromkeys(c["reason"] for c in advice["excluded"]))[:2])
+        return Verdict("nothing to ship", subject.name, f"No configuration passes: {reasons}.")
+    label = labeller([winner, *advice["ties"]])
+    rivals = len(advice["selection"]["cells"])
+    detail = (
+        f"{subject.name}. {workload['prompt_tokens']} tokens in and {workload['output_tokens']} out take "
+        f"{winner['latency_s']:.2f} s and {winner['peak_memory_bytes'] / MIB:.0f} MiB. "
+    )
+    detail += (
+        f"The fastest of {rivals} that pass quality and placement"
+        if rivals > 1
+        else "The only one that passes quality and placement"
+    )
+    detail += (
+        ", confirmed in a fresh run." if advice["confirmed"] else "; a fresh run overturned the first choice."
+    )
+    if advice["ties"]:
+        detail += f" Not clearly ahead of: {'; '.join(map(label, advice['ties'][:3]))}."
+    return Verdict(
+        "ship" if advice["confirmed"] else "unconfirmed",
+        study.label(winner),
+        f"{detail} Load {engine_file_name(subject)}.",
+    )
+
+
+def _tokenizer(tokenizer: Tokenizer) -> Verdict:
+    check, hunt = tokenizer.results.get("check"), tokenizer.results.get("hunt")
+    parts = [f"{check['identical']:,} of {check['total']:,} cases identical"] if check else []
+    if tokenizer.causes:
+        accepted = len(tokenizer.causes) - len(tokenizer.new_causes)
+        parts.append(_plural(len(tokenizer.causes), "cause") + (f", {accepted} accepted" if accepted else ""))
+    if hunt and tokenizer.findings:
+        hit = {
+            sentence
+            for finding in tokenizer.findings
+            if finding["task"] != "decode"
+            for sentence in finding["ordinary_text"]["sentences"]
+        }
+        share = len(hit) / tokenizer.findings[0]["ordinary_text"]["total"]
+        parts.append(
+            f"hits {share:.0%} of ordinary sentences"
+            if hit
+            else "rare inputs only"
+            if not hunt["unexamined"]
+            else "not all sorted"
+        )
+    elif hunt:
+        parts.append(f"nothing found in {_plural(hunt['cases'], 'more input')}")
+    return Verdict(tokenizer.status, tokenizer.name, "; ".join(parts) + ".")
+
+
+def _gaps(study: Study) -> Iterator[Verdict]:
+    cells = [cell for subject in study.subjects for result in subject.benchmarks for cell in result["cells"]]
+    absent = Counter((c["status"], c["device"], c["reason"]) for c in cells if c["status"] != "ok")
+    for (status, device, reason), count in sorted(absent.items(), key=lambda item: item[0][0]):
+        yield Verdict(status, f"{_plural(count, 'cell')} on {device}", f"{reason[0].upper()}{reason[1:]}.")
+    misplaced = Counter(place(c) for c in cells if c["status"] == "ok" and not placement.ran_as_asked(c))
+    for where, count in misplaced.items():
+        yield Verdict(
+            "partial", f"{_plural(count, 'cell')} of {where}", "Ran mostly on the CPU, and not counted."
+        )
+    if any(cell["device"] == placement.LOOPBACK and cell["status"] == "ok" for cell in cells):
+        yield Verdict(
+            "mechanism", "rpc-loopback", "Shows that the split works. It says nothing about HTP's speed."
+        )
+    for job in study.record["missing"]:
+        yield Verdict("not run", " ".join(str(value) for value in job.values()), "No result yet.")
+    if unhunted := [tokenizer.name for tokenizer in study.tokenizers if "hunt" not in tokenizer.results]:
+        yield Verdict("not hunted", ", ".join(unhunted), "Checked on a fixed list only.")
+
+
+def cards(study: Study, rulings: Sequence[Ruling]) -> list[Card]:
+    ship = [
+        _ship(study, subject, subject.recommendation) for subject in study.subjects if subject.recommendation
+    ]
+    if not ship:
+        why = (
+            "State a `workload` in params.yaml to get one."
+            if study.subjects
+            else "Nothing was benchmarked here."
+        )
+        ship = [Verdict("no advice", "No recommendation", why)]
+    worst_first = sorted(
+        study.tokenizers, key=lambda tokenizer: ("differs", "accepted", "identical").index(tokenizer.status)
+    )
+    gaps = list(_gaps(study)) or [Verdict("none", "Everything that was asked for ran.")]
+    found = [
+        Card("What to ship", speed_sections.SPEED, ship),
+        Card("Which tokenizers are safe", tokenizer_section.TITLE, list(map(_tokenizer, worst_first))),
+        Card(
+            "Which claims held",
+            CLAIMS,
+            [Verdict(r.verdict, r.claim["text"], f"{r.reason[0].upper()}{r.reason[1:]}.") for r in rulings],
+        ),
+        Card("What was not measured", "", gaps),
+    ]
+    return [card for card in found if card.verdicts]

@@ -1,0 +1,143 @@
+"""The report's section on conformance."""
+
+from collections.abc import Iterator
+
+from edgeproof import wording
+from edgeproof.files import Record
+from edgeproof.report import figures
+from edgeproof.report.document import Block, Difference, Figure, Note, Section, Table
+from edgeproof.report.study import Study, Tokenizer
+
+TITLE = "Tokenizers"
+MATRIX_COLUMNS = 6
+
+
+def _overview_row(tokenizer: Tokenizer) -> Record:
+    check, hunt, audit = (tokenizer.results.get(kind, {}) for kind in ("check", "hunt", "audit"))
+    described = check or hunt or audit
+    return {
+        "check": tokenizer.name,
+        "status": tokenizer.status,
+        "identical": check.get("identical"),
+        "cases": check.get("total"),
+        "hunted inputs": hunt.get("cases"),
+        "new causes": len(tokenizer.new_causes),
+        "accepted causes": len(tokenizer.causes) - len(tokenizer.new_causes),
+        "file audit": ("matches" if audit["identical"] else "differs") if audit else None,
+        "candidate": described.get("candidate"),
+        "reference": described.get("tokenizer", "").partition("@")[0] or None,
+    }
+
+
+def _percent(counts: Record) -> str:
+    """Rounded towards the news: one mismatch never shows as 100."""
+    return str(100 * counts["identical"] // counts["total"])
+
+
+def _matrices(study: Study) -> Iterator[Block]:
+    checks = {t.name: t.results["check"] for t in study.tokenizers if "check" in t.results}
+    for start in range(0, len(checks), MATRIX_COLUMNS):
+        names = list(checks)[start : start + MATRIX_COLUMNS]
+        cells = {
+            (category, name): (_percent(counts), figures.share_colour(counts["identical"] / counts["total"]))
+            for name in names
+            for category, counts in checks[name]["categories"].items()
+        }
+        categories = list(dict.fromkeys(category for category, _ in cells))
+        svg = figures.matrix(categories, names, cells, "cases identical (%)")
+        yield Figure(
+            "Where each tokenizer differs", svg, "A blank has no cases.", [checks[name] for name in names]
+        )
+    rows = (
+        {"check": n, "category": c, **counts}
+        for n, check in checks.items()
+        for c, counts in check["categories"].items()
+    )
+    yield Table.of("categories", "Cases by category", rows, folded=True)
+
+
+def _difference(finding: Record, tokenizer: Tokenizer) -> Difference:
+    return Difference(
+        finding["id"],
+        "accepted" if finding["id"] in tokenizer.accept else "new",
+        f"{finding['stage']} · {finding['count']:,} failing inputs",
+        finding["cause"][0].upper() + finding["cause"][1:] + ".",
+        wording.quoted_input(finding),
+        ", ".join(finding["code_points"]),
+        *wording.aligned(finding),
+        list(wording.reach(finding)),
+    )
+
+
+def _details(tokenizer: Tokenizer, many: bool) -> Section:
+    blocks: list[Block] = []
+    if hunt := tokenizer.results.get("hunt"):
+        blocks.append(Note(wording.coverage(hunt)))
+    if gone := [cause for cause in tokenizer.accept if cause not in tokenizer.causes]:
+        blocks.append(Note(f"Accepted in params.yaml but not seen in this run: {', '.join(gone)}."))
+    blocks += [
+        _difference(f, tokenizer)
+        for f in sorted(tokenizer.findings, key=lambda f: f["id"] in tokenizer.accept)
+    ]
+    shown = {finding["id"] for finding in tokenizer.findings}
+    blocks += [
+        Note(f"{id}: {cause}.", id not in tokenizer.accept)
+        for id, cause in tokenizer.causes.items()
+        if id not in shown
+    ]
+    mismatches = (
+        {
+            "line": m["line"],
+            "input": wording.quoted_input(m),
+            "expected": str(m["expected"])[:120],
+            "actual": str(m.get("error", m["actual"]))[:120],
+        }
+        for m in tokenizer.results.get("check", {}).get("mismatches", [])[:10]
+    )
+    blocks.append(
+        Table.of(
+            f"mismatches {tokenizer.name}",
+            "The first mismatches with the reference TSV",
+            mismatches,
+            folded=True,
+        )
+    )
+    items = tokenizer.results.get("audit", {}).get("items", [])
+    audit = (
+        {"item": item["item"], "status": item["status"], "detail": wording.audit_detail(item) or None}
+        for item in items
+    )
+    blocks.append(
+        Table.of(f"audit {tokenizer.name}", "The GGUF against the original tokenizer", audit, folded=True)
+    )
+    return Section(f"{tokenizer.name}: {tokenizer.status}", blocks, folded=many or not tokenizer.new_causes)
+
+
+def section(study: Study) -> Section:
+    overview = Table.of(
+        "conformance",
+        "Each candidate against its reference",
+        map(_overview_row, study.tokenizers),
+        identical=",",
+        cases=",",
+        hunted=",",
+        new="d",
+        accepted="d",
+    )
+    causes = (
+        {
+            "check": t.name,
+            "id": f["id"],
+            "status": "accepted" if f["id"] in t.accept else "new",
+            "stage": f["stage"],
+            "count": f["count"],
+            "input": wording.quoted_input(f),
+            "cause": f["cause"],
+        }
+        for t in study.tokenizers
+        for f in t.findings
+    )
+    blocks = [overview, *_matrices(study), Table.of("causes", "Every cause", causes, folded=True, count=",")]
+    return Section(
+        TITLE, blocks, [_details(tokenizer, len(study.tokenizers) > 6) for tokenizer in study.tokenizers]
+    )
