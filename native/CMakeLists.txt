@@ -58,3 +58,42 @@ if(EDGEPROOF_RPC)
   target_link_libraries(edgeproof-rpc PRIVATE llama_cpp Threads::Threads)
   add_dependencies(edgeproof-runner edgeproof-rpc)
 endif()
+
+add_library(engine STATIC engine/engine.cpp engine/prefiller.cpp engine/prompt.cpp engine/template.cpp)
+target_link_libraries(engine PUBLIC core)
+if(LLAMA_SOURCE)
+  # It needs nothing else of llama.cpp, so it works whichever version LLAMA_PREFIX holds.
+  set(jinja_sources jinja/lexer jinja/parser jinja/runtime jinja/string jinja/value json unicode)
+  list(TRANSFORM jinja_sources REPLACE ".+" "${LLAMA_SOURCE}/common/\\0.cpp")
+  add_library(jinja STATIC ${jinja_sources})
+  target_include_directories(jinja SYSTEM PUBLIC "${LLAMA_SOURCE}/common" "${LLAMA_SOURCE}/vendor")
+  target_compile_options(jinja PRIVATE -O0 -w)  # It runs once a prompt, and optimising it takes a minute.
+  target_link_libraries(jinja PRIVATE llama_cpp)
+  target_link_libraries(engine PRIVATE jinja)
+  target_compile_definitions(engine PRIVATE EDGEPROOF_JINJA=1)
+else()
+  message(STATUS "Without LLAMA_SOURCE, chat templates are recognised by family instead of being run")
+endif()
+
+add_library(edgeproof-engine MODULE bindings/c_api.cpp)
+target_link_libraries(edgeproof-engine PRIVATE engine)
+add_dependencies(edgeproof-engine edgeproof-runner)  # It serves rpc-loopback.
+
+if(NOT ANDROID)  # The NDK has jni.h on its default path.
+  find_package(JNI QUIET)
+endif()
+if(ANDROID OR JAVA_INCLUDE_PATH)
+  string(REPLACE "_" "_1" jni_prefix "${EDGEPROOF_JNI_CLASS}")
+  string(REPLACE "$" "_00024" jni_prefix "${jni_prefix}")
+  string(REGEX REPLACE "[./]" "_" jni_prefix "${jni_prefix}")
+  add_library(edgeproof-jni SHARED bindings/jni.cpp)
+  target_compile_definitions(edgeproof-jni PRIVATE EDGEPROOF_JNI_PREFIX=Java_${jni_prefix}_)
+  target_include_directories(edgeproof-jni SYSTEM PRIVATE ${JAVA_INCLUDE_PATH} ${JAVA_INCLUDE_PATH2})
+  target_link_libraries(edgeproof-jni PRIVATE engine $<$<BOOL:${ANDROID}>:log>)
+endif()
+
+if(EDGEPROOF_TESTS)
+  add_executable(engine-test tests/engine_test.cpp runner/command.cpp)
+  target_link_libraries(engine-test PRIVATE engine)
+  add_dependencies(engine-test edgeproof-runner)
+endif()

@@ -12,7 +12,7 @@ STUDY_FILE = "reports/results.json"
 
 def seal(kind: str, fields: Record) -> Record:
     """A result with its version, its kind, and a checksum that reveals later damage."""
-    body = {key: value for key, value in fields.items() if key != "checksum"}
+    body = {key: value for key, value in fields.items() if key not in ("checksum", "kind", "schema_version")}
     body = {"schema_version": SCHEMA_VERSION, "kind": kind, **body}
     return {**body, "checksum": content_key(body)}
 

@@ -141,9 +141,9 @@ class Measurement:
         if count < intervals.LEAST_REPLICATES:
             return None
         ratios = [self.log_ratios(a, b) for _, a, b in self.pairings(cells)]
-        if count >= intervals.LEAST_REPLICATES_TO_STOP_EARLY:
-            if all(intervals.is_precise(logs, self.method.precision) for logs in ratios):
-                return "precision" if ratios else "nothing to compare"
+        enough = count >= intervals.LEAST_REPLICATES_TO_STOP_EARLY
+        if enough and all(intervals.is_precise(logs, self.method.precision) for logs in ratios):
+            return "precision" if ratios else "nothing to compare"
         return "time" if group["seconds"] * (1 + 1 / count) > budget or count >= MOST_REPLICATES else None
 
     def _time_group(self, cells: Sequence[Cell], group: Record, budget: float) -> None:

@@ -12,7 +12,7 @@ from edgeproof.bench.summary import summarize
 from edgeproof.config.schema import Workload
 from edgeproof.files import MIB, Record
 
-MOST_RIVALS = 3
+MOST_RIVALS = 2
 SELECTION_SHARE = 0.6
 _EVIDENCE = ("placement", "quality", "kv_bytes_per_token")
 
@@ -46,6 +46,10 @@ def _all_pairs(cells: Sequence[Cell]) -> list[Pairing]:
     return [("configuration", a, b) for a, b in combinations(cells, 2)]
 
 
+def _against_first(cells: Sequence[Cell]) -> list[Pairing]:
+    return [("configuration", cells[0], rival) for rival in cells[1:]]
+
+
 class _Race:
     """A timing of the workload, with the context that the application will have."""
 
@@ -54,15 +58,14 @@ class _Race:
         rig: Rig,
         workload: Workload,
         entrants: dict[Configuration, Record],
-        share: float,
+        is_final: bool,
         journal: Path | None,
     ) -> None:
         work = Work("request", 0, workload.prompt_tokens, workload.output_tokens)
         cells = [Cell(configuration, work) for configuration in entrants]
+        share, pair = (1 - SELECTION_SHARE, _against_first) if is_final else (SELECTION_SHARE, _all_pairs)
         method = workload.model_copy(update={"seconds": workload.seconds * share})
-        measurement = Measurement(
-            rig, cells, _all_pairs, method, journal, max(workload.context, work.context)
-        )
+        measurement = Measurement(rig, cells, pair, method, journal, max(workload.context, work.context))
         for cell in cells:
             known = entrants[cell.configuration]
             evidence = {key: known[key] for key in _EVIDENCE} | {
@@ -102,7 +105,7 @@ def recommend(rig: Rig, workload: Workload, cells: Sequence[Record], journal: Pa
     """`cells` are the benchmarks' cells for this model and target: they give the candidates and their evidence."""
     sound, excluded = screen(cells)
     result: Record = {"winner": None, "ties": [], "confirmed": False, "selection": None, "confirmation": None}
-    selection = _Race(rig, workload, sound, SELECTION_SHARE, journal)
+    selection = _Race(rig, workload, sound, False, journal)
     excluded |= selection.excluded
     result["selection"] = selection.result
     if selection.ranking:
@@ -111,9 +114,7 @@ def recommend(rig: Rig, workload: Workload, cells: Sequence[Record], journal: Pa
         tied = [other for other in others if not selection.beats(best, other)]
         finalists = [best, *(tied or others[:1])[:MOST_RIVALS]]
         fresh_journal = journal and journal.with_suffix(".confirm.json")
-        final = _Race(
-            rig, workload, {Configuration.of(c): c for c in finalists}, 1 - SELECTION_SHARE, fresh_journal
-        )
+        final = _Race(rig, workload, {Configuration.of(c): c for c in finalists}, True, fresh_journal)
         excluded |= final.excluded
         result["confirmation"] = final.result
         if final.ranking:
@@ -122,9 +123,8 @@ def recommend(rig: Rig, workload: Workload, cells: Sequence[Record], journal: Pa
                 final.beats(rival, again) for rival in final.ranking
             )
             winner = again if again and result["confirmed"] else final.ranking[0]
-            ties = [
-                rival for rival in final.ranking if rival is not winner and not final.beats(winner, rival)
-            ]
+            rivals = (rival for rival in final.ranking if rival is not winner)
+            ties = [r for r in rivals if not final.beats(winner, r) and not selection.beats(winner, r)]
             result |= {
                 "winner": winner,
                 "ties": ties + tied[MOST_RIVALS:],

@@ -75,7 +75,7 @@ def _run_warnings(measurement: Measurement) -> Iterator[str]:
     if short := sum(group["stopped"] == "time" for group in measurement.groups.values()):
         yield (
             f"Time ran out before ±{measurement.method.precision:.0%} was reached in {short} of "
-            f"{len(measurement.groups)} groups. Raise `seconds` for narrower intervals."
+            f"{len(measurement.groups)} groups. Allow more seconds for narrower intervals."
         )
 
 

@@ -1,6 +1,7 @@
 """Commands about models and their speed."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -105,3 +106,70 @@ def import_results(file: Path, json_path: Path | None) -> None:
     result = import_file(file)
     save_json(json_path, "import", result | {"command": command_line()})
     show_import(result)
+
+
+@group.command(
+    epilog=examples(
+        "generate model.gguf --system 'Be brief.' --user 'Name a prime.'",
+        "generate model.gguf --raw 'Once upon' --mode split --device rpc-loopback",
+        "generate model.gguf --user 'Hello' --config reports/engine/model-local-1a2b3c.conf",
+    )
+)
+@click.argument("model")
+@click.option("--raw", metavar="PROMPT", help="A prompt to use as it is, control tokens and all.")
+@click.option("--system", help="The system message.")
+@click.option("--user", help="The user's message, for the model's chat template.")
+@click.option("--mode", type=click.Choice(["auto", "cpu", "accel", "split"], False), help="[default: auto]")
+@click.option("--device", help="A ggml device, or rpc-loopback.  [default: HTP0]")
+@click.option("--kv", help="The KV cache type.  [default: f16]")
+@click.option("--max-tokens", type=click.IntRange(1), default=256)
+@click.option("--n-ctx", type=int, help="The context size; 0 is the model's own.  [default: 4096]")
+@click.option(
+    "--threads", "decode_threads", type=int, help="For decode.  [default: 4, or every core if fewer]"
+)
+@click.option("--prefill-threads", type=int, help="[default: 8, or every core if fewer]")
+@click.option("--thinking", is_flag=True, default=None, help="Let a thinking model think.")
+@click.option("--config", type=FILE, help="A file of engine options, such as the report's recommendation.")
+def generate(
+    model: str, raw: str | None, system: str | None, user: str | None, max_tokens: int, **options: Any
+) -> None:
+    """Generate text greedily, and print it as it comes."""
+    from edgeproof.engine import Engine
+
+    if (raw is None) == (user is None) or (raw is not None and system is not None):
+        raise click.UsageError("Give either --raw, or --user with an optional --system.")
+
+    def show(piece: str) -> None:
+        print(piece, end="", flush=True)
+
+    with Engine(model, **options) as engine:
+        if user is None:
+            engine.generate_raw(raw or "", max_tokens, show)
+        else:
+            engine.generate(system, user, max_tokens, show)
+    print()
+
+
+@group.command(epilog=examples("doctor"))
+def doctor() -> None:
+    """List devices and phones, and what is missing."""
+    from edgeproof.doctor import examine
+
+    for finding in examine():
+        click.echo(f"{'ok' if finding.ok else 'missing':<8}{finding.subject}: {finding.detail}")
+
+
+@group.command(epilog=examples("build", "build snapdragon --target edgeproof-jni"))
+@click.argument("name", default="installed")
+@click.option("--target", default="edgeproof-runner", help="Or edgeproof-jni.")
+def build(name: str, target: str) -> None:
+    """Compile native/ against a llama.cpp from params.yaml's `builds`, and print the folder."""
+    from edgeproof.config.load import load_params
+    from edgeproof.config.schema import INSTALLED
+    from edgeproof.errors import EdgeproofError, nearest
+    from edgeproof.llama.native import Build
+
+    named = {} if name == INSTALLED else load_params().builds
+    if name not in (INSTALLED, *named):
+        raise EdgeproofError(f"params.yaml has no build '{name}'. {nearest(name, [INSTALLED, *named])}")
+    click.echo(Build.of(named[name].model_dump() if named else None).make(target))

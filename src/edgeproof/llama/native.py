@@ -7,7 +7,7 @@ from pathlib import Path
 
 from edgeproof.children import run_to_end
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import BUNDLE, cache_dir, content_key, tree_key
+from edgeproof.files import BUNDLE, Record, cache_dir, content_key, tree_key
 from edgeproof.llama import installed
 from edgeproof.llama.source import source_tree
 from edgeproof.locks import locked
@@ -24,6 +24,16 @@ class Build:
 
     prefix: str | None = None
     cmake_args: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, settings: Record | None) -> "Build":
+        """From an entry of params.yaml's `builds`."""
+        if settings is None:
+            return cls()
+        arguments = list(settings["cmake_args"])
+        if toolchain := settings["toolchain"]:
+            arguments.insert(0, f"-DCMAKE_TOOLCHAIN_FILE={Path(toolchain).expanduser().absolute()}")
+        return cls(str(Path(settings["prefix"]).expanduser()), tuple(arguments))
 
     def libraries(self) -> list[Path]:
         """llama.cpp's shared libraries, the Hexagon skeletons among them."""

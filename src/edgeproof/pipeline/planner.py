@@ -72,15 +72,6 @@ def _files_named_by(check: schema.Check) -> list[Path]:
     ]
 
 
-def native_build(settings: Record | None) -> Build:
-    if settings is None:
-        return Build()
-    toolchain = (
-        [f"-DCMAKE_TOOLCHAIN_FILE={Path(settings['toolchain']).absolute()}"] if settings["toolchain"] else []
-    )
-    return Build(str(Path(settings["prefix"]).expanduser()), (*toolchain, *settings["cmake_args"]))
-
-
 class Planner:
     def __init__(self, params: schema.Params) -> None:
         self._params = params
@@ -227,7 +218,7 @@ class Planner:
 
     def _add_build(self, name: str) -> Artefact:
         settings = self._params.builds[name].model_dump() if name in self._params.builds else None
-        build = native_build(settings)
+        build = Build.of(settings)
         marker = self._plan.add("native", f"{slug(name)}-{build.folder().name}", [], {"build": settings})
         return Artefact(marker, build.identity(), [marker])
 

@@ -13,6 +13,7 @@ from edgeproof.children import die_with_parent
 from edgeproof.errors import EdgeproofError
 from edgeproof.files import Record, atomic, read_text, tree_key, write_text
 from edgeproof.llama.gguf_header import parts_of
+from edgeproof.llama.native import Build
 from edgeproof.locks import target_lock
 from edgeproof.pipeline.collect import REPORTS, render_report
 from edgeproof.pipeline.jobs import WORK, Job, Plan
@@ -101,9 +102,7 @@ def _hunt(job: Job) -> Record:
 
 
 def _native(job: Job) -> None:
-    from edgeproof.pipeline.planner import native_build
-
-    native_build(job.spec["build"]).make()
+    Build.of(job.spec["build"]).make()
     write_text(Path(job.output), "")
 
 
@@ -112,14 +111,14 @@ def _rig(job: Job) -> Iterator["Rig"]:
     from edgeproof.bench.rig import open_rig
     from edgeproof.config.schema import Target
     from edgeproof.models.quantize import stored_weight_type
-    from edgeproof.pipeline.planner import STORED, native_build
+    from edgeproof.pipeline.planner import STORED
 
     spec = job.spec
     models = {
         stored_weight_type(Path(p)) if weights == STORED else weights: Path(p)
         for weights, p in spec["models"].items()
     }
-    builds = {name: native_build(settings) for name, settings in spec["builds"].items()}
+    builds = {name: Build.of(settings) for name, settings in spec["builds"].items()}
     with open_rig(
         Target(**spec["target"]), models, builds, spec["quality"]["text"], spec["settings"]["timeout"]
     ) as rig:

@@ -18,7 +18,7 @@ from edgeproof.files import Record
 from edgeproof.report.document import printable
 from edgeproof.report.study import Style
 
-WIDTH = 4.8
+WIDTH = 4.3
 INK, MUTED, GRID, GREY = "#1d2430", "#5b6472", "#e3e6ea", "#eceef1"
 BLUE, ORANGE = "#2166ac", "#c8570a"
 _SETTINGS: Record = {
@@ -61,18 +61,19 @@ def _canvas(height: float, svg: io.StringIO) -> Iterator[Axes]:
 
 def _legend(axes: Axes, styles: Sequence[Style]) -> None:
     handles = [axes.plot([], [], marker=style.marker, color=style.colour)[0] for style in styles]
-    axes.figure.legend(handles, [_short(style.label, 56) for style in styles], loc="outside lower left")
+    axes.figure.legend(handles, [_short(style.label, 54) for style in styles], loc="outside lower left")
 
 
 def _label_rows(axes: Axes, labels: Sequence[str], lines: int) -> None:
     axes.set(ylim=(len(labels) - 0.65, -0.85), yticks=[])
     axes.spines["left"].set_visible(False)
     for row, label in enumerate(labels):
+        axes.axhline(row + 0.24, color=GRID, linewidth=0.6, zorder=0)
         backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.6}
-        text = "\n".join(_short(line, 64) for line in label.split("\n")[:lines])
+        text = "\n".join(_short(line, 60) for line in label.split("\n")[:lines])
         axes.text(
             0,
-            row - 0.2,
+            row - 0.17,
             text,
             transform=axes.get_yaxis_transform(),
             va="bottom",
@@ -84,7 +85,7 @@ def _label_rows(axes: Axes, labels: Sequence[str], lines: int) -> None:
 
 def ratios(rows: Sequence[tuple[str, Style, Record]]) -> str:
     svg = io.StringIO()
-    with _canvas(0.7 + 0.56 * len(rows), svg) as axes:
+    with _canvas(0.7 + 0.58 * len(rows), svg) as axes:
         axes.axvline(1, color=INK, linewidth=1, zorder=1)
         for row, (_, style, comparison) in enumerate(rows):
             axes.plot([comparison["low"], comparison["high"]], [row, row], color=style.colour, linewidth=2.5)

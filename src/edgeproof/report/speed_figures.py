@@ -31,6 +31,11 @@ def _cut(count: int, most: int) -> str:
     return f" The first {most} of {count} are drawn; the tables have them all." if count > most else ""
 
 
+def _mechanism_only(cells: list[Record]) -> str:
+    is_drawn = any(cell["device"] == placement.LOOPBACK for cell in cells)
+    return " rpc-loopback checks the mechanism, and says nothing about HTP's speed." * is_drawn
+
+
 def _ratios(study: Study, subject: Subject) -> Iterator[Figure]:
     rows = []
     for result in subject.benchmarks:
@@ -94,7 +99,9 @@ def _requests(study: Study, title: str, cells: list[Record], result: Record) -> 
         caption = "Prompt and output tokens. The first token comes at the end of prefill." + _cut(
             len(rows), MOST_ROWS
         )
-        yield Figure(title, figures.request_times(rows[:MOST_ROWS]), caption, [result])
+        yield Figure(
+            title, figures.request_times(rows[:MOST_ROWS]), caption + _mechanism_only(cells), [result]
+        )
 
 
 def _break_even(study: Study, result: Record) -> Iterator[Figure]:
@@ -104,7 +111,14 @@ def _break_even(study: Study, result: Record) -> Iterator[Figure]:
             for c in curves
         }
         axes = ("prompt length (tokens)", "split's speed over CPU's (×)")
-        yield _lines("When split pays", series, axes, "Split pays above the line at 1.", result, 1)
+        yield _lines(
+            "When split pays",
+            series,
+            axes,
+            "Split pays above the line at 1." + _mechanism_only([c.cell for c in curves]),
+            result,
+            1,
+        )
 
 
 def _sustained(study: Study, result: Record) -> Iterator[Figure]:

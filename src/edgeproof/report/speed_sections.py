@@ -175,7 +175,7 @@ def _notes(study: Study, subject: Subject) -> Iterator[Note]:
     for result in subject.benchmarks:
         for warning in result["warnings"]:
             warnings.setdefault(warning, []).append(result["benchmark"])
-    yield from (Note(f"{warning} ({', '.join(names)})", warning=True) for warning, names in warnings.items())
+    yield from (Note(f"{', '.join(names)}: {warning}", warning=True) for warning, names in warnings.items())
 
 
 def _subject_section(study: Study, subject: Subject) -> Section:

@@ -1,0 +1,58 @@
+"""What the benchmark scripts share: the default models, and printing a figure beside its target."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from edgeproof.bench.rig import Rig, open_rig
+from edgeproof.config.schema import INSTALLED, Target
+from edgeproof.files import cache_dir
+from edgeproof.llama.native import Build
+from edgeproof.models.convert import convert
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac"
+GPT2 = "openai-community/gpt2@607a30d783dfa663caf39e06633721c8d4cfcd7e"
+MINILM = "cross-encoder/ms-marco-MiniLM-L6-v2@233902d25c440f23af6f7d6e94d2946bac0bee0a"
+XLMR = "FacebookAI/xlm-roberta-base@e73636d4f797dec63c3081bb6ed5c7b0bb3f2089"
+T5 = "google-t5/t5-small@df1b051c49625cf57a3d0d8d3863ed4d13564fe4"
+EDGEPROOF = [sys.executable, "-m", "edgeproof"]
+ROOT = Path(__file__).parents[1]
+
+
+def smollm2(weights: str = "q4_0") -> Path:
+    path = cache_dir("benchmarks") / f"smollm2-{weights}.gguf"
+    if not path.exists():
+        convert(SMOLLM2, path, weights)
+    return path
+
+
+@contextmanager
+def local_rig() -> Iterator[Rig]:
+    with open_rig(Target(), {"q4_0": smollm2()}, {INSTALLED: Build()}) as rig:
+        yield rig
+
+
+def timed(command: list[object], folder: Path | None = None) -> float:
+    began = time.monotonic()
+    done = subprocess.run(list(map(str, command)), cwd=folder, capture_output=True, text=True)
+    if done.returncode > 1:
+        raise RuntimeError(done.stderr)
+    return time.monotonic() - began
+
+
+def hunt(*arguments: object) -> dict:
+    output = cache_dir("benchmarks") / "hunt.json"
+    wall = timed([*EDGEPROOF, "hunt", *arguments, "--json", output])
+    return json.loads(output.read_text()) | {"wall_seconds": wall}
+
+
+def verdict(what: str, value: float, least: float | None = None, most: float | None = None) -> None:
+    met = (least is None or value >= least) and (most is None or value <= most)
+    target = " and ".join(
+        f"{word} {bound:g}" for word, bound in (("at least", least), ("at most", most)) if bound is not None
+    )
+    print(f"{'met ' if met else 'MISS'} {what}: {value:.4g} (target: {target})", flush=True)

@@ -1,0 +1,68 @@
+"""How often a verdict is wrong, how often a real slowdown is seen, and how soon a ratio is precise."""
+
+import sys
+import time
+
+from common import local_rig, smollm2, verdict
+from llama_tools import llama_bench
+
+from edgeproof.bench.benchmark import run_benchmark
+from edgeproof.bench.measure import Measurement
+from edgeproof.bench.plan import Cell, Configuration, Work, one_axis_apart
+from edgeproof.bench.rig import Rig
+from edgeproof.bench.runner import Runner
+from edgeproof.bench.summary import summarize
+from edgeproof.config.schema import Benchmark, Method, Quality
+
+BLOCK = 9
+
+
+class Slowed(Measurement):
+    """The twin really decodes ten tokens for every nine that it is credited with, so it is 10% slower."""
+
+    def block(self, runner: Runner, cell: Cell) -> dict:
+        return runner.ask(f"decode {BLOCK + cell.twin}")
+
+
+def twin_verdict(rig: Rig, kind: type[Measurement], method: Method) -> str:
+    configuration, work = Configuration("q4_0", "installed", threads=rig.cores), Work("decode", 0, 0, BLOCK)
+    measurement = kind(
+        rig, [Cell(configuration, work), Cell(configuration, work, twin=True)], one_axis_apart, method
+    )
+    measurement.examine(Quality(tokens=0))
+    measurement.time()
+    return summarize(measurement)["comparisons"][0]["verdict"]
+
+
+def false_wins(rig: Rig, runs: int = 40) -> None:
+    ours = theirs = 0
+    for seed in range(runs):
+        ours += twin_verdict(rig, Measurement, Method(seconds=8, seed=seed)) in ("faster", "slower")
+        a, b = llama_bench(smollm2(), rig.cores, "-p", 0, "-n", "16,16")
+        theirs += abs(a["avg_ts"] - b["avg_ts"]) > a["stddev_ts"] + b["stddev_ts"]
+    verdict(f"share of {runs} self-comparisons that name a winner", ours / runs, most=0.05)
+    print(f"     llama-bench's mean ± deviation bars do not overlap in {theirs} of {runs}")
+
+
+def power(rig: Rig, runs: int = 20) -> None:
+    seen = sum(twin_verdict(rig, Slowed, Method(seconds=15, seed=seed)) == "slower" for seed in range(runs))
+    verdict(f"share of {runs} planted 10% slowdowns detected", seen / runs, least=0.9)
+
+
+def precision(rig: Rig) -> None:
+    benchmark = Benchmark(mode=["cpu"], phase=["decode"], depth=[2048], seconds=60)
+    began = time.monotonic()
+    result = run_benchmark(rig, benchmark, Quality(tokens=0))
+    (found,), (group,) = result["comparisons"], result["groups"].values()
+    took = f"{group['seconds']:.0f} s with the fills, {time.monotonic() - began:.0f} s in all, {found['replicates']} replicates"
+    verdict(
+        f"half-width of q8_0 over F16 ({found['ratio']:.3f}) at depth 2048 ({took})",
+        found["high"] / found["ratio"] - 1,
+        most=0.03,
+    )
+
+
+with local_rig() as rig:
+    for part in (precision, false_wins, power):
+        if part.__name__ in sys.argv or len(sys.argv) == 1:
+            part(rig)

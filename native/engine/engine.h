@@ -1,0 +1,65 @@
+// Greedy text generation on the CPU, on an accelerator, or split between them.
+#pragma once
+
+#include <atomic>
+#include <functional>
+
+#include "core/session.h"
+#include "engine/prefiller.h"
+#include "engine/prompt.h"
+
+namespace edgeproof {
+
+enum class Stop { Running, EndOfGeneration, MaxTokens, ContextFull, Cancelled };
+
+struct Generation {
+    Tokens tokens;
+    Stop stop = Stop::Cancelled;
+    int prompt_tokens = 0;
+    int reused_tokens = 0;
+    double first_token_seconds = 0;
+    double seconds = 0;
+    Handoff handoff;
+};
+
+// One thread at a time, except for `cancel`. Failures are thrown as Error. Destroying it frees the model.
+class Engine {
+ public:
+    // Receives each piece of valid UTF-8 as it is made, and returns false to cancel.
+    using OnText = std::function<bool(const std::string&)>;
+
+    explicit Engine(const Options& options);
+    // `path` is a GGUF, or a .conf file of options that names one. An n_ctx of 0 keeps the file's, or else
+    // the model's.
+    static std::unique_ptr<Engine> load(const std::string& path, int n_ctx);
+
+    std::string generate(const std::string& system, const std::string& user, int max_tokens,
+                         const OnText& on_text = {});
+    std::string generate_raw(const std::string& prompt, int max_tokens, const OnText& on_text = {});
+    void reset();
+    void cancel() { cancelled_ = true; }
+
+    // The same, a token at a time. `next` may give an empty piece, and returns false once all is given.
+    void start(Tokens prompt, int max_tokens);
+    bool next(std::string& piece);
+
+    const Prompter& prompter() const { return prompter_; }
+    const Generation& last() const { return generation_; }
+    Session& session() { return session_; }
+
+ private:
+    std::string run(Tokens prompt, int max_tokens, const OnText& on_text);
+    Stop advance();
+
+    Session session_;
+    Prompter prompter_;
+    Prefiller prefiller_;
+    std::atomic<bool> cancelled_ = false;
+    Tokens prompt_;
+    int max_tokens_ = 0;
+    std::string unsent_;
+    Stopwatch watch_;
+    Generation generation_;
+};
+
+}  // namespace edgeproof

@@ -1,0 +1,131 @@
+#include "engine/prompt.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/utf8.h"
+
+namespace edgeproof {
+namespace {
+
+bool contains(const std::string& text, const std::string& part) { return text.find(part) != text.npos; }
+
+void replace_all(std::string& text, const std::string& from, const std::string& to) {
+    if (!contains(text, from)) return;
+    std::string result;
+    size_t done = 0;
+    for (size_t at; (at = text.find(from, done)) != text.npos; done = at + from.size()) {
+        result.append(text, done, at - done).append(to);
+    }
+    text = result.append(text, done);
+}
+
+bool ends_with_word(std::string_view text, std::string_view word) {
+    text = text.substr(0, text.find_last_not_of(" \n") + 1);
+    return text.size() >= word.size() && text.substr(text.size() - word.size()) == word;
+}
+
+void close_thinking(std::string& prompt) {
+    if (ends_with_word(prompt, "</think>")) return;
+    if (ends_with_word(prompt, "<think>")) prompt.erase(prompt.rfind("<think>"));
+    prompt += "<think>\n\n</think>\n\n";
+}
+
+// Noncharacters that no message holds.
+std::string unused_marker(const std::vector<Message>& messages) {
+    for (int serial = 0;; ++serial) {
+        const std::string marker = "\xEF\xB7\x90" + std::to_string(serial) + "\xEF\xB7\x91";
+        const auto holds_it = [&](const Message& message) { return contains(message.content, marker); };
+        if (std::none_of(messages.begin(), messages.end(), holds_it)) return marker;
+    }
+}
+
+}  // namespace
+
+Prompter::Prompter(const Context& context, bool thinking) : context_(context) {
+    const llama_vocab* vocab = context.vocab();
+    if (llama_vocab_type(vocab) == LLAMA_VOCAB_TYPE_NONE) return;
+    const auto spelling = [&](llama_token token) {
+        return token < 0 ? "" : llama_vocab_get_text(vocab, token);
+    };
+    const char* source = llama_model_chat_template(context.model(), nullptr);
+    template_ = {source ? source : "", spelling(llama_vocab_bos(vocab)), spelling(llama_vocab_eos(vocab)),
+                 thinking};
+    is_thinking_model_ = contains(template_.source, "<think>");
+    for (llama_token token = 0; token < llama_vocab_n_tokens(vocab); ++token) {
+        const std::string_view text = spelling(token);
+        const bool is_control =
+            llama_vocab_get_attr(vocab, token) & (LLAMA_TOKEN_ATTR_CONTROL | LLAMA_TOKEN_ATTR_UNKNOWN);
+        if (is_control && !text.empty()) controls_.emplace_back(text, token);
+        is_thinking_model_ |= !source && text == "<think>";
+    }
+    std::stable_sort(controls_.begin(), controls_.end(),
+                     [](const auto& a, const auto& b) { return a.first.size() > b.first.size(); });
+}
+
+Tokens Prompter::raw(const std::string& text) const {
+    if (text.empty()) throw Error("the prompt is empty");
+    Tokens tokens = context_.tokenize(valid_utf8(text), true, true);
+    const llama_token bos = llama_vocab_bos(context_.vocab());
+    const bool doubled = llama_vocab_get_add_bos(context_.vocab()) && tokens.size() > 1 && tokens[1] == bos;
+    if (doubled) tokens.erase(tokens.begin());
+    return tokens;
+}
+
+Tokens Prompter::chat(std::vector<Message> messages) const {
+    if (std::all_of(messages.begin(), messages.end(), [](const Message& m) { return m.content.empty(); })) {
+        throw Error("the prompt is empty");
+    }
+    // A marker inside each typed control token hides it from the search for the template's own.
+    const std::string guard = unused_marker(messages);
+    const std::string nul = guard + "0" + guard;
+    for (Message& message : messages) {
+        if (message.role.empty() ||
+            message.role.find_first_not_of("abcdefghijklmnopqrstuvwxyz_") != message.role.npos) {
+            throw Error("a role is a lower-case word, such as system, user or assistant");
+        }
+        message.content = valid_utf8(message.content);
+        for (const auto& control : controls_) {
+            std::string_view rest = control.first;
+            std::string guarded;
+            append_utf8(guarded, take_code_point(rest));
+            replace_all(message.content, control.first, guarded + guard + std::string(rest));
+        }
+        replace_all(message.content, std::string(1, '\0'), nul);  // A C string would end there.
+    }
+    auto [text, has_bos] = render_chat(template_, messages);
+    replace_all(text, nul, std::string(1, '\0'));
+    if (is_thinking_model_ && !template_.thinking) close_thinking(text);
+    Tokens tokens =
+        contains(text, guard) ? tokenize_guarded(text, guard) : context_.tokenize(text, false, true);
+    const llama_token bos = llama_vocab_bos(context_.vocab());
+    if (!has_bos && llama_vocab_get_add_bos(context_.vocab()) && (tokens.empty() || tokens[0] != bos)) {
+        tokens.insert(tokens.begin(), bos);
+    }
+    return tokens;
+}
+
+Tokens Prompter::tokenize_guarded(const std::string& text, const std::string& guard) const {
+    Tokens tokens;
+    for (size_t done = 0; done < text.size();) {
+        size_t next = text.size();
+        const std::pair<std::string, llama_token>* found = nullptr;
+        for (const auto& control : controls_) {
+            const size_t at =
+                std::string_view(text).substr(0, next + control.first.size()).find(control.first, done);
+            if (at < next) {
+                next = at;
+                found = &control;
+            }
+        }
+        std::string plain = text.substr(done, next - done);
+        replace_all(plain, guard, "");
+        const Tokens part = context_.tokenize(plain, false, false);
+        tokens.insert(tokens.end(), part.begin(), part.end());
+        if (found) tokens.push_back(found->second);
+        done = found ? next + found->first.size() : next;
+    }
+    return tokens;
+}
+
+}  // namespace edgeproof
