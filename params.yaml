@@ -64,7 +64,6 @@ benchmarks:
     threads: [1, 2, 4]
     phase: [decode]
     depth: [0]
-    block_tokens: 8
     seconds: 20
 
 # Where the benchmarks run. For a phone, see docs/phones.md.

@@ -18,7 +18,7 @@ from edgeproof.errors import EdgeproofError
 from edgeproof.files import Record, content_key
 from edgeproof.progress import bar, say
 
-ROUNDS = {"decode": 6, "prefill": 2, "request": 2}
+ROUNDS = {"decode": 4, "prefill": 2, "request": 2}
 MOST_REPLICATES = 200
 MOST_PROCESSES = 16
 T = TypeVar("T")

@@ -126,7 +126,7 @@ class Method(Section):
     seconds: Seconds = 60
     precision: Share = 0.03
     margin: Share = 0.05
-    block_tokens: Annotated[Tokens, Field(le=4096)] = 16
+    block_tokens: Annotated[Tokens, Field(le=4096)] = 8
     seed: Whole = 0
     timeout: Annotated[Seconds, Field(gt=0)] = 1800
 

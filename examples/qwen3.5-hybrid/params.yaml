@@ -1,0 +1,49 @@
+# NOT RUN: this file is validated against the schema only. Check the GGUF's name on the hub, and pin revisions.
+# It needs a phone and a Snapdragon build of llama.cpp; see docs/phones.md.
+title: Qwen3.5-0.8B, prefill on HTP and decode on CPU
+
+models:
+  qwen3.5:
+    source: hf:unsloth/Qwen3.5-0.8B-GGUF/Qwen3.5-0.8B-Q4_0.gguf
+
+checks:
+  qwen3.5:
+    tokenizer: Qwen/Qwen3.5-0.8B
+    model: qwen3.5
+
+builds:
+  snapdragon:
+    prefix: ~/src/llama.cpp/pkg-android/llama.cpp
+    toolchain: ~/android-ndk/build/cmake/android.toolchain.cmake
+    cmake_args: [-DANDROID_ABI=arm64-v8a, -DANDROID_PLATFORM=android-34]
+
+targets:
+  phone:
+    kind: adb
+    build: snapdragon
+
+benchmarks:
+  modes:
+    mode: [cpu, accel, split]
+    device: [HTP0]
+    kv: [f16]
+    threads: [4]
+    prefill_threads: [8]
+    phase: [request]
+    depth: [0]
+    prompt: [32, 128, 512, 2048]
+    seconds: 900
+
+workload:
+  prompt_tokens: 1024
+  output_tokens: 128
+  context: 4096
+  memory_mb: 3000
+  seconds: 300
+
+claims:
+  - text: HTP prefill with CPU decode beats CPU alone on long prompts
+    subject: {mode: split}
+    against: {mode: cpu}
+    where: {prompt: 2048}
+    expect: faster

@@ -1,0 +1,108 @@
+import hashlib
+import json
+import os
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
+
+import common
+import pytest
+from hypothesis import settings
+from llama_tools import run_tool
+from support import write_tiny_llama
+
+from edgeproof.files import cache_dir
+from edgeproof.llama.source import source_tree
+from edgeproof.models.convert import convert
+
+settings.register_profile("seeded", derandomize=True, max_examples=150, deadline=None, database=None)
+settings.load_profile("seeded")
+os.environ |= {"DVC_NO_ANALYTICS": "1"}
+os.environ |= {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "test"), ("EMAIL", "test@example.org"))
+}
+
+
+@pytest.fixture(scope="session")
+def smol():
+    return common.smollm2()
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    return write_tiny_llama(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_folder, tmp_path_factory):
+    path = tmp_path_factory.mktemp("gguf") / "tiny.gguf"
+    convert(str(tiny_folder), path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def hybrids(tmp_path_factory):
+    """Tiny random qwen35 and qwen3next models, written by llama.cpp's own generator."""
+    folder = tmp_path_factory.mktemp("hybrids")
+    run_tool("test-llama-archs", "-a", "^qwen3(5|next)$", "-s", 1, "-o", folder)
+    return {name: next(folder.glob(f"{name}-*.gguf")) for name in ("qwen35", "qwen3next")}
+
+
+class Hub(ThreadingHTTPServer):
+    """The hub's two endpoints that we use, on loopback. `files` maps (commit, name) to bytes."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), HubHandler)
+        self.files, self.main, self.requests, self.corrupt = {}, "a" * 40, [], False
+
+
+class HubHandler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def reply(self, status, body=b"", **headers):
+        self.send_response(status)
+        for name, value in (headers | {"Content_Length": len(body)}).items():
+            self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def do_GET(self):
+        hub, path = self.server, unquote(self.path.partition("?")[0])
+        hub.requests.append((self.command, path, self.headers.get("Range")))
+        for word, status, code in (("gated", 403, "GatedRepo"), ("absent", 404, "RepoNotFound")):
+            if word in path:
+                return self.reply(status, X_Error_Code=code)
+        if path.startswith("/api/"):
+            return self.reply(200, json.dumps({"id": "test/model", "sha": hub.main}).encode())
+        commit, _, name = path.partition("/resolve/")[2].partition("/")
+        if (data := hub.files.get((commit, name))) is None:
+            return self.reply(404, X_Error_Code="EntryNotFound")
+        headers = {"ETag": f'"{hashlib.sha256(data).hexdigest()}"', "X_Repo_Commit": commit}
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        data = data[:-1] + b"?" if hub.corrupt else data
+        return self.reply(206 if start else 200, data[start:], **headers)
+
+    do_HEAD = do_GET
+
+
+@pytest.fixture
+def hub(tmp_path):
+    """A private hub and an empty download cache. Its `env` points a command at both."""
+    source_tree()
+    cache = tmp_path / "cache"
+    cache.mkdir()
+    with Hub() as server:
+        (cache / "source").symlink_to(cache_dir("source"))
+        server.cache = cache
+        server.env = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "EDGEPROOF_CACHE": str(cache),
+            "HF_TOKEN": "",
+        }
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()

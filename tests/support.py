@@ -1,0 +1,142 @@
+"""Helpers that several test files share."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from safetensors.numpy import save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from edgeproof.conformance.protocol import ids_column, text_column
+
+ROOT = Path(__file__).parents[1]
+EDGEPROOF = [sys.executable, "-m", "edgeproof"]
+QUICK = {"mode": "cpu", "kv": "f16", "phase": "decode", "depth": 0, "block_tokens": 2, "seconds": 0}
+
+
+def run(command, cwd=None, env=None, status=0):
+    """Every command that the tests run must end with the expected status, and without a traceback."""
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"} | (env or {})
+    done = subprocess.run(
+        list(map(str, command)),
+        cwd=cwd,
+        env=environment,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        timeout=900,
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert status is None or done.returncode == status, done.stdout[-3000:] + done.stderr[-3000:]
+    return done
+
+
+def edgeproof(*arguments, **options):
+    return run([*EDGEPROOF, *arguments], **options)
+
+
+def need(present, what):
+    """Users may lack an optional tool. CI may not."""
+    if not present:
+        (pytest.fail if os.environ.get("EDGEPROOF_REQUIRE_TOOLS") else pytest.skip)(f"needs {what}")
+    return present
+
+
+def tool(name):
+    return need(shutil.which(name), f"{name} on PATH")
+
+
+def shared(name):
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"needs {name} in ../shared/data, which is not part of the repository")
+    return path
+
+
+def load(path):
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def python_command(script, *arguments):
+    return shlex.join([sys.executable, str(script), *map(str, arguments)])
+
+
+def byte_tsv(path, texts):
+    """A reference for the tokenizer that gives one id for each byte."""
+    path.write_bytes(
+        b"".join(text_column(text) + b"\t" + ids_column(text.encode()) + b"\n" for text in texts)
+    )
+    return path
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return found
+
+
+def descendants(process, word):
+    found = []
+    for child in psutil.Process(process.pid).children(recursive=True):
+        try:
+            found += [child] * (word in " ".join(child.cmdline()))
+        except psutil.Error:
+            continue
+    return found
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return True
+
+
+def write_tiny_llama(folder, seed=0, **config):
+    """A random Llama with a byte-level tokenizer: real to llama.cpp, and quick."""
+    folder.mkdir(parents=True, exist_ok=True)
+    tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "th", "the"]
+    tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, [("t", "h"), ("th", "e")]))
+    tokenizer.pre_tokenizer, tokenizer.decoder = (
+        pre_tokenizers.ByteLevel(add_prefix_space=False),
+        decoders.ByteLevel(),
+    )
+    tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    settings = {"eos_token": "<|im_end|>", "bos_token": "<|im_start|>", "clean_up_tokenization_spaces": False}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    shape = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 4, "num_attention_heads": 2}
+    shape |= {"max_position_embeddings": 4096, "rms_norm_eps": 1e-5, "vocab_size": 260, "rope_theta": 10000}
+    (folder / "config.json").write_text(
+        json.dumps({"architectures": ["LlamaForCausalLM"], **shape, **config})
+    )
+    layer = {f"self_attn.{name}_proj": (64, 64) for name in "qkvo"}
+    layer |= {"mlp.gate_proj": (128, 64), "mlp.up_proj": (128, 64), "mlp.down_proj": (64, 128)}
+    layer |= {"input_layernorm": (64,), "post_attention_layernorm": (64,)}
+    shapes = {f"model.layers.{i}.{name}": size for i in range(4) for name, size in layer.items()}
+    shapes |= {"model.embed_tokens": (260, 64), "model.norm": (64,), "lm_head": (260, 64)}
+    rng = np.random.default_rng(seed)
+    tensors = {
+        f"{name}.weight": rng.normal(len(size) == 1, 0.1, size).astype(np.float32)
+        for name, size in shapes.items()
+    }
+    save_file(tensors, folder / "model.safetensors")
+    return folder
+
+
+def write_params(folder, **sections):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "params.yaml").write_text(
+        json.dumps(sections, indent=1, default=str, ensure_ascii=False), encoding="utf-8"
+    )
+    return folder

@@ -1,0 +1,160 @@
+import os
+import shlex
+import shutil
+
+import pytest
+from common import GPT2
+from support import ROOT, byte_tsv, edgeproof, need, python_command, run, tool
+
+from edgeproof import EdgeproofError
+from edgeproof.conformance.candidates import open_candidate
+from edgeproof.conformance.check import check
+from edgeproof.conformance.protocol import Pair, pair_answer, request_for
+from edgeproof.models.locate import ModelFiles
+
+TEMPLATES = ROOT / "examples" / "adapters"
+PROGRAM = """
+import base64, os, sys, time
+for line in sys.stdin:
+    text = base64.b64decode(line)
+    answer = ",".join(map(str, text))
+    if text == b"bad":
+        {fault}
+    print(answer, flush=True)
+"""
+FAULTS = {
+    "os.abort()": "crash: ended with signal 6",
+    "sys.exit(0)": "crash: ended with exit status 0",
+    "time.sleep(99)": "hang",
+    "continue": "hang",
+    "sys.stderr.write('x' * 5_000_000)": "flood",
+    "while True: sys.stderr.write('x' * 999)": "flood",
+    "while True: print('7')": "rubbish",
+    "answer = 'Hello <b>'": "rubbish: printed 'Hello <b>'",
+    "sys.stdout.buffer.write(b'\\xff\\xfe')": "rubbish",
+    "print('debug: here')": "rubbish: printed more than one line",
+    "print('1,2')": "rubbish: printed more than one line",
+    "answer += '\\n'": "rubbish: printed more than one line",
+    "answer = '!no such piece'": "error: no such piece",
+}
+
+
+def checked(tmp_path, fault, texts):
+    (tmp_path / "port.py").write_text(PROGRAM.format(fault=fault))
+    with open_candidate(command=python_command(tmp_path / "port.py"), timeout=1.5) as candidate:
+        return check(candidate, byte_tsv(tmp_path / "a.tsv", texts))
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_misbehaviour_is_tied_to_its_input_and_the_run_goes_on(tmp_path, fault):
+    result = checked(tmp_path, fault, ["", "one", "two", "bad", "three", "", "one"])
+    assert (result["total"], result["identical"]) == (7, 6)
+    (mismatch,) = result["mismatches"]
+    assert mismatch["text"] == "bad" and mismatch["error"].startswith(FAULTS[fault])
+
+
+@pytest.mark.parametrize("fault", ["os.abort()", "print('debug')", "answer = '?'"])
+def test_the_first_and_the_last_input_can_fail_too(tmp_path, fault):
+    result = checked(tmp_path, fault, ["bad", "one", "two", "bad"])
+    assert [mismatch["line"] for mismatch in result["mismatches"]] == [1, 4]
+
+
+def test_long_inputs_and_chatty_logs_do_not_block(tmp_path):
+    result = checked(tmp_path, "sys.stderr.write('x' * 300_000)", ["a" * 500_000, "bad"] * 6)
+    assert result["identical"] == 12
+
+
+def test_a_program_that_never_answers_is_a_usage_error(tmp_path):
+    tsv = byte_tsv(tmp_path / "a.tsv", map(str, range(20)))
+    assert "answered none" in edgeproof("check", "--command", "false", tsv, status=2).stderr
+    assert "Cannot start" in edgeproof("check", "--command", "no-such-program", tsv, status=2).stderr
+
+
+def test_no_shell_is_involved(tmp_path):
+    byte_tsv(tmp_path / "a.tsv", ["a"])
+    edgeproof(
+        "check",
+        "--command",
+        python_command(TEMPLATES / "adapter.py") + " ; touch made",
+        "a.tsv",
+        cwd=tmp_path,
+    )
+    assert not (tmp_path / "made").exists()
+
+
+def test_a_callable_may_print_raise_or_abort(tmp_path):
+    def port(text):
+        print("chatter")
+        if text == "abort":
+            os.abort()
+        return [1 // len(text)] if not text else list(text.encode())
+
+    with open_candidate(port) as candidate:
+        result = check(candidate, byte_tsv(tmp_path / "a.tsv", ["a", "", "abort", "b"]))
+    assert [m["error"].split()[:2] for m in result["mismatches"]] == [
+        ["error:", "ZeroDivisionError:"],
+        ["crash:", "ended"],
+    ]
+
+
+def test_a_candidate_must_be_named_once():
+    with pytest.raises(EdgeproofError, match="either"):
+        open_candidate("a.gguf", command="b")
+
+
+def java(folder):
+    run([tool("javac"), "-Werror", "-d", folder, TEMPLATES / "Adapter.java"])
+    return ["java", "-cp", folder, "Adapter"]
+
+
+def csharp(folder):
+    project = shutil.copytree(TEMPLATES / "csharp", folder / "project")
+    quiet = {
+        "DOTNET_CLI_TELEMETRY_OPTOUT": "1",
+        "DOTNET_NOLOGO": "1",
+        "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
+        "DOTNET_CLI_WORKLOAD_UPDATE_NOTIFY_DISABLE": "1",
+    }
+    run(
+        [tool("dotnet"), "build", "--disable-build-servers", "--source", folder, "-o", folder / "build"],
+        cwd=project,
+        env=quiet,
+    )
+    return ["dotnet", folder / "build" / "Adapter.dll"]
+
+
+def javascript(_folder):
+    return [tool("node"), TEMPLATES / "adapter.mjs"]
+
+
+def python(_folder):
+    return shlex.split(python_command(TEMPLATES / "adapter.py"))
+
+
+@pytest.mark.parametrize("build", [java, csharp, javascript, python])
+def test_each_template_speaks_the_protocol(tmp_path, build):
+    tsv = byte_tsv(tmp_path / "a.tsv", ["", "plain", "\ufeffa\0\r\n😀", "x" * 100_000])
+    pairs = {
+        Pair("", "", 2): ([0, 0], [0, 0]),
+        Pair("a", "é", 4): ([97, 195, 169, 0], [1, 1, 1, 0]),
+        Pair("ab", "c", 2): ([97, 98], [1, 1]),
+    }
+    with tsv.open("ab") as stream:
+        stream.writelines(
+            request_for(pair) + b"\t" + pair_answer(*answer) + b"\n" for pair, answer in pairs.items()
+        )
+    command = shlex.join(map(str, build(tmp_path)))
+    assert edgeproof("check", "--command", command, tsv).stdout.endswith("7 of 7 identical\n")
+
+
+@pytest.mark.parametrize("port", ["kitoken", "tokie", "npm"])
+def test_ports_that_others_wrote_run(tmp_path, port):
+    ports, tokenizer = ROOT / "examples" / "ports", ModelFiles(GPT2).required("tokenizer.json")
+    command = python_command(ports / "python_ports.py", port, tokenizer)
+    if port == "npm":
+        need((ports / "node_modules").exists(), "`npm install` in examples/ports")
+        command = shlex.join([tool("node"), str(ports / "huggingface_tokenizers.mjs"), str(tokenizer)])
+    (tmp_path / "a.tsv").write_text("SGVsbG8gd29ybGQ=\t15496,995\nSGVsbG8=\t1\n")
+    assert edgeproof("check", "--command", command, tmp_path / "a.tsv", status=1).stdout.endswith(
+        "1 of 2 identical\n"
+    )

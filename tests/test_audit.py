@@ -1,0 +1,67 @@
+import json
+import shutil
+import struct
+
+import pytest
+from common import GPT2, MINILM, SMOLLM2, XLMR
+from support import edgeproof, load
+
+from edgeproof.conformance.audit import audit
+from edgeproof.llama.gguf_header import read_metadata
+from edgeproof.llama.source import vocabulary
+
+
+@pytest.mark.parametrize(
+    ("name", "tokenizer"), [("gpt-2", GPT2), ("bert-bge", MINILM), ("nomic-bert-moe", XLMR)]
+)
+def test_shipped_vocabularies_match_their_originals(name, tokenizer):
+    assert audit(vocabulary(name), tokenizer)["identical"]
+
+
+def test_exit_status(smol, tmp_path):
+    edgeproof("audit", smol, "--tokenizer", SMOLLM2)
+    edgeproof("audit", smol, "--tokenizer", GPT2, "--json", tmp_path / "a.json", status=1)
+    assert {"tokens", "merges", "pre-tokenizer"} <= {
+        i["item"] for i in load(tmp_path / "a.json")["items"] if i["count"]
+    }
+
+
+CHANGES = {
+    "tokens": ("tokenizer.json", lambda spec: spec["model"]["vocab"].update({"!": 1, '"': 0})),
+    "merges": ("tokenizer.json", lambda spec: spec["model"]["merges"].reverse()),
+    "token types": (
+        "tokenizer.json",
+        lambda spec: spec["added_tokens"].append(spec["added_tokens"][0] | {"id": 257, "content": "the"}),
+    ),
+    "special ids": ("tokenizer_config.json", lambda settings: settings.update(eos_token="<|im_start|>")),
+    "chat template": ("tokenizer_config.json", lambda settings: settings.update(chat_template="{{ x }}")),
+    "flags": (
+        "tokenizer.json",
+        lambda spec: spec.update(
+            post_processor={
+                "type": "BertProcessing",
+                "cls": ["<|im_start|>", 258],
+                "sep": ["<|im_end|>", 259],
+            }
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("item", CHANGES)
+def test_each_kind_of_difference_is_told_apart(tiny, tiny_folder, tmp_path, item):
+    folder, (name, change) = shutil.copytree(tiny_folder, tmp_path / "changed"), CHANGES[item]
+    content = load(folder / name)
+    change(content)
+    (folder / name).write_text(json.dumps(content))
+    assert [
+        found["item"] for found in audit(tiny, str(folder))["items"] if found["status"] == "different"
+    ] == [item]
+
+
+def test_one_changed_score_is_found(tmp_path):
+    scores = read_metadata(vocabulary("nomic-bert-moe"))["tokenizer.ggml.scores"]
+    old, new = struct.pack("<3f", *scores[500:503]), struct.pack("<3f", scores[500], -1.0, scores[502])
+    (tmp_path / "a.gguf").write_bytes(vocabulary("nomic-bert-moe").read_bytes().replace(old, new))
+    (found,) = (item for item in audit(tmp_path / "a.gguf", XLMR)["items"] if item["count"])
+    assert (found["item"], found["count"], found["examples"][0]["at"]) == ("scores", 1, 501)

@@ -1,0 +1,136 @@
+import os
+import signal
+import subprocess
+
+import psutil
+import pytest
+from support import (
+    EDGEPROOF,
+    QUICK,
+    descendants,
+    edgeproof,
+    is_gone,
+    load,
+    need,
+    run,
+    tool,
+    wait_for,
+    write_params,
+)
+
+from edgeproof.files import cache_dir
+from edgeproof.llama.native import Build
+from edgeproof.locks import target_lock
+
+
+@pytest.fixture
+def study(tiny_folder, tmp_path):
+    Build().make()
+    return write_params(
+        tmp_path / "naïve study",
+        models={"m": {"source": tiny_folder, "weights": "q8_0"}},
+        checks={"c": {"tokenizer": tiny_folder, "model": "m", "hunt_seconds": 1, "shards": 1}},
+        benchmarks={"b": QUICK | {"mode": "cpu,split", "device": "rpc-loopback", "depth": "0,8,16"}},
+        quality={"tokens": 8},
+    )
+
+
+def started(folder, *arguments, **options):
+    return subprocess.Popen(
+        [*EDGEPROOF, "run", *arguments],
+        cwd=folder,
+        start_new_session=True,
+        stderr=subprocess.PIPE,
+        text=True,
+        **options,
+    )
+
+
+def interrupt(process, number):
+    """Ctrl-C reaches the terminal's whole group. kill -9 is sent to the top process alone."""
+    family = psutil.Process(process.pid).children(recursive=True)
+    (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
+    process.communicate(timeout=60)
+    assert family and process.returncode
+    wait_for(lambda: all(map(is_gone, family)), 10)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_interrupting_each_stage_leaves_no_orphan_no_lock_and_loses_no_cell(study, number):
+    for stage, sign in (("models", "step data/models"), ("conformance", "conformance.worker")):
+        process = started(study, stage)
+        wait_for(lambda: descendants(process, sign))  # noqa: B023
+        interrupt(process, number)
+    process = started(study, "bench")
+    assert any("at depth 8" in line for line in process.stderr)
+    wait_for(lambda: descendants(process, "rpc-server"))
+    interrupt(process, number)
+    (journal,) = map(load, study.glob("data/work/journals/*.json"))
+    assert not list(study.glob("data/results/bench/measured/*.json"))
+    process = started(study)
+    wait_for(lambda: descendants(process, "step reports/index.html"))
+    interrupt(process, number)
+
+    edgeproof("run", cwd=study)
+    (result,) = (r for r in load(study / "reports/results.json")["results"] if r["kind"] == "bench")
+    assert [cell["status"] for cell in result["cells"]] == ["ok"] * 6 and not list(study.rglob("*.partial"))
+    assert all(
+        cell["replicates"] == journal["outcomes"][cell["id"]]["replicates"] for cell in result["cells"][:2]
+    )
+
+
+def test_killing_a_compilation_ends_the_compilers(tmp_path):
+    (tmp_path / "source").symlink_to(cache_dir("source"))
+    process = subprocess.Popen(
+        [*EDGEPROOF, "build"], env=os.environ | {"EDGEPROOF_CACHE": str(tmp_path)}, start_new_session=True
+    )
+    wait_for(lambda: descendants(process, "ggml-rpc.cpp"))
+    interrupt(process, signal.SIGKILL)
+    assert not list(tmp_path.glob("native/*/*.done"))
+
+
+def test_two_runs_in_one_folder_and_two_studies_on_one_host(study):
+    edgeproof("run", "models", cwd=study)
+    with target_lock("local", timing=True):
+        process = started(study, "bench")
+        assert any("Waiting for other edgeproof work" in line for line in process.stderr)
+        assert "Another edgeproof run is using this folder" in edgeproof("run", cwd=study, status=2).stderr
+        assert not descendants(process, "edgeproof-runner")
+    process.communicate()
+    assert process.returncode == 0
+
+
+def test_damaged_files_are_named_and_made_again(study):
+    edgeproof("run", "models", cwd=study)
+    (model,) = study.glob("data/models/*/*.gguf")
+    model.write_bytes(model.read_bytes()[:-8] + bytes(8))
+    assert f"{model.name} is damaged" in edgeproof("run", "bench", cwd=study, status=2).stderr
+    model.unlink()
+    edgeproof("run", cwd=study)
+    (result,) = study.glob("data/results/conformance/check/*.json")
+    for damaged in (result.read_text().replace('"total": ', '"total": 1'), ""):
+        result.write_text(damaged)
+        assert f"{result.name} is damaged" in edgeproof("run", cwd=study, status=2).stderr
+    result.unlink()
+    edgeproof("run", cwd=study, env={"HF_HUB_OFFLINE": "1"})
+
+
+def test_a_full_disk(study, tiny_folder, tmp_path):
+    need(subprocess.run([tool("unshare"), "--mount", "true"]).returncode == 0, "the right to make namespaces")
+    (disk := tmp_path / "disk").mkdir()
+    script = """mount -t tmpfs -o size=160k none "$1" && cd "$1" && echo earlier > a.tsv && cp "$3/params.yaml" .
+        edgeproof reference "$2" -o a.tsv; echo "$? $(cat a.tsv)"
+        edgeproof convert "$2" -o a.gguf; echo $?
+        edgeproof run; echo "$? $(find . -name '*.gguf' -o -name '*.partial' | wc -l)"
+        mount -o remount,size=64m . && edgeproof run conformance; echo $?"""
+    done = run(["unshare", "--mount", "sh", "-c", script, "sh", disk, tiny_folder, study])
+    assert done.stdout.splitlines() == ["2 earlier", "2", "2 0", "0"]
+    assert (
+        "a.tsv: No space left on device" in done.stderr and "a.gguf: No space left on device" in done.stderr
+    )
+
+
+def test_help_imports_nothing_heavy():
+    imported = run([EDGEPROOF[0], "-X", "importtime", "-m", "edgeproof", "bench", "--help"])
+    assert "Examples:" in imported.stdout
+    assert not {"numpy", "pandas", "pydantic", "tokenizers", "llama_cpp"} & set(imported.stderr.split())

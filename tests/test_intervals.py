@@ -1,0 +1,66 @@
+"""The intervals cover as stated, under the noise that phones and shared machines make."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+
+from edgeproof import intervals
+from edgeproof.bench.measure import ROUNDS, balanced_rounds, waves
+
+RUNS = 1500
+NOISES = {
+    "normal": lambda rng, time: rng.normal(0, 0.05),
+    "heavy tails": lambda rng, time: 0.03 * rng.standard_t(2),
+    "stalls": lambda rng, time: rng.normal(0, 0.02) + (rng.random() < 0.05) * rng.exponential(0.7),
+    "steady drift": lambda rng, time: rng.normal(0, 0.03) + 0.01 * time,
+    "throttling": lambda rng, time: rng.normal(0, 0.03) + 0.4 * (time // 37 % 2),
+}
+
+
+def experiment(rng, noise, ratio, process_deviation=0.02, most=24):
+    """Two configurations under our own order of rounds and our own rule for stopping."""
+    order, logs, time = random.Random(int(rng.integers(1 << 30))), [], 0
+    while len(logs) < most and not intervals.is_precise(logs, 0.03):
+        level, seconds = rng.normal(0, process_deviation, 2) - [0, math.log(ratio)], ([], [])
+        for side in balanced_rounds([0, 1], ROUNDS["decode"], order):
+            seconds[side].append(math.exp(min(level[side] + noise(rng, time := time + 1), 50)))
+        logs.append(intervals.log_rate(1, seconds[1]) - intervals.log_rate(1, seconds[0]))
+    return logs
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_intervals_cover_despite_early_stopping(noise):
+    rng = np.random.default_rng(1)
+    found = [intervals.interval(experiment(rng, NOISES[noise], 0.8)) for _ in range(RUNS)]
+    coverage = sum(each.low <= 0.8 <= each.high for each in found) / RUNS
+    assert 0.94 <= coverage <= 0.99  # 95%, less two standard errors of this simulation.
+
+
+def test_many_comparisons_do_not_make_false_winners():
+    rng = np.random.default_rng(2)
+
+    def share_with_a_winner(family):
+        studies = (
+            [intervals.judge(list(rng.normal(0, 0.1, 8)), 0.01, family) for _ in range(20)]
+            for _ in range(500)
+        )
+        return np.mean([any(c["verdict"] in ("faster", "slower") for c in study) for study in studies])
+
+    assert share_with_a_winner(20) <= 0.05 < 0.4 < share_with_a_winner(1)
+
+
+@pytest.mark.parametrize(
+    ("centre", "spread", "verdict"),
+    [(0.2, 0.02, "faster"), (-0.2, 0.02, "slower"), (0.02, 0.005, "equivalent"), (0.02, 0.2, "inconclusive")],
+)
+def test_verdicts(centre, spread, verdict):
+    judged = intervals.judge([centre + spread * step for step in (-1, 1) * 4], 0.05)
+    assert judged["verdict"] == verdict and judged["ratio"] == pytest.approx(math.exp(centre))
+
+
+def test_rounds_are_balanced_and_waves_fit():
+    order = list(balanced_rounds("abc", 4, random.Random(0)))
+    assert len({sum(i for i, item in enumerate(order) if item == name) for name in "abc"}) == 1
+    assert waves([4, 4, 4, 20, 1], int, 10) == [[4, 4], [4], [20], [1]]

@@ -1,0 +1,111 @@
+"""native/ under a JVM, under sanitizers, against another llama.cpp, and for another processor."""
+
+import base64
+import os
+import subprocess
+from pathlib import Path
+
+from support import QUICK, ROOT, edgeproof, load, need, run, tool, write_params
+
+from edgeproof import Engine
+from edgeproof.llama import installed
+from edgeproof.llama.native import NATIVE, Build, cmake
+
+STRICT = ("-DEDGEPROOF_WERROR=ON", "-DEDGEPROOF_TESTS=ON")
+
+
+def test_jni_from_a_real_jvm(smol, tmp_path):
+    run([tool("javac"), "-d", tmp_path, NATIVE / "bindings/EngineJni.java", ROOT / "tests/java/JniTest.java"])
+    folder = Build().make("edgeproof-jni")
+    done = run(["java", "-Xcheck:jni", f"-Djava.library.path={folder}", "-cp", tmp_path, "JniTest", smol])
+    assert "WARNING" not in done.stdout + done.stderr
+    with Engine(smol, 256) as engine:
+        expected = [
+            engine.generate_raw("😀" * 8, 9),
+            engine.generate_raw("a\0" * 24, 6),
+            engine.generate("", "Say 😀\0 \ufffd", 6),
+        ]
+    assert [base64.b64decode(line).decode() for line in done.stdout.split()] == expected
+    assert "😀" in expected[0] and "\0" in expected[1]
+
+
+def test_the_engine_under_asan_and_ubsan(smol):
+    found = subprocess.run(["c++", "-print-file-name=libasan.so"], capture_output=True, text=True).stdout
+    need(Path(found.strip()).is_absolute(), "the compiler's sanitizer libraries")
+    folder = Build(cmake_args=(*STRICT, "-DEDGEPROOF_SANITIZE=ON")).make("engine-test")
+    assert "checks hold" in run([folder / "engine-test", smol, "rpc-loopback"]).stdout
+
+
+def older_llama_cpp():
+    return need(
+        os.environ.get("EDGEPROOF_OLDER_LLAMA"),
+        "EDGEPROOF_OLDER_LLAMA, the prefix of conda-forge's llama.cpp",
+    )
+
+
+def test_an_older_llama_cpp_without_our_copy_of_the_source(smol, tmp_path):
+    tool("javac")
+    cmake(
+        "-S",
+        NATIVE,
+        "-B",
+        tmp_path,
+        f"-DLLAMA_PREFIX={older_llama_cpp()}",
+        "-DEDGEPROOF_JNI_CLASS=my_app.Llm",
+        *STRICT,
+    )
+    cmake("--build", tmp_path, "--parallel", 2)
+    assert "checks hold" in run([tmp_path / "engine-test", smol]).stdout
+    assert b"Java_my_1app_Llm_generateRaw" in (tmp_path / "libedgeproof-jni.so").read_bytes()
+
+
+def test_two_builds_and_two_weight_types_as_axes(tiny_folder, tmp_path):
+    models = {"m": {"source": tiny_folder, "weights": ["f16", "q8_0"]}}
+    benchmarks = {"b": QUICK | {"build": ["installed", "older"]}}
+    write_params(
+        tmp_path, models=models, benchmarks=benchmarks, builds={"older": {"prefix": older_llama_cpp()}}
+    )
+    edgeproof("run", "bench", cwd=tmp_path)
+    (result,) = map(load, tmp_path.glob("data/results/bench/measured/*.json"))
+    assert (
+        sorted(comparison["kind"] for comparison in result["comparisons"]) == ["build"] * 2 + ["weights"] * 2
+    )
+    assert len({build["commit"] for build in result["builds"].values()}) == 2
+
+
+def test_the_sources_compile_for_aarch64(tmp_path):
+    """Through a toolchain file, as for Android. There is no aarch64 llama.cpp here to link with."""
+    compiler, java = tool("aarch64-linux-gnu-g++"), Path(tool("javac")).resolve().parents[1] / "include"
+    (tmp_path / "arm.cmake").write_text(
+        f"set(CMAKE_SYSTEM_NAME Linux)\nset(CMAKE_SYSTEM_PROCESSOR aarch64)\nset(CMAKE_CXX_COMPILER {compiler})\n"
+    )
+    settings = [
+        f"-DLLAMA_PREFIX={installed.prefix()}",
+        f"-DJAVA_INCLUDE_PATH={java}",
+        f"-DJAVA_INCLUDE_PATH2={java / 'linux'}",
+    ]
+    cmake(
+        "-S",
+        NATIVE,
+        "-B",
+        tmp_path,
+        "--toolchain",
+        tmp_path / "arm.cmake",
+        "-DCMAKE_BUILD_TYPE=None",
+        *settings,
+        *STRICT,
+    )
+    sources = [
+        source.relative_to(NATIVE) for source in NATIVE.glob("*/*.cpp") if source.parent.name != "tests"
+    ]
+    cmake(
+        "--build",
+        tmp_path,
+        "--parallel",
+        2,
+        "--target",
+        "engine",
+        *(source.with_suffix(".o") for source in sources if source.parent.name in ("runner", "bindings")),
+    )
+    machines = {path.name: path.read_bytes()[18] for path in (tmp_path / "CMakeFiles").glob("*.dir/*/*.o")}
+    assert machines == {f"{source.name}.o": 183 for source in sources}  # ELF's number for AArch64.

@@ -1,0 +1,80 @@
+import json
+
+import numpy as np
+import pytest
+from common import GPT2, MINILM, XLMR
+from support import edgeproof
+
+from edgeproof import EdgeproofError, PairEncoder
+from edgeproof.conformance.greedy import Greedy
+
+
+@pytest.fixture(scope="module")
+def xlmr():
+    return PairEncoder(XLMR)
+
+
+def test_xlmr_template_padding_and_truncation(xlmr):
+    encoded = xlmr.encode_pair("a", "b", 8)
+    assert encoded["input_ids"].tolist() == [0, 10, 2, 2, 876, 2, 1, 1]
+    assert encoded["attention_mask"].tolist() == [1] * 6 + [0] * 2
+    assert {array.dtype for array in encoded.values()} == {np.dtype("int64")}
+    assert xlmr.encode_pair("a b c d e f", "g h i j k l", 8)["input_ids"].tolist() == [
+        0,
+        10,
+        876,
+        2,
+        2,
+        706,
+        1096,
+        2,
+    ]
+
+
+def test_a_typed_pad_is_not_masked(xlmr):
+    encoded = xlmr.encode_pair("<pad>", "", 6)
+    assert (encoded["input_ids"].tolist(), encoded["attention_mask"].tolist()) == (
+        [0, 1, 2, 2, 2, 1],
+        [1, 1, 1, 1, 1, 0],
+    )
+
+
+def test_batches(xlmr):
+    batch = xlmr.encode_batch([("a", "b"), ("", "")], 6)
+    assert batch["input_ids"].tolist() == [[0, 10, 2, 2, 876, 2], [0, 2, 2, 2, 1, 1]]
+    assert xlmr.encode_batch([], 6)["input_ids"].shape == (0, 6)
+
+
+def test_impossible_requests(xlmr):
+    assert xlmr.encode_pair("a", "b", 4)["input_ids"].tolist() == [0, 2, 2, 2]
+    with pytest.raises(EdgeproofError, match="template alone takes 4"):
+        xlmr.encode_pair("a", "b", 3)
+    with pytest.raises(EdgeproofError, match="no padding token"):
+        PairEncoder(GPT2)
+
+
+def test_bert_from_the_command_line():
+    encoded = json.loads(edgeproof("encode-pair", MINILM, "a", "b", "--max-len", 6).stdout)
+    assert encoded["input_ids"] == [101, 1037, 102, 1038, 102, 0]
+    assert (encoded["token_type_ids"], encoded["attention_mask"]) == ([0, 0, 0, 1, 1, 0], [1, 1, 1, 1, 1, 0])
+    edgeproof("encode-pair", MINILM, "a", "b", "--max-len", 2, status=2)
+
+
+def test_pair_tsvs_pass_a_right_encoder_and_fail_a_wrong_mask(tmp_path):
+    (tmp_path / "port.py").write_text(
+        f"import edgeproof\nright = edgeproof.PairEncoder({MINILM!r})\n"
+        "def wrong(query, document, max_len):\n"
+        "    ids = right.encode_pair(query, document, max_len)['input_ids']\n"
+        "    return ids, ids != 0\n"
+    )
+    edgeproof("reference", MINILM, "--pairs", "-o", "a.tsv", cwd=tmp_path)
+    edgeproof("check", "python:port.py:right", "a.tsv", cwd=tmp_path)
+    shown = edgeproof("check", "python:port:wrong", "a.tsv", cwd=tmp_path, status=1).stdout
+    assert "[PAD]" in shown and "expected mask" in shown
+
+
+def test_greedy_takes_the_usual_shortcuts():
+    greedy = Greedy(XLMR)
+    assert greedy.encode(" A\t\U000f0000\U000f0000 ") == [0, 11, 3, 3, 2]
+    assert greedy.encode_pair("a", "<pad>", 6) == ([0, 11, 2, 1, 2, 1], [1, 1, 1, 0, 1, 0])
+    assert greedy.encode_pair("a", "a a a", 5)[0] == [0, 11, 2, 11, 11]
