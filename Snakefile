@@ -15,3 +15,4 @@ rule all:
     default_target: True
     input:
         "reports/index.html",
+        [] if report_is_current(PLAN) else RENDERED,

@@ -17,7 +17,9 @@ STRINGS = (
 found = named = listed = total = false_findings = 0
 for family, faults in FAULTS.items():
     right, tokenizer = correct(family), ("--tokenizer", TOKENIZERS[family])
-    false_findings += len(hunt(f"python:planted_ports:{family}", *tokenizer, "--seconds", 30)["findings"])
+    false_findings += len(
+        hunt(f"python:planted_ports:{family}_correct", *tokenizer, "--seconds", 30)["findings"]
+    )
     for number, fault in enumerate(faults):
         # The inputs come in a fixed order, so what 3 s find, 30 s find too.
         for seconds in (3, 30):

@@ -249,8 +249,8 @@ def make(family: str, fault: str | None = None) -> Port:
 
 
 def __getattr__(name: str) -> Port:
-    """`python:planted_ports:bpe_3` is the BPE port with its fault number 3, and `bpe` is the correct one."""
+    """`python:planted_ports:bpe_3` is the BPE port with its fault number 3, and `bpe_correct` has none."""
     family, _, number = name.partition("_")
     if family not in FAULTS:
         raise AttributeError(name)
-    return make(family, list(FAULTS[family])[int(number)] if number else None)
+    return make(family, list(FAULTS[family])[int(number)] if number.isdigit() else None)

@@ -83,7 +83,7 @@ class HubHandler(BaseHTTPRequestHandler):
             return self.reply(404, X_Error_Code="EntryNotFound")
         headers = {"ETag": f'"{hashlib.sha256(data).hexdigest()}"', "X_Repo_Commit": commit}
         start = int(self.headers.get("Range", "bytes=0-")[6:-1])
-        data = data[:-1] + b"?" if hub.corrupt else data
+        data = data[:-1] + bytes([data[-1] ^ 1]) if hub.corrupt else data
         return self.reply(206 if start else 200, data[start:], **headers)
 
     do_HEAD = do_GET

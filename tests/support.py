@@ -102,8 +102,8 @@ def is_gone(process):
         return True
 
 
-def write_tiny_llama(folder, seed=0, **config):
-    """A random Llama with a byte-level tokenizer: real to llama.cpp, and quick."""
+def write_tiny_llama(folder, echo=False, **config):
+    """A random Llama with a byte-level tokenizer: real to llama.cpp, and quick. `echo` repeats its last token."""
     folder.mkdir(parents=True, exist_ok=True)
     tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "th", "the"]
     tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, [("t", "h"), ("th", "e")]))
@@ -125,11 +125,14 @@ def write_tiny_llama(folder, seed=0, **config):
     layer |= {"input_layernorm": (64,), "post_attention_layernorm": (64,)}
     shapes = {f"model.layers.{i}.{name}": size for i in range(4) for name, size in layer.items()}
     shapes |= {"model.embed_tokens": (260, 64), "model.norm": (64,), "lm_head": (260, 64)}
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     tensors = {
         f"{name}.weight": rng.normal(len(size) == 1, 0.1, size).astype(np.float32)
         for name, size in shapes.items()
     }
+    if echo:
+        tensors |= {name: tensor * 0 for name, tensor in tensors.items() if "_proj" in name}
+        tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"].copy()
     save_file(tensors, folder / "model.safetensors")
     return folder
 

@@ -12,6 +12,8 @@ from edgeproof.conformance.protocol import Mode, ids_column, text_column
 from edgeproof.conformance.reference import Reference
 from edgeproof.llama.source import vocabularies
 
+SEPARATOR = "\n__ggml_vocab_test__\n"
+
 
 @pytest.fixture(scope="module")
 def gpt2_tsv(tmp_path_factory):
@@ -96,7 +98,7 @@ def test_llama_cpps_own_cases_pass(tmp_path):
     with_cases = [path for path in vocabularies().values() if path.with_suffix(".gguf.inp").exists()]
     assert len(with_cases) >= 15
     for path in with_cases:
-        texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+        texts = path.with_suffix(".gguf.inp").read_bytes().decode().removesuffix(SEPARATOR).split(SEPARATOR)
         rows = path.with_suffix(".gguf.out").read_text().splitlines()
         lines = [
             text_column(text) + b"\t" + ids_column(row.split()) for text, row in zip(texts, rows, strict=True)

@@ -4,6 +4,7 @@ import shutil
 import threading
 
 import jinja2
+import llama_cpp
 import pytest
 from common import SMOLLM2
 from support import edgeproof, load
@@ -114,9 +115,15 @@ def test_chatml_fallback_and_thinking(tiny_folder, tmp_path):
     )
 
 
-def test_no_state_between_calls_and_stopping(engine):
+@pytest.fixture(scope="module")
+def llama_cpps_own(smol):
+    model = llama_cpp.Llama(str(smol), flash_attn=True, verbose=False)
+    return model(PROMPT, max_tokens=5, temperature=0)["choices"][0]["text"]
+
+
+def test_no_state_between_calls_and_stopping(engine, llama_cpps_own):
     first = engine.generate_raw(PROMPT, 5)
-    assert "Paris" in first and engine.last.stop == "max_tokens"
+    assert first == llama_cpps_own and engine.last.stop == "max_tokens"
     assert (
         engine.generate("Answer in one word.", "What colour is snow?", 200)
         and engine.last.stop == "end_of_generation"
@@ -180,8 +187,8 @@ def test_prefix_reuse_skips_old_turns_and_changes_nothing(smol, hybrids, name, m
         assert warm.chat(messages[:-1], 1) and warm.last.reused_tokens == 0
 
 
-def test_the_command(smol, hybrids):
-    assert "Paris" in edgeproof("generate", smol, "--raw", PROMPT, "--max-tokens", 5).stdout
+def test_the_command(smol, hybrids, llama_cpps_own):
+    assert llama_cpps_own + "\n" == edgeproof("generate", smol, "--raw", PROMPT, "--max-tokens", 5).stdout
     assert (
         "CPU alone"
         in edgeproof("generate", hybrids["qwen35"], "--user", "hello there", "--max-tokens", 2).stderr

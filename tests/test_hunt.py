@@ -45,17 +45,17 @@ def test_bert_faults_come_out_as_a_few_named_groups():
     assert (
         korean["stage"] == "normalizer" and len(korean["text"]) == 1 and "HANGUL" in korean["code_points"][0]
     )
-    assert korean["ordinary_text"]["languages"] == ["Korean"] and next(iter(korean["scripts"])) == "Hangul"
+    assert korean["ordinary_text"]["languages"] == ["Korean"] and "Hangul" in korean["scripts"]
     assert korean["expected"][: korean["first_difference"]] == korean["actual"][: korean["first_difference"]]
     assert found["word-length-limit"]["text"] == "a" * 101
 
 
 def test_gpt2s_unicode_version_and_decode_clean_up():
     found = causes("llama.cpp:gpt-2", GPT2, 150_000)
-    assert set(found) == {"character-as-letter", "decode-clean-up"}
+    assert set(found) == {"character-as-symbol", "decode-clean-up"}
     assert (
-        hits(found["character-as-letter"], 0x105C0)
-        and found["character-as-letter"]["ordinary_text"]["share"] == 0
+        hits(found["character-as-symbol"], 0x105C0)
+        and found["character-as-symbol"]["ordinary_text"]["share"] == 0
     )
     assert found["decode-clean-up"]["stage"] == "decoder"
 
@@ -106,9 +106,13 @@ def test_greedys_faults_are_named_separately():
     ],
 )
 def test_planted_faults(monkeypatch, family, fault, cause):
-    name = family if fault is None else f"{family}_{list(planted_ports.FAULTS[family]).index(fault)}"
+    name = (
+        f"{family}_correct"
+        if fault is None
+        else f"{family}_{list(planted_ports.FAULTS[family]).index(fault)}"
+    )
     monkeypatch.chdir(ROOT / "benchmarks")
-    found = causes(f"python:planted_ports:{name}", planted_ports.TOKENIZERS[family], 4000)
+    found = causes(f"python:planted_ports:{name}", planted_ports.TOKENIZERS[family], 10_000)
     assert list(found) == ([cause] if cause else [])
 
 

@@ -5,11 +5,12 @@ import os
 import subprocess
 from pathlib import Path
 
-from support import QUICK, ROOT, edgeproof, load, need, run, tool, write_params
+from support import QUICK, ROOT, edgeproof, load, need, run, tool, write_params, write_tiny_llama
 
 from edgeproof import Engine
 from edgeproof.llama import installed
 from edgeproof.llama.native import NATIVE, Build, cmake
+from edgeproof.models.convert import convert
 
 STRICT = ("-DEDGEPROOF_WERROR=ON", "-DEDGEPROOF_TESTS=ON")
 
@@ -17,23 +18,37 @@ STRICT = ("-DEDGEPROOF_WERROR=ON", "-DEDGEPROOF_TESTS=ON")
 def test_jni_from_a_real_jvm(smol, tmp_path):
     run([tool("javac"), "-d", tmp_path, NATIVE / "bindings/EngineJni.java", ROOT / "tests/java/JniTest.java"])
     folder = Build().make("edgeproof-jni")
-    done = run(["java", "-Xcheck:jni", f"-Djava.library.path={folder}", "-cp", tmp_path, "JniTest", smol])
+    convert(str(write_tiny_llama(tmp_path / "echo", echo=True)), tmp_path / "echo.gguf")
+    done = run(
+        [
+            "java",
+            "-Xcheck:jni",
+            f"-Djava.library.path={folder}",
+            "-cp",
+            tmp_path,
+            "JniTest",
+            smol,
+            tmp_path / "echo.gguf",
+        ]
+    )
     assert "WARNING" not in done.stdout + done.stderr
     with Engine(smol, 256) as engine:
         expected = [
             engine.generate_raw("😀" * 8, 9),
-            engine.generate_raw("a\0" * 24, 6),
             engine.generate("", "Say 😀\0 \ufffd", 6),
         ]
     assert [base64.b64decode(line).decode() for line in done.stdout.split()] == expected
-    assert "😀" in expected[0] and "\0" in expected[1]
+    assert "😀" in expected[0]
 
 
-def test_the_engine_under_asan_and_ubsan(smol):
+def test_the_engine_under_asan_and_ubsan(smol, tmp_path):
     found = subprocess.run(["c++", "-print-file-name=libasan.so"], capture_output=True, text=True).stdout
     need(Path(found.strip()).is_absolute(), "the compiler's sanitizer libraries")
     folder = Build(cmake_args=(*STRICT, "-DEDGEPROOF_SANITIZE=ON")).make("engine-test")
-    assert "checks hold" in run([folder / "engine-test", smol, "rpc-loopback"]).stdout
+    # ggml's RPC backend never frees its registry of servers.
+    (tmp_path / "known").write_text("leak:ggml_backend_rpc_add_server\nleak:ggml_backend_rpc_buffer_type\n")
+    env = {"LSAN_OPTIONS": f"suppressions={tmp_path / 'known'}"}
+    assert "checks hold" in run([folder / "engine-test", smol, "rpc-loopback"], env=env).stdout
 
 
 def older_llama_cpp():

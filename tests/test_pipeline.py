@@ -154,10 +154,10 @@ def test_nothing_runs_beside_a_timing_whatever_the_cores(study):
     log = edgeproof("run", "--cores", 8, "--max-threads", 1, cwd=study).stderr
     running = []
     for line in log.splitlines():
-        if line.startswith(("localrule ", "rule ")) and "report_is_stale" not in line:
+        if line.startswith(("localrule ", "rule ")):
             running.append(line.split()[1].rstrip(":"))
             assert "measure" not in running or len(running) == 1, log
-        elif line.startswith("Finished jobid") and "report_is_stale" not in line:
+        elif line.startswith("Finished jobid"):
             running.remove(line.split()[-1].rstrip(")"))
     assert log.count("Rule: measure") == 2
 

@@ -27,7 +27,7 @@ public class JniTest {
         expect(EngineJni.load("no such \uD83D\uDE00.gguf", 64) == 0 && EngineJni.load(null, 64) == 0, "load gives 0");
         long handle = EngineJni.load(arguments[0], 256), other = EngineJni.load(arguments[0], 256);
         print(EngineJni.generateRaw(handle, "\uD83D\uDE00".repeat(8), 9));
-        print(EngineJni.generateRaw(handle, "a\0".repeat(24), 6));
+        expect(EngineJni.generateRaw(EngineJni.load(arguments[1], 64), "a\0", 3).equals("\0\0\0"), "NUL both ways");
         print(EngineJni.generate(handle, null, "Say \uD83D\uDE00\0 \uD800", 6));
 
         expectThrown(RuntimeException.class, () -> EngineJni.generateRaw(handle, "", 4));

@@ -1,7 +1,16 @@
 import sys
 
 from edgeproof.pipeline.collect import report_is_current
-from edgeproof.pipeline.workflow import EDGEPROOF, HOST_SLOTS, inputs, leave, pattern, phones, timing_resources
+from edgeproof.pipeline.workflow import (
+    EDGEPROOF,
+    HOST_SLOTS,
+    RENDERED,
+    inputs,
+    leave,
+    pattern,
+    phones,
+    timing_resources,
+)
 
 # With `exec` the step is Snakemake's own child, and ends when Snakemake does.
 STEP = "exec " + EDGEPROOF + " step {output[0]:q} 2> >(tee {log:q} >&2)"
@@ -17,5 +26,8 @@ onsuccess:
 
 
 onerror:
-    print("A step failed; its message is above. `edgeproof report` renders what has finished.", file=sys.stderr)
+    print(
+        "A step failed; its message is above. `edgeproof report` renders what has finished.",
+        file=sys.stderr,
+    )
     leave(2)

@@ -27,7 +27,9 @@ _STATE_MENDS = {
     "no": "may not be opened by this user. Add a udev rule for it, or join the plugdev group",
 }
 _CONDITIONS = f"""head -n 1 /proc/stat; sleep {LOAD_SAMPLE_SECONDS}; head -n 1 /proc/stat; dumpsys battery
-for zone in /sys/class/thermal/thermal_zone*; do read kind < $zone/type && read heat < $zone/temp && echo zone $kind $heat; done; true"""
+for zone in /sys/class/thermal/thermal_zone*; do
+    read kind < $zone/type && read heat < $zone/temp && echo zone $kind $heat
+done; true"""
 
 
 def _adb(*arguments: str, timeout: float | None = COMMAND_SECONDS) -> subprocess.CompletedProcess[str]:

@@ -121,7 +121,7 @@ def _thread_counts(benchmark: Benchmark, phase: str, cores: int) -> list[tuple[i
 
 def check_size(benchmark: Benchmark, weights: int, name: str = "The benchmark") -> None:
     b = benchmark
-    axes = (
+    axes: tuple[Sequence[object], ...] = (
         _works(b),
         _places(b),
         b.kv,

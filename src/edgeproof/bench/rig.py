@@ -39,7 +39,7 @@ class Rig:
         self._metadata = {weights: read_metadata(path) for weights, path in models.items()}
         self._launchers = {name: target.install(build) for name, build in builds.items()}
         self._environment = [f"env.{name}={value}" for name, value in target.settings.environment.items()]
-        self.builds = {
+        self.builds: dict[str, Record] = {
             name: self._ask_about(name) | {"identity": build.identity()} for name, build in builds.items()
         }
         self._staged_models = {weights: target.stage(parts_of(path)) for weights, path in models.items()}

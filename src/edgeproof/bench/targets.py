@@ -99,7 +99,7 @@ class LocalTarget(Target):
         return int(psutil.virtual_memory().available)
 
     def conditions(self) -> Record:
-        sensors = getattr(psutil, "sensors_temperatures", dict)()
+        sensors: Record = getattr(psutil, "sensors_temperatures", dict)()
         return {
             "temperature_c": max(
                 (reading.current for chip in sensors.values() for reading in chip), default=None

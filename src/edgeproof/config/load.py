@@ -85,7 +85,7 @@ def _line_of(document: Any, location: Location) -> int:
     line = 0
     for step in location:
         try:
-            line = (document.lc.item(step) if isinstance(document, list) else document.lc.key(step))[0]
+            line = document.lc.data[step][0]
             document = document[step]
         except (AttributeError, LookupError, TypeError):
             break

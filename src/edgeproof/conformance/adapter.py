@@ -96,7 +96,9 @@ class Adapter:
                     self._start_seconds = min(START_SECONDS, 1 + 3 * (last_line - began))
                 starting = False
             idle = time.monotonic() - last_line
-            if len(lines) > len(batch) and (self._closes(lines, known) or idle > SETTLE_SECONDS):
+            if len(lines) > len(batch) and (
+                self._closes(lines, known, batch.count(marker)) or idle > SETTLE_SECONDS
+            ):
                 return self._aligned(batch, lines)
             if len(batch) > 1 and lines and lines[-1] == known and idle > SETTLE_SECONDS:
                 return self._stop(lines, _OUT_OF_STEP)
@@ -115,9 +117,9 @@ class Adapter:
     def _seconds_for(self, request: bytes) -> float:
         return min(self._timeout, SETTLE_SECONDS + len(request) / 10_000) if self.hurried else self._timeout
 
-    def _closes(self, lines: list[bytes], known: bytes | None) -> bool:
+    def _closes(self, lines: list[bytes], known: bytes | None, repeats: int) -> bool:
         if known is not None:
-            return lines[-1] == known
+            return lines[-1] == known and lines.count(known) > repeats
         return lines[-1] in lines[:-1] and bool(len(lines) == 2 or self._is_answer(lines[-1]))
 
     def _aligned(self, batch: Sequence[bytes], lines: list[bytes]) -> tuple[list[bytes], Failure | None]:
@@ -125,6 +127,10 @@ class Adapter:
             self._marker = batch[0], lines[-1]
         if len(lines) == len(batch) + 1:
             return lines[:-1], None
+        if len(batch) == 1 and len(lines) == 3 and lines[0] == lines[2] and self._is_answer(lines[1]):
+            return lines[
+                1:2
+            ], None  # The first line is the last batch's marker, which a look-alike had hidden.
         stray = next((line for line in lines if not self._is_answer(line)), lines[0])
         shown = escape(stray.decode(errors="replace"), 60)
         return lines, Failure("rubbish", f"printed more than one line, such as '{shown}'")

@@ -164,7 +164,8 @@ def _algorithm_items(original: TokenizerMetadata, stored: Record) -> Iterator[Re
                 bytes(b & 255 for b in stored.get("precompiled_charsmap", [])),
             )
             yield _item(
-                "character map", [] if maps[0] == maps[1] else [(None, *(f"{len(m)} bytes" for m in maps))]
+                "character map",
+                [] if maps[0] == maps[1] else [(None, f"{len(maps[0])} bytes", f"{len(maps[1])} bytes")],
             )
 
 

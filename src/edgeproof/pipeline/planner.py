@@ -1,6 +1,7 @@
 """From params.yaml to a Plan. Each key covers a step's settings, its inputs' keys and its source."""
 
 import shlex
+from collections.abc import Callable
 from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -82,7 +83,7 @@ class Planner:
 
     def plan(self) -> Plan:
         params = self._params
-        sections = {"models": self._model, "checks": self._add_check}
+        sections: dict[str, Callable[[str], object]] = {"models": self._model, "checks": self._add_check}
         for section, add in sections.items():
             for name in getattr(params, section):
                 try:

@@ -18,6 +18,8 @@ from edgeproof.pipeline.planner import Planner
 EDGEPROOF = shlex.join([sys.executable, "-m", "edgeproof"]).replace("{", "{{").replace("}", "}}")
 # Every job takes one slot, and a timing of this machine takes them all. Unlike `threads`, no flag scales this down.
 HOST_SLOTS = 10_000
+# Removed before every run, so that asking for it makes Snakemake render.
+RENDERED = f"{WORK}/rendered"
 STAGES = ("models", "conformance", "bench")
 
 
@@ -33,7 +35,7 @@ def make_plan() -> Plan:
     lock_study()
     plan = Planner(params).plan()
     plan.save()
-    for leftover in [*Path("data").rglob(".*.partial"), *Path("reports").glob(".*.partial")]:
+    for leftover in [Path(RENDERED), *Path("data").rglob(".*.partial"), *Path("reports").glob(".*.partial")]:
         remove(leftover)
     return plan
 

@@ -65,7 +65,11 @@ def _sections(study: Study, rulings: list[claims.Ruling]) -> list[Section]:
             speed_sections.kv_section(study),
             Section(
                 summary.CLAIMS,
-                [Table.of("claims", "The evidence for each", evidence, **speed_sections.RATIO_FORMATS)],
+                [
+                    Table.of(
+                        "claims", "The evidence for each", evidence, False, **speed_sections.RATIO_FORMATS
+                    )
+                ],
             ),
             tokenizer_section.section(study),
             imported_section.section(study),

@@ -126,14 +126,14 @@ def _sustained(study: Study, result: Record) -> Iterator[Figure]:
         ("tokens_per_s", "Sustained decoding", "decode (tokens/s)"),
         ("temperature_c", "Temperature while decoding", "temperature (°C)"),
     ):
-        traces = {
+        traces: Series = {
             study.style(t): [(w["at_s"], w[key]) for w in t["windows"] if w[key] is not None]
             for t in result["sustained"]
         }
         if series := {style: points for style, points in traces.items() if points}:
             yield _lines(
                 title,
-                dict(series),
+                series,
                 ("time (s)", unit),
                 "Each configuration runs alone, without a pause.",
                 result,

@@ -57,7 +57,7 @@ def _second_opinion(example: Record, laboratory: Laboratory) -> Record | None:
     if any(token.content in text for token in replica.added):
         return None  # SentencePiece knows nothing of added tokens.
     ids = laboratory.sentencepiece.encode(text)
-    ids = replica.before + ids + replica.after if example["add_special"] else ids
+    ids = [*replica.before, *ids, *replica.after] if example["add_special"] else ids
     side = (
         "candidate" if ids == example["actual"] else "reference" if ids == example["expected"] else "neither"
     )
@@ -76,7 +76,7 @@ def _alignment(example: Record, reference: Reference) -> Record:
     tokens = {
         side: spelled(example[side], example.get(f"{side}_mask", [])) for side in ("expected", "actual")
     }
-    first = min(len(commonprefix([expected, actual])), len(commonprefix(list(tokens.values()))))  # type: ignore[type-var]
+    first = min(len(commonprefix([expected, actual])), len(commonprefix(list(tokens.values()))))
     return {
         "first_difference": first,
         "expected_tokens": tokens["expected"],

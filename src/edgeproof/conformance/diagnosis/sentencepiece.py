@@ -25,7 +25,7 @@ class SentencePiece:
     def normalize(self, text: str) -> str:
         return str(self._normalizer.normalize(text))
 
-    def encode(self, text: str) -> list[int]:
+    def encode(self, text: str) -> list[int | None]:
         """In the reference's numbering, which can be offset from SentencePiece's own."""
         return [
             self._tokenizer.token_to_id(self._processor.id_to_piece(i)) for i in self._processor.encode(text)

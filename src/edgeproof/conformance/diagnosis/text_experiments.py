@@ -34,10 +34,10 @@ STAND_INS = {
 
 
 def suspects(case: Case) -> list[str]:
-    """The input's distinct characters, the least ordinary first."""
-    return sorted(dict.fromkeys(characters_of(case)), key=lambda c: (c.isascii(), c.isalnum(), c in " '"))[
-        :SUSPECTS
-    ]
+    """The input's least ordinary characters. Beside a rare one, an apostrophe is only a witness."""
+    characters = dict.fromkeys(characters_of(case))
+    rare = [c for c in characters if not " " <= c <= "~"]
+    return sorted(rare or characters, key=lambda c: (c.isalnum(), c in " '"))[:SUSPECTS]
 
 
 def _each_character(id: str, stage: str, change: str, *makers: Callable[[str], Edit]) -> Experiment:

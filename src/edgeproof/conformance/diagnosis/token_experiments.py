@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby, pairwise
+from typing import Any
 
 from edgeproof.conformance.diagnosis.experiment import (
     ADDED_TOKENS,
@@ -21,15 +22,11 @@ from edgeproof.conformance.protocol import Case, characters_of, column_ids
 Merge = tuple[str, str]
 
 
-def _flipped(flag: str, only: str | None = None) -> Edit:
-    def edit(replica: Replica) -> Replica:
-        flip = [
-            t._replace(**{flag: not getattr(t, flag)}) if only in (None, t.content) else t
-            for t in replica.added
-        ]  # type: ignore[arg-type]
-        return replace(replica, added=tuple(flip))
+def _flipped(flag: str, content: str) -> Edit:
+    def flip(token: Any) -> Any:
+        return token._replace(**{flag: not getattr(token, flag)}) if token.content == content else token
 
-    return edit
+    return lambda replica: replace(replica, added=tuple(map(flip, replica.added)))
 
 
 def _without(content: str) -> Edit:
@@ -211,10 +208,9 @@ def _unigram_experiments(replica: Replica) -> Iterator[Experiment]:
 
 def _offset(replica: Replica, case: Case, actual: bytes) -> Iterator[Edit]:
     body, ids = replica.body(characters_of(case)), column_ids(actual.partition(b"\t")[0])
+    special = {replica.unknown, *(token.id for token in replica.added)}
     for step in {a - b for a in ids[:3] for b in body[:1] if 0 < abs(a - b) <= 1024}:
-        yield then(
-            "edit_body", lambda body, step=step: [i if i == replica.unknown else i + step for i in body]
-        )  # type: ignore[misc]
+        yield then("edit_body", lambda body, step=step: [i if i in special else i + step for i in body])  # type: ignore[misc]
         yield then("edit_ids", lambda ids, step=step: [i + step for i in ids])  # type: ignore[misc]
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import product
+from typing import Any
 
 from edgeproof.conformance.builtin_corpus import ORDINARY
 from edgeproof.conformance.byte_level import to_bytes
@@ -71,7 +72,7 @@ class TokenizerInputs:
     def surfaces(self) -> list[str]:
         vocabulary = self._model["vocab"]
         tokens = (
-            sorted(vocabulary, key=vocabulary.get)
+            sorted(vocabulary, key=vocabulary.__getitem__)
             if isinstance(vocabulary, dict)
             else [t for t, _ in vocabulary]
         )
@@ -112,7 +113,7 @@ class TokenizerInputs:
 
     def patterns(self) -> Iterator[str]:
         """The literals that its normalizer and pre-tokenizer mention, alone, repeated and combined."""
-        literals = ["\u2581"]
+        literals: list[Any] = ["\u2581"]
         for step in self._steps:
             pattern = step.get("pattern", {})
             literals += [
