@@ -6,6 +6,7 @@ Every method is run once in each round, so that all meet the same machine.
 import math
 import random
 import sys
+import time
 from collections import defaultdict
 from contextlib import ExitStack
 from statistics import fmean, stdev
@@ -23,16 +24,20 @@ TYPES = ("f16", "q8_0")
 ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 8
 
 
-def blocks(rig: Rig, rng: random.Random, tokens: int, rounds: int, depth: int = DEPTH) -> dict[str, float]:
+def blocks(rig: Rig, rng: random.Random, tokens: int, rounds: int, gap: float = 0) -> dict[str, float]:
+    """With one round, the two types run one after the other, `gap` seconds of prefill apart."""
     seconds = defaultdict(list)
     with ExitStack() as stack:
         runners = {}
         for kv in TYPES:
             configuration = Configuration("q4_0", "installed", kv=kv, threads=rig.cores)
             runners[kv] = stack.enter_context(rig.start(configuration, DEPTH + GENERATION + 4))
-            rig.deepen(runners[kv], configuration, depth)
+            rig.deepen(runners[kv], configuration, DEPTH)
             runners[kv].ask("decode 4")
-        for kv in balanced_rounds(TYPES, rounds, rng) if rounds > 1 else rng.sample(TYPES, 2):
+        for kv in balanced_rounds(TYPES, rounds, rng) if rounds > 1 else TYPES:
+            busy_until = time.monotonic() + gap * (kv == TYPES[1])
+            while time.monotonic() < busy_until:
+                runners[kv].ask("prefill 32")
             seconds[kv].append(runners[kv].ask(f"decode {tokens}")["seconds"])
     return {kv: intervals.log_rate(tokens, seconds[kv]) for kv in TYPES}
 
@@ -46,8 +51,8 @@ def back_to_back(rig: Rig, _rng: random.Random) -> dict[str, float]:
 
 
 METHODS = {
-    "16-token blocks": lambda rig, rng: blocks(rig, rng, 16, 6),
-    "8-token blocks": lambda rig, rng: blocks(rig, rng, 8, 6),
+    "8-token blocks": lambda rig, rng: blocks(rig, rng, 8, 4),
+    "ours, in llama-bench's order": lambda rig, rng: blocks(rig, rng, 48, 1, gap=10),
     f"one {GENERATION}-token generation": lambda rig, rng: blocks(rig, rng, GENERATION, 1),
     "llama-bench, back to back": back_to_back,
 }

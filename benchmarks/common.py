@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,9 +46,9 @@ def timed(command: list[object], folder: Path | None = None) -> float:
 
 
 def hunt(*arguments: object) -> dict:
-    output = cache_dir("benchmarks") / "hunt.json"
-    wall = timed([*EDGEPROOF, "hunt", *arguments, "--json", output])
-    return json.loads(output.read_text()) | {"wall_seconds": wall}
+    with tempfile.TemporaryDirectory() as folder:
+        wall = timed([*EDGEPROOF, "hunt", *arguments, "--json", output := Path(folder, "hunt.json")])
+        return json.loads(output.read_text()) | {"wall_seconds": wall}
 
 
 def verdict(what: str, value: float, least: float | None = None, most: float | None = None) -> None:

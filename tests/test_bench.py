@@ -81,6 +81,10 @@ def test_a_bad_option_is_named(tiny, option):
     assert f"Error: {option[0]}: " in edgeproof("bench", tiny, *option, status=2).stderr
 
 
+def test_a_bare_vocabulary_is_refused():
+    assert "no weights" in edgeproof("bench", "llama.cpp:gpt-2", status=2).stderr
+
+
 def test_comparisons_differ_in_one_axis():
     benchmark = Benchmark(**SMALL | {"mode": "cpu,accel", "device": "A,B", "kv": "f16,q8_0"})
     kinds = [kind for kind, _, _ in one_axis_apart(expand(benchmark, ["q4_0", "q8_0"], ["installed"], 2))]

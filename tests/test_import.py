@@ -121,6 +121,11 @@ def test_forms_of_one_result(read, text):
     ]
 
 
+@pytest.mark.parametrize("rate", ["1,214.5", "1.214,5", "1\xa0214,5", "1214,5"])
+def test_rates_as_spreadsheets_write_them(read, rate):
+    assert read(CSV.replace("12.50", rate))["cells"][0]["tokens_per_s"] == 1214.5
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -129,6 +134,7 @@ def test_forms_of_one_result(read, text):
         (json.dumps([ROW, ROW], indent=1)[:-30], "line 10: .*cut short"),
         (CSV.replace("12.50", "fast"), "line 2: .*'fast'"),
         (CSV.replace("12.50", "1,250"), "decimals or thousands"),
+        (CSV.replace('"m"', '""'), "line 2: .*totals"),
         (CSV.replace("12.50", "nan"), "not a plain number"),
         (OLD_TABLE.replace("| 2400.5 ± 12.0 |", ""), "line 3"),
         ('{"runs": [{"model_id": "m"}]}', "run 0"),

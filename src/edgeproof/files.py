@@ -40,6 +40,7 @@ def atomic(path: Path) -> Iterator[Path]:
     if path.is_char_device() or path.is_fifo():
         yield path  # A rename would replace /dev/stdout instead of writing to it.
         return
+    path = path.resolve() if path.is_symlink() else path
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:

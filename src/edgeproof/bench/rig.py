@@ -11,7 +11,7 @@ from edgeproof.bench.targets import LocalTarget, Target
 from edgeproof.config import schema
 from edgeproof.errors import EdgeproofError
 from edgeproof.files import MIB, Record, cache_dir, content_key, read_text, sha256, write_text
-from edgeproof.llama.gguf_header import parts_of, read_metadata
+from edgeproof.llama.gguf_header import parts_of, read_runnable
 from edgeproof.llama.native import Build
 
 CHARACTERS_PER_TOKEN = 8  # Generous, so that the excerpt is always long enough.
@@ -36,7 +36,7 @@ class Rig:
     ) -> None:
         self.target, self.models, self.timeout = target, models, timeout
         self._text = text
-        self._metadata = {weights: read_metadata(path) for weights, path in models.items()}
+        self._metadata = {weights: read_runnable(path) for weights, path in models.items()}
         self._launchers = {name: target.install(build) for name, build in builds.items()}
         self._environment = [f"env.{name}={value}" for name, value in target.settings.environment.items()]
         self.builds: dict[str, Record] = {

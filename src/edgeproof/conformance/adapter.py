@@ -123,9 +123,9 @@ class Adapter:
         return lines[-1] in lines[:-1] and bool(len(lines) == 2 or self._is_answer(lines[-1]))
 
     def _aligned(self, batch: Sequence[bytes], lines: list[bytes]) -> tuple[list[bytes], Failure | None]:
-        if self._marker is None and lines[-1] and self._is_answer(lines[-1]):
-            self._marker = batch[0], lines[-1]
         if len(lines) == len(batch) + 1:
+            if self._marker is None and lines[-1] and self._is_answer(lines[-1]):
+                self._marker = batch[0], lines[-1]
             return lines[:-1], None
         if len(batch) == 1 and len(lines) == 3 and lines[0] == lines[2] and self._is_answer(lines[1]):
             return lines[

@@ -86,7 +86,7 @@ def _table_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
                 raise _bad(
                     path, number, f"more fields than the header has. Quote text that holds {delimiter!r}."
                 )
-            if any(values):
+            if any(values) and (len(values) >= len(names) or "".join(values).strip()):
                 yield number, dict(zip(names, values, strict=False))
     except csv.Error as error:
         raise _bad(path, index + 1 + reader.line_num, f"not valid CSV ({error}). Check its quotes.") from None

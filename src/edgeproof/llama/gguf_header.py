@@ -14,6 +14,7 @@ from edgeproof.errors import EdgeproofError
 from edgeproof.files import Record
 
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+TENSOR_COUNT = "GGUF.tensor_count"
 _STRING, _ARRAY = 8, 9
 _SPLIT_NAME = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
 
@@ -53,6 +54,7 @@ def _parse(cursor: _Cursor) -> Record:
         raise ValueError
     tensor_count, key_count = cursor.numbers("Q", 2)
     metadata = {cursor.string(): cursor.value(cursor.numbers("I")[0]) for _ in range(key_count)}
+    metadata[TENSOR_COUNT] = tensor_count
     if not tensor_count:
         return metadata
     from gguf import GGML_QUANT_SIZES  # Slow to import, and a bare vocabulary does not need it.
@@ -83,6 +85,14 @@ def read_metadata(path: Path) -> Record:
                 ) from None
             except (KeyError, ValueError, TypeError, ZeroDivisionError):
                 raise EdgeproofError(f"{path}: the GGUF's header is corrupt. Fetch it again.") from None
+
+
+def read_runnable(path: Path) -> Record:
+    """The metadata of a GGUF that has weights."""
+    metadata = read_metadata(path)
+    if not metadata[TENSOR_COUNT] and len(parts_of(path)) == 1:
+        raise EdgeproofError(f"{path} holds a vocabulary and no weights. It can be checked, but not run.")
+    return metadata
 
 
 def split_names(name: str) -> list[str]:

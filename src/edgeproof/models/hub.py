@@ -58,7 +58,7 @@ def _explained(repo: str, revision: str, file: str = "") -> Iterator[None]:
         ) from None
     except (httpx2.TransportError, errors.OfflineModeIsEnabled) as error:
         raise Offline(
-            f"No network connection to the hub, and {repo}/{file} is not in the cache ({error}). "
+            f"No network connection to the hub, and {Path(repo, file)} is not in the cache ({error}). "
             "Connect once, or name a local file."
         ) from None
     except errors.HFValidationError as error:

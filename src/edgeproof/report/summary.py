@@ -47,7 +47,7 @@ def _ship(study: Study, subject: Subject, advice: Record) -> Verdict:
     return Verdict(
         "ship" if advice["confirmed"] else "unconfirmed",
         study.label(winner),
-        f"{detail} Load {engine_file_name(subject)}.",
+        f"{detail} Its settings are in {engine_file_name(subject)}.",
     )
 
 

@@ -39,8 +39,11 @@ def number(value: Any, name: str) -> float:
         raise EdgeproofError(
             f"{name} is '{text}': the comma could mark decimals or thousands. Write it without grouping, with a point."
         )
+    grouped = re.fullmatch(r"(\d{1,3}(?:([., ])\d{3})+)(?!\2)[.,](\d+)", text)
     try:
-        parsed = float(text.replace(",", "."))
+        parsed = float(
+            f"{grouped[1].replace(grouped[2], '')}.{grouped[3]}" if grouped else text.replace(",", ".")
+        )
     except ValueError:
         parsed = math.nan
     if not math.isfinite(parsed):
@@ -62,7 +65,7 @@ def whole(value: Any, name: str) -> int | None:
 def switch(value: Any) -> bool | None:
     """None where the tool left the choice to llama.cpp."""
     return {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}.get(
-        str(value).strip().lower()
+        str(value).strip().lower().removesuffix(".0")
     )
 
 

@@ -71,11 +71,13 @@ def _cell(index: int, row: Record, buffers: dict[str, float] | None) -> Record:
     device, layers = _device(row)
     old_kv = "f32" if switch(row.get("f16_kv")) is False else None
     file_name = PureWindowsPath(str(row.get("model_filename") or "")).name
+    if not (model := row.get("model_type") or file_name):
+        raise EdgeproofError("this row names no model. If it is a row of totals, remove it.")
     return cell(
         index,
         number(row["avg_ts"], "the rate"),
         machine=", ".join(str(row[key]).strip() for key in ("cpu_info", "gpu_info") if row.get(key)) or None,
-        model=str(row.get("model_type") or file_name or "unknown"),
+        model=str(model),
         build=str(row["build_commit"]) if row.get("build_commit") else None,
         mode="cpu" if device == "CPU" else "accel",
         device=device,

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import unicodedata
 from collections.abc import Iterator
 
 from edgeproof.errors import EdgeproofError
@@ -37,7 +38,7 @@ def _json_rows(text: str) -> Iterator[Row]:
                     f"line {line}: this result is cut short or is not valid JSON. Mend or remove it."
                 ) from None
             value, length = {}, 1
-        row = {key.lower(): item for key, item in value.items()}
+        row = {key.lower(): item.strip() if isinstance(item, str) else item for key, item in value.items()}
         position = found.start() + (length if "avg_ts" in row else 1)
         if "avg_ts" in row:
             yield line, row
@@ -97,7 +98,7 @@ def _markdown_rows(lines: list[str]) -> Iterator[Row]:
 
 
 def rows(text: str) -> list[Row]:
-    text = _ANSI.sub("", text)
+    text = _ANSI.sub("", unicodedata.normalize("NFKC", text))
     lines = re.split(r"\r\n|\r|\n", text)
     plain = ["" if "{" in line else line for line in lines]
     return sorted([*_json_rows(text), *_csv_rows(plain), *_markdown_rows(lines)], key=lambda row: row[0])

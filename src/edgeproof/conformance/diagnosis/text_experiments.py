@@ -110,11 +110,11 @@ def _normalizer_rules(replica: Replica, sentencepiece: SentencePiece | None) -> 
         "NFD keeps only the first code point of each decomposition",
         _first(head),
     )
-    sigma = partial(re.sub, r"(?<=[^\W\d_])Σ(?![^\W\d_])", "ς")
-    yield rule("final-sigma", NORMALIZER, "a word's last Σ is lowercased to ς", _first(sigma))
-    yield rule(
-        "lowercase-added", NORMALIZER, "the text is lowercased", _first(str.lower), _first(_each(str.lower))
-    )
+    if replica.normalize("A").endswith("a"):
+        yield rule("final-sigma", NORMALIZER, "a word's last Σ is lowercased to ς", _first(str.lower))
+    else:
+        lowercase = (_first(str.lower), _first(_each(str.lower)))
+        yield rule("lowercase-added", NORMALIZER, "the text is lowercased", *lowercase)
     yield rule("casefold-added", NORMALIZER, "the text is case-folded", _first(str.casefold))
     bare = _each(
         lambda c: "".join(p for p in unicodedata.normalize("NFD", c) if unicodedata.category(p) != "Mn")

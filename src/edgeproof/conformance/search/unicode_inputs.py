@@ -140,7 +140,7 @@ def lengths(limits: list[int]) -> Iterator[str]:
     for character, count in product(" \n\t0a.=-é中😀\U000f0000", range(2, 35)):
         yield f"x{character * count}y"
     sizes = sorted({50, 64, 100, 128, 200, 256, 512, 1024, *limits})
-    for size, unit in product(sizes, ("a", "é", "e\u0301", "7", "中", "\U0001d400", "ab", "a ")):
+    for size, unit in product(sizes, ("a", "é", "я", "e\u0301", "7", "中", "\U0001d400", "ab", "a ")):
         if size <= 4096:
             yield from (unit * (size + step) for step in (-1, 0, 1))
     yield from ("1234567890" * 30, *("x" * pad + "😀é" * 700 for pad in range(4)))
