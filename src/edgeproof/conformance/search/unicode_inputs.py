@@ -17,7 +17,6 @@ from edgeproof.conformance.builtin_corpus import (
     SPACES,
 )
 
-SCALAR_VALUES = 0x110000 - 0x800
 MARKS = "\u0300\u0301\u0308\u0323\u0327\u0345\u093c\u3099\u200d\ufe0f\u20e3"
 # Every assigned character outside the ideographs and private use lies in one of these.
 _VARIED = [range(0x3400), range(0xA000, 0xAC00), range(0xD7A4, 0xD800), range(0xF900, 0x17000)]
