@@ -60,6 +60,12 @@ def test_gpt2s_unicode_version_and_decode_clean_up():
     assert found["decode-clean-up"]["stage"] == "decoder"
 
 
+def test_a_rare_character_is_not_mistaken_for_a_general_rule(tmp_path):
+    (tmp_path / "a.txt").write_text("\U00013e34'm\n", encoding="utf-8")
+    found = causes("llama.cpp:gpt-2", GPT2, only=["corpus"], corpus=tmp_path / "a.txt")
+    assert list(found) == ["character-as-symbol"]
+
+
 def test_sentencepiece_shows_the_reference_to_be_the_odd_one_out():
     charsmap = causes("llama.cpp:nomic-bert-moe", XLMR)["charsmap-by-longest-match"]
     assert charsmap["reference_is_odd_one_out"] and charsmap["sentencepiece"]["ids"] == charsmap["actual"]

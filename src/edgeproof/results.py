@@ -1,6 +1,7 @@
 """Versioned result files: what every stage writes and the report reads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from edgeproof.errors import EdgeproofError
@@ -8,6 +9,12 @@ from edgeproof.files import Record, content_key, read_json, write_json
 
 SCHEMA_VERSION = 1
 STUDY_FILE = "reports/results.json"
+# What a study would have called a result that was made by a single command.
+_DEFAULT_NAMES: dict[str, Record] = {
+    **{kind: {"check": "tokenizer"} for kind in ("check", "audit", "hunt")},
+    **{kind: {"benchmark": "bench", "target": "local"} for kind in ("bench", "recommend")},
+    "import": {},
+}
 
 
 def seal(kind: str, fields: Record) -> Record:
@@ -69,9 +76,9 @@ def as_study(result: Record, origin: object) -> Record:
     """A single result is a study of one."""
     if result["kind"] == "study":
         return result
-    if result["kind"] not in ("check", "audit", "hunt", "bench", "recommend", "import"):
+    if result["kind"] not in _DEFAULT_NAMES:
         raise EdgeproofError(f"{origin}: a '{result['kind']}' file holds nothing to report or compare.")
-    names = {"file": str(origin), "check": "tokenizer", "benchmark": "bench", "target": "local"}
+    names = {"file": str(origin)} | _DEFAULT_NAMES[result["kind"]]
     return {
         "title": "edgeproof report",
         "claims": [],
@@ -83,6 +90,18 @@ def as_study(result: Record, origin: object) -> Record:
 
 def load_study(path: Path) -> Record:
     return as_study(load(study_file(path)), path)
+
+
+@contextmanager
+def blaming_damage(paths: Iterable[Path]) -> Iterator[None]:
+    """An edited result may still be read. If reading it fails, the edit is named as the cause."""
+    try:
+        yield
+    except (LookupError, TypeError, AttributeError, ArithmeticError):
+        for path in paths:
+            if path.exists():
+                load_intact(study_file(path))
+        raise
 
 
 def merge_studies(studies: Sequence[Record]) -> Record:

@@ -9,6 +9,10 @@ SHOWN_CHARACTERS = 60
 TOKENS_BEFORE, TOKENS_AFTER = 3, 8
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def quoted_input(case: Record) -> str:
     text = f'"{escape(case["text"], SHOWN_CHARACTERS)}"'
     if case["task"] == "pair":

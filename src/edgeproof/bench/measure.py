@@ -1,7 +1,7 @@
 """The timed pass: fresh processes, interleaved in short balanced rounds, until precise or out of time."""
 
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -108,16 +108,23 @@ class Measurement:
             say(f"{cells[0].id}: {failure}")
 
     def examine(self, limits: Quality) -> None:
+        for reason, count in Counter(outcome["reason"] for outcome in self.outcomes.values()).items():
+            if reason:
+                say(f"Skipping {count} of {len(self.cells)} cells: {reason}")
         sharing = defaultdict(list)
         for cell in self.alive(self.cells):
             if "placement" not in self.outcomes[cell.id]:
                 sharing[cell.configuration.apart_from_threads()].append(cell)
         examiner = Examiner(self.rig, limits, [cell.work.depth for cell in self.alive(self.cells)])
-        for configuration, cells in bar("Checking placement and quality", iterable=sharing.items()):
-            with self._contained(cells):
-                evidence = examiner.examine(configuration)
-                for cell in cells:
-                    self.outcomes[cell.id] |= evidence
+        for configuration, cells in sharing.items():
+            say(f"Checking placement and quality: {configuration.mode}, {configuration.kv} KV")
+            # One crash may be chance, and costs one cell. A second is the configuration's own.
+            for at_stake in (cells[:1], cells[1:]):
+                if at_stake and "placement" not in self.outcomes[at_stake[0].id]:
+                    with self._contained(at_stake):
+                        evidence = examiner.examine(configuration)
+                        for cell in self.alive(cells):
+                            self.outcomes[cell.id] |= evidence
             self._save()
 
     def time(self) -> None:

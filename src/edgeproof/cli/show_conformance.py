@@ -26,7 +26,7 @@ def show_check(result: Record, shown: int) -> None:
 
 
 def _show_finding(finding: Record) -> None:
-    echo(f"[{finding['id']}] {finding['count']:,} failing inputs, stage: {finding['stage']}")
+    echo(f"[{finding['id']}] {wording.plural(finding['count'], 'failing input')}, stage: {finding['stage']}")
     echo(f"  cause:    {finding['cause']}")
     echo(f"  input:    {wording.quoted_input(finding)}  {', '.join(finding['code_points'])}")
     expected, actual, first = wording.aligned(finding)
@@ -47,7 +47,7 @@ def show_hunt(result: Record) -> None:
         _show_finding(finding)
     echo(wording.coverage(result))
     count = len(result["findings"])
-    echo(f"{count} cause{'s' * (count > 1)} of disagreement" if count else "No disagreement found")
+    echo(f"{wording.plural(count, 'cause')} of disagreement" if count else "No disagreement found")
 
 
 def show_audit(result: Record) -> None:

@@ -50,10 +50,9 @@ def report(studies: tuple[Path, ...], output: Path) -> None:
     from edgeproof.pipeline.workflow import make_plan
     from edgeproof.report.render import render
 
-    render(
-        results.merge_studies(list(map(results.load_study, studies))) if studies else collect(make_plan()),
-        output,
-    )
+    with results.blaming_damage(studies):
+        named = list(map(results.load_study, studies))
+        render(results.merge_studies(named) if named else collect(make_plan()), output)
     click.echo(f"Wrote {output / 'index.html'}", err=True)
 
 
@@ -77,8 +76,10 @@ def compare(old: str, new: str, threshold: float, noise: float, json_path: Path 
     OLD and NEW are study folders, result files, or git revisions of this study.
     """
     from edgeproof.report.compare import compare, open_study
+    from edgeproof.results import blaming_damage
 
-    result = compare(open_study(old), open_study(new), threshold, noise)
+    with blaming_damage([Path(old), Path(new)]):
+        result = compare(open_study(old), open_study(new), threshold, noise)
     for line in result["notes"]:
         click.echo(line)
     for line in result["regressions"]:

@@ -110,7 +110,7 @@ class Check(Section):
     corpus: Text | None = None
     column: Text = "text"
     timeout: Annotated[float, Field(ge=0.1, le=3600)] = 10
-    hunt_seconds: Seconds = 15
+    hunt_seconds: Seconds = 20
     shards: Annotated[Whole, Field(ge=1, le=256)] = 2
     seed: Whole = 0
     accept: Items[Text] = []

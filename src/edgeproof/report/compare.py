@@ -2,9 +2,9 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from statistics import fmean, variance
+from statistics import variance
 
 from edgeproof import intervals, placement, results
 from edgeproof.errors import EdgeproofError
@@ -61,24 +61,21 @@ def _tokenizer_remarks(old: Study, new: Study) -> Iterator[Remark]:
     yield from ((False, f"{name}: no longer checked") for name in earlier)
 
 
-def _log_rates(cell: Record) -> list[float]:
-    return [
-        intervals.log_rate(cell["prompt"] + cell["output"], replicate["seconds"])
-        for replicate in cell["replicates"]
-    ]
+def _uncertainty(cell: Record) -> tuple[float, int]:
+    """The variance of the cell's log rate, and its degrees of freedom."""
+    logs = [intervals.log_rate(1, replicate["seconds"]) for replicate in cell["replicates"]]
+    return variance(logs) / len(logs), len(logs) - 1
 
 
-def slowdown(
-    before: Sequence[float], after: Sequence[float], noise: float, family: int
-) -> tuple[float, float]:
+def slowdown(before: Record, after: Record, noise: float, family: int) -> tuple[float, float]:
     """The new rate over the old, and the most that it could be. `noise` is the deviation between whole runs."""
-    parts = [(variance(logs) / len(logs), len(logs) - 1) for logs in (before, after)]
+    parts = [_uncertainty(before), _uncertainty(after)]
     total = sum(part for part, _ in parts) + 2 * noise**2
     # Welch and Satterthwaite, with the stated noise taken as known.
     degrees = total**2 / max(sum(part**2 / freedom for part, freedom in parts), 1e-300)
     half = intervals.t_quantile(min(max(degrees, 1), 1e6), 2 * 0.05 / family) * math.sqrt(total)
-    change = fmean(after) - fmean(before)
-    return math.exp(change), math.exp(change + half)
+    ratio = after["tokens_per_s"] / before["tokens_per_s"]
+    return ratio, ratio * math.exp(half)
 
 
 def _cells(subject: Subject) -> dict[tuple[str, str], Record]:
@@ -126,9 +123,9 @@ def compare(old_record: Record, new_record: Record, threshold: float, noise: flo
             remarks += _soundness(name, cell, before)
             examined += cell["status"] == "ok"
             if before and before["status"] == cell["status"] == "ok" and cell["device"] != placement.LOOPBACK:
-                timed.append((name, _log_rates(before), _log_rates(cell)))
-    for name, before_logs, after_logs in timed:
-        ratio, at_best = slowdown(before_logs, after_logs, noise, len(timed))
+                timed.append((name, before, cell))
+    for name, earlier_cell, cell in timed:
+        ratio, at_best = slowdown(earlier_cell, cell, noise, len(timed))
         if ratio < 1 - threshold:
             doubt = "" if at_best < 1 else ", which the noise between runs could explain"
             remarks.append(

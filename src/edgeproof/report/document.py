@@ -13,7 +13,7 @@ from edgeproof.text import is_visible
 _TONES = {
     "good": ("identical", "pass", "confirmed", "faster", "accelerated", "ship"),
     "bad": ("differs", "different", "fail", "failed", "refuted", "slower", "new"),
-    "warn": ("accepted", "partial", "inconclusive", "unconfirmed", "nothing to ship"),
+    "warn": ("accepted", "rare faults", "partial", "inconclusive", "unconfirmed", "nothing to ship"),
 }
 BADGE_COLUMNS = ("status", "verdict", "quality", "placement")
 

@@ -11,12 +11,9 @@ from edgeproof.report.claims import Ruling
 from edgeproof.report.document import Card, Verdict
 from edgeproof.report.names import file_stem
 from edgeproof.report.study import Study, Subject, Tokenizer
+from edgeproof.wording import plural
 
 CLAIMS = "Claims"
-
-
-def _plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def engine_file_name(subject: Subject) -> str:
@@ -54,38 +51,31 @@ def _ship(study: Study, subject: Subject, advice: Record) -> Verdict:
 def _tokenizer(tokenizer: Tokenizer) -> Verdict:
     check, hunt = tokenizer.results.get("check"), tokenizer.results.get("hunt")
     parts = [f"{check['identical']:,} of {check['total']:,} cases identical"] if check else []
+    badge = tokenizer.status
     if tokenizer.causes:
         accepted = len(tokenizer.causes) - len(tokenizer.new_causes)
-        parts.append(_plural(len(tokenizer.causes), "cause") + (f", {accepted} accepted" if accepted else ""))
+        parts.append(plural(len(tokenizer.causes), "cause") + (f", {accepted} accepted" if accepted else ""))
     if hunt and tokenizer.findings:
-        hit = {
-            sentence
-            for finding in tokenizer.findings
-            if finding["task"] != "decode"
-            for sentence in finding["ordinary_text"]["sentences"]
-        }
-        share = len(hit) / tokenizer.findings[0]["ordinary_text"]["total"]
-        parts.append(
-            f"hits {share:.0%} of ordinary sentences"
-            if hit
-            else "rare inputs only"
-            if not hunt["unexamined"]
-            else "not all sorted"
-        )
+        ordinary = [finding["ordinary_text"] for finding in tokenizer.findings if finding["task"] != "decode"]
+        if hit := {sentence for each in ordinary for sentence in each["sentences"]}:
+            parts.append(f"wrong on {len(hit) / ordinary[0]['total']:.0%} of ordinary sentences")
+        elif check and not tokenizer.mismatches:
+            parts.append("right on ordinary sentences")
+            badge = "rare faults" if badge == "differs" else badge
     elif hunt:
-        parts.append(f"nothing found in {_plural(hunt['cases'], 'more input')}")
-    return Verdict(tokenizer.status, tokenizer.name, "; ".join(parts) + ".")
+        parts.append(f"nothing found in {plural(hunt['cases'], 'more input')}")
+    return Verdict(badge, tokenizer.name, "; ".join(parts) + ".")
 
 
 def _gaps(study: Study) -> Iterator[Verdict]:
     cells = [cell for subject in study.subjects for result in subject.benchmarks for cell in result["cells"]]
     absent = Counter((c["status"], c["device"], c["reason"]) for c in cells if c["status"] != "ok")
     for (status, device, reason), count in sorted(absent.items(), key=lambda item: item[0][0]):
-        yield Verdict(status, f"{_plural(count, 'cell')} on {device}", f"{reason[0].upper()}{reason[1:]}.")
+        yield Verdict(status, f"{plural(count, 'cell')} on {device}", f"{reason[0].upper()}{reason[1:]}.")
     misplaced = Counter(place(c) for c in cells if c["status"] == "ok" and not placement.ran_as_asked(c))
     for where, count in misplaced.items():
         yield Verdict(
-            "partial", f"{_plural(count, 'cell')} of {where}", "Ran mostly on the CPU, and not counted."
+            "partial", f"{plural(count, 'cell')} of {where}", "Ran mostly on the CPU, and not counted."
         )
     if any(cell["device"] == placement.LOOPBACK and cell["status"] == "ok" for cell in cells):
         yield Verdict(
@@ -108,13 +98,12 @@ def cards(study: Study, rulings: Sequence[Ruling]) -> list[Card]:
             else "Nothing was benchmarked here."
         )
         ship = [Verdict("no advice", "No recommendation", why)]
-    worst_first = sorted(
-        study.tokenizers, key=lambda tokenizer: ("differs", "accepted", "identical").index(tokenizer.status)
-    )
+    order = ("differs", "rare faults", "accepted", "identical")
+    worst_first = sorted(map(_tokenizer, study.tokenizers), key=lambda verdict: order.index(verdict.badge))
     gaps = list(_gaps(study)) or [Verdict("none", "Everything that was asked for ran.")]
     found = [
         Card("What to ship", speed_sections.SPEED, ship),
-        Card("Which tokenizers are safe", tokenizer_section.TITLE, list(map(_tokenizer, worst_first))),
+        Card("Which tokenizers are safe", tokenizer_section.TITLE, worst_first),
         Card(
             "Which claims held",
             CLAIMS,

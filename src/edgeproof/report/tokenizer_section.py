@@ -60,7 +60,7 @@ def _difference(finding: Record, tokenizer: Tokenizer) -> Difference:
     return Difference(
         finding["id"],
         "accepted" if finding["id"] in tokenizer.accept else "new",
-        f"{finding['stage']} · {finding['count']:,} failing inputs",
+        f"{finding['stage']} · {wording.plural(finding['count'], 'failing input')}",
         finding["cause"][0].upper() + finding["cause"][1:] + ".",
         wording.quoted_input(finding),
         ", ".join(finding["code_points"]),

@@ -16,6 +16,7 @@ from edgeproof.conformance.reference import Reference
 from edgeproof.files import Record
 
 NAMED_CHARACTERS = 12
+_NAMELESS = {"Cc": "(control)", "Co": "(private use)", "Cn": "(unassigned)"}
 CONTROL_NAMES = {"\0": "NULL", "\t": "TAB", "\n": "LINE FEED", "\r": "CARRIAGE RETURN", "\x85": "NEXT LINE"}
 
 
@@ -23,7 +24,7 @@ def code_point_names(text: str) -> list[str]:
     """A run of one character is named once."""
     names = []
     for character, run in groupby(text):
-        fallback = CONTROL_NAMES.get(character, f"<{unicodedata.category(character)}, no name>")
+        fallback = CONTROL_NAMES.get(character, _NAMELESS.get(unicodedata.category(character), "(no name)"))
         count = len(list(run))
         names.append(
             f"U+{ord(character):04X} {unicodedata.name(character, fallback)}" + f" ×{count}" * (count > 1)

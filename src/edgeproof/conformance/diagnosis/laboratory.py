@@ -15,7 +15,7 @@ from edgeproof.conformance.diagnosis.experiment import Edit, Experiment
 from edgeproof.conformance.diagnosis.frame_experiments import frame_experiments
 from edgeproof.conformance.diagnosis.replica import Replica
 from edgeproof.conformance.diagnosis.sentencepiece import SentencePiece
-from edgeproof.conformance.diagnosis.text_experiments import text_experiments
+from edgeproof.conformance.diagnosis.text_experiments import suspects, text_experiments
 from edgeproof.conformance.diagnosis.token_experiments import added_token_experiments, model_experiments
 from edgeproof.conformance.protocol import Case, Mode, Pair, characters_of
 from edgeproof.conformance.reference import Reference
@@ -32,6 +32,14 @@ class Trial(NamedTuple):
 
 def _apply(replica: Replica, trials: Iterable[Trial]) -> Replica:
     return reduce(lambda changed, trial: trial.edit(changed), trials, replica)
+
+
+def _with_plain_characters(case: Case) -> list[Case]:
+    if isinstance(case, Pair):
+        return [case._replace(query=str(text)) for text in _with_plain_characters(case.query)] + [
+            case._replace(document=str(text)) for text in _with_plain_characters(case.document)
+        ]
+    return [case.replace(character, plain) for character in suspects(case) for plain in ("a", "1", ".", "")]
 
 
 class Laboratory:
@@ -97,9 +105,9 @@ class Laboratory:
             self._panels[mode] = self._observe(mode, cases)
         return self._panels[mode]
 
-    def _is_general(self, mode: Mode, changed: Replica) -> bool:
+    def _is_general(self, mode: Mode, changed: Replica, controls: Sequence[Observation]) -> bool:
         panel = [seen for each in {mode, *self._panels} for seen in self._panel(each)]
-        return all(changed.gives(*seen) or not self.baseline.gives(*seen) for seen in panel)
+        return all(changed.gives(*seen) or not self.baseline.gives(*seen) for seen in [*controls, *panel])
 
     def _trials(
         self, experiments: Iterable[Experiment], mode: Mode, case: Case, actual: bytes
@@ -177,10 +185,12 @@ class Laboratory:
         elif len(case) <= LONGEST_FOR_LOCAL:
             nearby += [context.format(case) for context in _CONTEXTS]
         elsewhere = self._observe(mode, nearby)
+        # A rule that does not need the input's rare characters must also hold without them.
+        controls = self._observe(mode, _with_plain_characters(case))
         ranked = []
         for trials, changed in fitting:
             scope = trials[0].experiment.scope
-            general = scope != "local" and self._is_general(mode, changed)
+            general = scope != "local" and self._is_general(mode, changed, controls)
             if general or not (only_general or scope == "fitted"):
                 predicted = sum(changed.gives(*other) for other in elsewhere)
                 breadth = sum(changed.gives(*other) for other in self._panel(mode)) if general else 0

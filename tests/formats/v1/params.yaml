@@ -1,0 +1,110 @@
+# One study. Snakemake and DVC both read this file; docs/configuration.md lists every key.
+title: SmolLM2-135M on this machine
+
+# `source` is a hub repository or folder of Llama safetensors, a GGUF, or hf:OWNER/REPO/FILE.gguf.
+# A new entry here joins every benchmark that has no `models` list.
+models:
+  smollm2:
+    source: HuggingFaceTB/SmolLM2-135M-Instruct
+    revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
+    weights: [q4_0]
+
+# Each check compares a `model` or a `command` with its reference `tokenizer`.
+# To accept a known difference, list its id from the report: `accept: [decode-clean-up]`.
+checks:
+  smollm2:
+    tokenizer: HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac
+    model: smollm2
+  gpt2:
+    tokenizer: openai-community/gpt2@607a30d783dfa663caf39e06633721c8d4cfcd7e
+    model: llama.cpp:gpt-2
+  minilm:
+    tokenizer: cross-encoder/ms-marco-MiniLM-L6-v2@233902d25c440f23af6f7d6e94d2946bac0bee0a
+    model: llama.cpp:bert-bge
+  xlm-roberta:
+    tokenizer: FacebookAI/xlm-roberta-base@e73636d4f797dec63c3081bb6ed5c7b0bb3f2089
+    model: llama.cpp:nomic-bert-moe
+  greedy-reranker: # A deliberately wrong pair encoder, of the kind that apps write by hand.
+    tokenizer: FacebookAI/xlm-roberta-base@e73636d4f797dec63c3081bb6ed5c7b0bb3f2089
+    model: greedy
+    pairs: true
+    shards: 1
+
+# Each benchmark is the cross product of its lists, measured interleaved within `seconds`.
+benchmarks:
+  kv-cache:
+    mode: [cpu, accel]
+    device: [HTP0]
+    kv: [f16, q8_0]
+    phase: [prefill, decode]
+    depth: [0, 2048]
+    prompt: [64]
+    flash_attn: [true]
+    threads: [all] # The cores that this process may use; `prefill_threads` can differ.
+    seconds: 90
+  split: # rpc-loopback checks the mechanism. It says nothing about HTP's speed.
+    mode: [cpu, split]
+    device: [HTP0, rpc-loopback]
+    kv: [f16]
+    phase: [request]
+    depth: [0]
+    prompt: [32, 256]
+    output: 16
+    seconds: 25
+  flash-attention:
+    mode: [cpu]
+    kv: [f16]
+    flash_attn: [false, true]
+    phase: [decode]
+    depth: [2048]
+    seconds: 25
+  threads:
+    mode: [cpu]
+    kv: [f16]
+    threads: [1, 2, 4]
+    phase: [decode]
+    depth: [0]
+    seconds: 20
+
+# Where the benchmarks run. For a phone, see docs/phones.md.
+targets:
+  local:
+    kind: local
+  # phone:
+  #   kind: adb
+  #   serial: 1a2b3c4d
+  #   build: snapdragon
+
+# The report names the fastest sound configuration for this request, and writes it to reports/engine/.
+workload:
+  prompt_tokens: 256
+  output_tokens: 32
+  context: 2048
+  memory_mb: 1024
+  seconds: 45
+
+# What you believe. `subject` is compared with `against`, among the cells that match `where`.
+claims:
+  - text: q8_0 KV decodes 40% slower than F16
+    subject: {kv: q8_0}
+    against: {kv: f16}
+    where: {phase: decode, depth: 2048}
+    ratio: 0.6
+    tolerance: 0.05
+  - text: Flash attention decodes faster
+    subject: {flash_attn: true}
+    against: {flash_attn: false}
+    where: {phase: decode}
+    expect: faster
+  - text: Four threads are best for decode
+    subject: {threads: 4}
+    where: {phase: decode}
+    expect: best
+  - text: HTP prefill with CPU decode beats CPU alone
+    subject: {mode: split, device: HTP0}
+    against: {mode: cpu}
+    where: {phase: request}
+    expect: faster
+
+# Results measured elsewhere: llama-bench output in any format, or PocketPal's JSON.
+imports: []
