@@ -10,7 +10,7 @@ from edgeproof import intervals
 from edgeproof.bench.plan import Configuration
 from edgeproof.bench.rig import Rig
 
-PAIRS, REPEATS = 60, 3
+PAIRS, REPEATS = 48, 3
 WORKS = {"prefill": (128, ("-p", 128, "-n", 0)), "decode": (32, ("-p", 0, "-n", 32))}
 
 

@@ -21,7 +21,7 @@ from edgeproof.bench.rig import Rig
 
 DEPTH, GENERATION = 2048, 256
 TYPES = ("f16", "q8_0")
-ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 8
+ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 6
 
 
 def blocks(rig: Rig, rng: random.Random, tokens: int, rounds: int, gap: float = 0) -> dict[str, float]:

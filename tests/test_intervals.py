@@ -48,7 +48,7 @@ def test_many_comparisons_do_not_make_false_winners():
         )
         return np.mean([any(c["verdict"] in ("faster", "slower") for c in study) for study in studies])
 
-    assert share_with_a_winner(20) <= 0.05 < 0.4 < share_with_a_winner(1)
+    assert share_with_a_winner(20) <= 0.02 < 0.1 < share_with_a_winner(1)
 
 
 @pytest.mark.parametrize(

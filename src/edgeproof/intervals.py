@@ -9,6 +9,8 @@ from edgeproof.files import Record
 
 # A 95% interval is drawn at 96%: stopping once it looks narrow costs up to one point of coverage.
 ALPHA = 0.04
+# The chance of any false winner in a whole benchmark. A release may rest on one, so it is stricter.
+VERDICT_ALPHA = 0.01
 LEAST_REPLICATES = 4
 LEAST_REPLICATES_TO_STOP_EARLY = 7
 
@@ -30,9 +32,9 @@ def log_rate(tokens: int, seconds: Sequence[float]) -> float:
     return fmean(math.log(tokens / max(duration, 1e-9)) for duration in seconds)
 
 
-def interval(logs: Sequence[float], family: int = 1) -> Interval:
-    """Student's interval for the geometric mean, widened so that `family` of them all hold together."""
-    half = t_quantile(len(logs) - 1, ALPHA / family) * stdev(logs) / math.sqrt(len(logs))
+def interval(logs: Sequence[float], alpha: float = ALPHA) -> Interval:
+    """Student's interval for the geometric mean."""
+    half = t_quantile(len(logs) - 1, alpha) * stdev(logs) / math.sqrt(len(logs))
     centre, half = fmean(logs), min(half, 20)
     return Interval(math.exp(centre), math.exp(centre - half), math.exp(centre + half))
 
@@ -47,7 +49,7 @@ def is_precise(logs: Sequence[float], precision: float) -> bool:
 def judge(log_ratios: Sequence[float], margin: float, family: int = 1) -> Record:
     """A paired comparison. Its verdict uses the interval that is widened for the whole family."""
     ratio, low, high = interval(log_ratios)
-    _, wide_low, wide_high = interval(log_ratios, family)
+    _, wide_low, wide_high = interval(log_ratios, VERDICT_ALPHA / family)
     if 1 / (1 + margin) < wide_low and wide_high < 1 + margin:
         verdict = "equivalent"
     else:

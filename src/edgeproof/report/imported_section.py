@@ -40,7 +40,7 @@ def _findings(device: str, pairs: Pairs) -> Iterator[str]:
     for phase in ("prefill", "decode"):
         if ratios := [c["ratio"] for c, _, _ in pairs if c["phase"] == phase and c["placed_as_asked"]]:
             yield (
-                f"Where it was really used, {phase} ran at a median {median(ratios):.2f}× the CPU's speed "
+                f"Where it was used, {phase} ran at a median {median(ratios):.2f}× the CPU's speed "
                 f"({min(ratios):.2f} to {max(ratios):.2f}), ahead in {sum(r > 1 for r in ratios)} of {len(ratios)}."
             )
 
@@ -51,7 +51,7 @@ def _matrix(device: str, work: str, pairs: Pairs, result: Record) -> Figure:
     cells = {}
     for comparison, _, b in pairs:
         ratio, verdict = comparison["ratio"], b["placement"]["verdict"]
-        text = f"{ratio:.{2 if ratio < 1 else 1}f}".removeprefix("0")
+        text = f"{ratio:.{2 if ratio < 0.995 else 1}f}".removeprefix("0")
         shown = (
             (text, figures.ratio_colour(ratio))
             if verdict == "accelerated"

@@ -28,7 +28,7 @@ def _ship(study: Study, subject: Subject, advice: Record) -> Verdict:
     label = labeller([winner, *advice["ties"]])
     rivals = len(advice["selection"]["cells"])
     detail = (
-        f"{subject.name}. {workload['prompt_tokens']} tokens in and {workload['output_tokens']} out take "
+        f"{workload['prompt_tokens']} tokens in and {workload['output_tokens']} out take "
         f"{winner['latency_s']:.2f} s and {winner['peak_memory_bytes'] / MIB:.0f} MiB. "
     )
     detail += (
@@ -43,7 +43,7 @@ def _ship(study: Study, subject: Subject, advice: Record) -> Verdict:
         detail += f" Not clearly ahead of: {'; '.join(map(label, advice['ties'][:3]))}."
     return Verdict(
         "ship" if advice["confirmed"] else "unconfirmed",
-        study.label(winner),
+        f"{subject.name}: {study.label(winner)}",
         f"{detail} Its settings are in {engine_file_name(subject)}.",
     )
 

@@ -210,6 +210,15 @@ class Replica:
         return (self.pad or pad_right)(ids, pair.max_len, self.reference.pair_encoder.pad_id)
 
     def gives(self, mode: Mode, case: Case, answer: bytes) -> bool:
+        try:
+            return self._gives(mode, case, answer)
+        except Exception as error:
+            # tokenizers raises the bare class, as when an experiment hands a model text that it cannot encode.
+            if type(error) is not Exception:
+                raise
+            return False
+
+    def _gives(self, mode: Mode, case: Case, answer: bytes) -> bool:
         if isinstance(case, Pair):
             return self.encode_pair(case) == tuple(map(column_ids, answer.split(b"\t")))
         if mode.task == "decode":

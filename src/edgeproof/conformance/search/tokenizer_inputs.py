@@ -80,7 +80,7 @@ class TokenizerInputs:
 
     def vocabulary(self) -> Iterator[str]:
         # A port is likeliest to be wrong about the rare end, where specials and unreachable words sit.
-        return (f"\n{text}" for text in [*self.surfaces[:-1000:-1], *self.surfaces[: -999 or None]])
+        return (f"\n{text}" for text in [*self.surfaces[:-1000:-1], *self.surfaces[:-999]])
 
     def blank_entries(self) -> Iterator[str]:
         return (
