@@ -49,6 +49,10 @@ def load(path: Path) -> Record:
     return verify(read_json(path), path)
 
 
+def damaged(path: Path) -> EdgeproofError:
+    return EdgeproofError(f"{path} is damaged. Restore it with `dvc checkout`, or delete it and run again.")
+
+
 def load_intact(path: Path) -> Record:
     """A result that the pipeline stored, refused if it is not as it was written."""
     try:
@@ -56,9 +60,7 @@ def load_intact(path: Path) -> Record:
     except EdgeproofError:
         result = None
     if result is None or not is_intact(verify(result, path)):
-        raise EdgeproofError(
-            f"{path} is damaged. Restore it with `dvc checkout`, or delete it and run again."
-        )
+        raise damaged(path)
     return result
 
 

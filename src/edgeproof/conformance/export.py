@@ -40,7 +40,7 @@ def write_tsv(reference: Reference, entries: Iterable[Entry], output: Path) -> i
 
 def lengths_around_limit(reference: Reference, query: str, document: str) -> list[int]:
     """Lengths that pad, that just fit, that cut one or two tokens, and that cut nearly all."""
-    full, least = reference.pair_length(query, document), max(reference.pair_encoder.template_length, 1)
+    full, least = reference.pair_length(query, document), reference.pair_encoder.least_max_len
     wanted = (least, least + 1, least + 2, (least + full) // 2, full - 2, full - 1, full, full + 1, full + 5)
     return sorted({length for length in wanted if length >= least})
 

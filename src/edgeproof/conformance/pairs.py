@@ -51,12 +51,13 @@ class PairEncoder:
         self._lock = threading.Lock()
         self.pad_id = _pad_id(files, self._tokenizer) if pad_id is None else pad_id
         self.template_length: int = self._tokenizer.num_special_tokens_to_add(True)
+        self.least_max_len = max(self.template_length, 1)
 
     def encodings(self, pairs: Sequence[tuple[str, str]], max_len: int) -> list[Encoding]:
-        if not max(self.template_length, 1) <= max_len <= MAX_LEN_LIMIT:
+        if not self.least_max_len <= max_len <= MAX_LEN_LIMIT:
             raise EdgeproofError(
                 f"max_len is {max_len}, but the pair template alone takes {self.template_length} tokens. "
-                f"Use {max(self.template_length, 1)} to {MAX_LEN_LIMIT}."
+                f"Use {self.least_max_len} to {MAX_LEN_LIMIT}."
             )
         with self._lock:
             self._tokenizer.enable_truncation(max_len, strategy=self._truncation)

@@ -175,9 +175,7 @@ def digest_file(path: Path) -> Path:
 
 def _require_intact(path: Path) -> None:
     if digest_file(path).exists() and read_text(digest_file(path)) != tree_key(parts_of(path)):
-        raise EdgeproofError(
-            f"{path} is damaged. Restore it with `dvc checkout`, or delete it and run again."
-        )
+        raise results.damaged(path)
 
 
 def run_step(output: str) -> None:

@@ -1,4 +1,4 @@
-"""A study folder: starting one, running it, and clearing out what it no longer uses."""
+"""A study folder: starting one, and running it."""
 
 import os
 import shutil

@@ -53,13 +53,9 @@ def _outcome(claim: Record, comparison: Record) -> str:
     if "ratio" in claim:
         least, most = claim["ratio"] - claim["tolerance"], claim["ratio"] + claim["tolerance"]
         low, high = comparison["verdict_low"], comparison["verdict_high"]
-        return (
-            CONFIRMED
-            if least <= low and high <= most
-            else REFUTED
-            if high < least or low > most
-            else INCONCLUSIVE
-        )
+        if least <= low and high <= most:
+            return CONFIRMED
+        return REFUTED if high < least or low > most else INCONCLUSIVE
     if comparison["verdict"] == "inconclusive":
         return INCONCLUSIVE
     return CONFIRMED if comparison["verdict"] in _CONFIRMING[claim["expect"]] else REFUTED

@@ -40,15 +40,9 @@ _SETTINGS: Any = {
 }
 
 
-def _short(text: str, width: int, lines: int = 1) -> str:
+def _short(text: str, width: int) -> str:
     text = printable(text)
-    return (
-        "\n".join(textwrap.wrap(text, width, max_lines=lines, placeholder="…"))
-        if lines > 1
-        else text[: width - 1] + "…"
-        if len(text) > width
-        else text
-    )
+    return text[: width - 1] + "…" if len(text) > width else text
 
 
 @contextmanager

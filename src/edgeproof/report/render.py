@@ -36,7 +36,7 @@ def _provenance_rows(study: Study) -> Iterator[Record]:
             "input": "; ".join(models) or result.get("tokenizer") or result.get("sha256"),
             "software": "; ".join(builds)
             or (f"tokenizers {reference['tokenizers']}" if "tokenizers" in reference else result.get("tool")),
-            "machine": machine and f"{machine['name']}, {machine['system']}" or None,
+            "machine": f"{machine['name']}, {machine['system']}" if machine else None,
             "when": result.get("measured_at"),
             "command that repeats it": result.get("command"),
         }

@@ -13,7 +13,8 @@ from edgeproof.files import Record
 _CPU_BACKENDS = {"cpu", "blas", "amx", "zendnn", ""}
 _OLD_BACKEND_FLAGS = ("cuda", "opencl", "vulkan", "kompute", "metal", "sycl")
 _BUFFER = re.compile(r"load_tensors: +(\S+) +(?:model )?buffer size *= *(\d+(?:\.\d+)?) MiB")
-_OTHER = (
+# Rows that differ in one of these are not compared.
+_OTHER_SETTINGS = (
     "n_batch",
     "no_kv_offload",
     "nkvo",
@@ -25,9 +26,7 @@ _OTHER = (
     "sm",
     "tensor_split",
     "ts",
-)
-_MORE_OTHER = (
-    "cpu_mask",
+"cpu_mask",
     "poll",
     "repack",
     "n_cpu_moe",
@@ -36,6 +35,7 @@ _MORE_OTHER = (
     "no_op_offload",
     "nopo",
     "embeddings",
+    "size",
 )
 
 
@@ -86,7 +86,7 @@ def _cell(index: int, row: Record, buffers: dict[str, float] | None) -> Record:
         flash_attn=switch(row.get("flash_attn")),
         threads=whole(row.get("n_threads"), "n_threads"),
         ubatch=whole(row.get("n_ubatch"), "n_ubatch"),
-        other_settings={key: str(row[key]).lower() for key in (*_OTHER, *_MORE_OTHER, "size") if key in row}
+        other_settings={key: str(row[key]).lower() for key in _OTHER_SETTINGS if key in row}
         | {"file": file_name},
         phase="request" if prompt and output else "prefill" if prompt else "decode",
         depth=whole(row.get("n_depth"), "n_depth") or 0,

@@ -63,7 +63,7 @@ def _csv_rows(lines: list[str]) -> Iterator[Row]:
         if is_header:
             names = [value.lower() for value in values]
         elif sum(map(bool, values)) > len(list(filter(None, names))) // 2:
-            if len(values) <= names.index("avg_ts") if "avg_ts" in names else True:
+            if "avg_ts" not in names[: len(values)]:
                 raise EdgeproofError(f"line {number}: this row is cut short. Mend or remove it.")
             if any(values[len(names) :]):
                 raise EdgeproofError(f"line {number}: this row has more columns than the header.")

@@ -94,7 +94,7 @@ class Laboratory:
             texts += [f"a{odd}b" for odd in corpus.EMOJI + corpus.SPACES + corpus.INVISIBLES]
             cases: list[Case] = list(texts)
             if mode.task == "pair":
-                least = max(self._reference.pair_encoder.template_length, 1)
+                least = self._reference.pair_encoder.least_max_len
                 cases = [
                     Pair("a b c"[:n], "d e f g"[:m], least + room)
                     for n in (0, 1, 5)

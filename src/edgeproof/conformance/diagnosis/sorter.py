@@ -168,7 +168,7 @@ class Sorter:
             return None
 
         deadline = monotonic() + SHRINK_SECONDS
-        least = max(self._reference.pair_encoder.template_length, 1) if mode.task == "pair" else 0
+        least = self._reference.pair_encoder.least_max_len if mode.task == "pair" else 0
         small = shrink(case, first_failing, least, lambda: monotonic() > deadline)
         return small, answers[small]
 

@@ -136,7 +136,7 @@ class TokenizerInputs:
 
     def pairs(self, rng: random.Random) -> Iterator[Pair]:
         yield from (pair for _, pair in pair_cases(self._reference, None))
-        least = max(self._reference.pair_encoder.template_length, 1)
+        least = self._reference.pair_encoder.least_max_len
         for left, right, room in product(range(7), range(7), range(14)):
             yield Pair(" ".join("abcdef"[:left]), " ".join("ghijkl"[:right]), least + room)
         for max_len in (128, 256, 512, 513, 1024):
