@@ -13,6 +13,7 @@ from edgeproof.bench.recommend import recommend, screen
 from edgeproof.bench.rig import open_rig
 from edgeproof.bench.runner import RunnerFailed
 from edgeproof.config.schema import Benchmark, Quality, Target, Workload
+from edgeproof.files import cache_dir
 from edgeproof.llama.native import Build
 
 SMALL = {
@@ -189,6 +190,19 @@ def test_a_corrupted_handoff_fails_quality_and_is_never_recommended(smol):
     assert list(sound) == [Configuration.of(cpu)] and excluded[Configuration.of(on_htp)].startswith(
         "quality: fail"
     )
+
+
+def test_quality_is_scored_on_the_users_text(tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("EDGEPROOF_CACHE", str(cache_dir()))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    perplexities = set()
+    for word in ("one ", "other "):
+        (tmp_path / "text.txt").write_text(word * 500)
+        with open_rig(Target(), {"f16": tiny}, {"installed": Build()}, "~/text.txt") as rig:
+            (cell,) = run_benchmark(rig, Benchmark(**SMALL), Quality(tokens=8))["cells"]
+        assert cell["quality"]["real_text"]
+        perplexities.add(cell["quality"]["decode"]["perplexity"])
+    assert len(perplexities) == 2
 
 
 def test_non_finite_logits_fail_quality():

@@ -48,6 +48,12 @@ def test_tsv_spellings_are_equal(folder, text):
     assert cases(saved(folder, "a.tsv", text)) == [(Mode(), "a", b"1,2"), (Mode(), "", b"")]
 
 
+def test_empty_rows_among_pairs_are_skipped(folder):
+    pair, empty = "YQ==\t\t2\t1,0\t1,0\r\n", "\t\t\t\t\r\n"
+    assert cases(saved(folder, "a.tsv", empty + pair + empty + pair)) == cases(saved(folder, "b.tsv", pair * 2))
+    assert cases(saved(folder, "c.tsv", "YQ==\t1\t\t\t\n" + empty))[1] == (Mode(), "", b"")
+
+
 def test_flags_hold_from_their_line_on(folder):
     path = saved(folder, "a.tsv", "\t\n# Add_Special: FALSE\n\t\n# parse_special: false\nYQ==\t\t8\t1\t1\n")
     assert [mode for mode, _, _ in cases(path)] == [Mode(), Mode("encode", False), Mode("pair", False, False)]

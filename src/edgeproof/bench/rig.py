@@ -144,7 +144,7 @@ def open_rig(
     timeout: float = 1800,
 ) -> Iterator[Rig]:
     """Has the target to itself for as long as it is open. `text` is the path of the text to feed."""
-    prose = read_text(Path(text)) if text else default_text()
+    prose = read_text(Path(text).expanduser()) if text else default_text()
     target = open_target(settings)
     with target.exclusive():
         rig = Rig(target, models, builds, prose, timeout)

@@ -114,6 +114,8 @@ def read_batches(path: Path) -> Iterator[Batch]:
                 columns = line.split(b"\t")
                 if len(columns) == 2 and PLAIN_IDS.fullmatch(columns[1]) and line[0] not in b' "':
                     is_pair, request, expected = False, _text(columns[0].rstrip(b" ")), columns[1]
+                elif len(columns) >= 5 and not line.strip() and (batch is None or batch_is_pair):
+                    continue  # A spreadsheet's empty row among pairs. Among texts, it is the empty text.
                 else:
                     is_pair, request, expected = _parse_any(columns)
             except _BadLine as error:
