@@ -50,7 +50,9 @@ def test_tsv_spellings_are_equal(folder, text):
 
 def test_empty_rows_among_pairs_are_skipped(folder):
     pair, empty = "YQ==\t\t2\t1,0\t1,0\r\n", "\t\t\t\t\r\n"
-    assert cases(saved(folder, "a.tsv", empty + pair + empty + pair)) == cases(saved(folder, "b.tsv", pair * 2))
+    assert cases(saved(folder, "a.tsv", empty + pair + empty + pair)) == cases(
+        saved(folder, "b.tsv", pair * 2)
+    )
     assert cases(saved(folder, "c.tsv", "YQ==\t1\t\t\t\n" + empty))[1] == (Mode(), "", b"")
 
 

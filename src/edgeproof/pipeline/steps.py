@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from edgeproof import results
 from edgeproof.children import die_with_parent
-from edgeproof.errors import EdgeproofError
 from edgeproof.files import Record, atomic, read_text, tree_key, write_text
 from edgeproof.llama.gguf_header import parts_of
 from edgeproof.llama.native import Build

@@ -26,7 +26,7 @@ _OTHER_SETTINGS = (
     "sm",
     "tensor_split",
     "ts",
-"cpu_mask",
+    "cpu_mask",
     "poll",
     "repack",
     "n_cpu_moe",

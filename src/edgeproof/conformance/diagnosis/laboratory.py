@@ -36,8 +36,9 @@ def _apply(replica: Replica, trials: Iterable[Trial]) -> Replica:
 
 def _with_plain_characters(case: Case) -> list[Case]:
     if isinstance(case, Pair):
-        return [case._replace(query=str(text)) for text in _with_plain_characters(case.query)] + [
-            case._replace(document=str(text)) for text in _with_plain_characters(case.document)
+        return [
+            *(case._replace(query=str(text)) for text in _with_plain_characters(case.query)),
+            *(case._replace(document=str(text)) for text in _with_plain_characters(case.document)),
         ]
     return [case.replace(character, plain) for character in suspects(case) for plain in ("a", "1", ".", "")]
 
