@@ -1,6 +1,6 @@
-"""Why llama-bench and interleaved blocks disagree on q8_0 over F16, and whether blocks predict a real generation.
+"""Whether short blocks predict a real generation, and why llama-bench's q8_0 over F16 scatters more than ours.
 
-Every method is run once in each round, so that all meet the same machine.
+The KV type that goes first alternates between rounds, so that order is not mistaken for type.
 """
 
 import math
@@ -8,8 +8,9 @@ import random
 import sys
 import time
 from collections import defaultdict
-from contextlib import ExitStack
-from statistics import fmean, stdev
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from statistics import stdev
 
 from common import local_rig, smollm2
 from llama_tools import llama_bench
@@ -18,15 +19,16 @@ from edgeproof import intervals
 from edgeproof.bench.measure import balanced_rounds
 from edgeproof.bench.plan import Configuration
 from edgeproof.bench.rig import Rig
+from edgeproof.bench.runner import Runner
 
-DEPTH, GENERATION = 2048, 256
+DEPTH, BLOCK, GENERATION = 2048, 8, 256
 TYPES = ("f16", "q8_0")
-ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 6
+FILL_SECONDS = 10  # About what llama-bench spends on filling the context before it times anything.
+RNG = random.Random(0)
 
 
-def blocks(rig: Rig, rng: random.Random, tokens: int, rounds: int, gap: float = 0) -> dict[str, float]:
-    """With one round, the two types run one after the other, `gap` seconds of prefill apart."""
-    seconds = defaultdict(list)
+@contextmanager
+def deep_runners(rig: Rig) -> Iterator[dict[str, Runner]]:
     with ExitStack() as stack:
         runners = {}
         for kv in TYPES:
@@ -34,40 +36,70 @@ def blocks(rig: Rig, rng: random.Random, tokens: int, rounds: int, gap: float = 
             runners[kv] = stack.enter_context(rig.start(configuration, DEPTH + GENERATION + 4))
             rig.deepen(runners[kv], configuration, DEPTH)
             runners[kv].ask("decode 4")
-        for kv in balanced_rounds(TYPES, rounds, rng) if rounds > 1 else TYPES:
-            busy_until = time.monotonic() + gap * (kv == TYPES[1])
-            while time.monotonic() < busy_until:
-                runners[kv].ask("prefill 32")
-            seconds[kv].append(runners[kv].ask(f"decode {tokens}")["seconds"])
-    return {kv: intervals.log_rate(tokens, seconds[kv]) for kv in TYPES}
+        yield runners
 
 
-def back_to_back(rig: Rig, _rng: random.Random) -> dict[str, float]:
+def log_ratio(runners: dict[str, Runner], tokens: int, order: Sequence[str], gap: float = 0) -> float:
+    """q8_0 over F16, with `gap` seconds of prefill before each block."""
+    seconds = defaultdict(list)
+    for kv in order:
+        busy_until = time.monotonic() + gap
+        while time.monotonic() < busy_until:
+            runners[kv].ask("prefill 32")
+        seconds[kv].append(runners[kv].ask(f"decode {tokens}")["seconds"])
+    return intervals.log_rate(tokens, seconds["q8_0"]) - intervals.log_rate(tokens, seconds["f16"])
+
+
+def interleaved(runners: dict[str, Runner]) -> float:
+    return log_ratio(runners, BLOCK, balanced_rounds(TYPES, 4, RNG))
+
+
+def back_to_back(rig: Rig, order: Sequence[str]) -> float:
     options = ("-p", 0, "-n", 16, "-d", DEPTH, "-r", 3)
-    return {
-        kv: math.log(llama_bench(smollm2(), rig.cores, "-ctk", kv, "-ctv", kv, *options)[0]["avg_ts"])
-        for kv in TYPES
+    rates = {
+        kv: llama_bench(smollm2(), rig.cores, "-ctk", kv, "-ctv", kv, *options)[0]["avg_ts"] for kv in order
     }
+    return math.log(rates["q8_0"] / rates["f16"])
 
 
-METHODS = {
-    "8-token blocks": lambda rig, rng: blocks(rig, rng, 8, 4),
-    "ours, in llama-bench's order": lambda rig, rng: blocks(rig, rng, 48, 1, gap=10),
-    f"one {GENERATION}-token generation": lambda rig, rng: blocks(rig, rng, GENERATION, 1),
-    "llama-bench, back to back": back_to_back,
-}
+def orders(rounds: int) -> list[Sequence[str]]:
+    return [TYPES[::-1] if turn % 2 else TYPES for turn in range(rounds)]
+
+
+def show(name: str, logs: Sequence[float]) -> None:
+    ratio, low, high = intervals.interval(logs)
+    singles = f"{math.exp(min(logs)):.2f} to {math.exp(max(logs)):.2f}, deviation {stdev(logs):.1%}"
+    print(f"{name}: {ratio:.3f} ({low:.3f} to {high:.3f}); {len(logs)} single rounds {singles}", flush=True)
+
+
+def prediction(rig: Rig, rounds: int = 32) -> None:
+    """The same processes run blocks before and after their generations."""
+    blocks, generations = [], []
+    for order in orders(rounds):
+        with deep_runners(rig) as runners:
+            before = interleaved(runners)
+            generations.append(log_ratio(runners, GENERATION, order))
+            blocks.append((before + interleaved(runners)) / 2)
+    show(f"{BLOCK}-token blocks", blocks)
+    show(f"{GENERATION}-token generations", generations)
+    show("blocks over generations", [a - b for a, b in zip(blocks, generations, strict=True)])
+
+
+def methods(rig: Rig, rounds: int = 16) -> None:
+    """Every method runs once in each round, so that all meet the same machine."""
+    ours, apart, theirs = [], [], []
+    for order in orders(rounds):
+        with deep_runners(rig) as runners:
+            ours.append(interleaved(runners))
+            apart.append(log_ratio(runners, 48, order, gap=FILL_SECONDS))
+        theirs.append(back_to_back(rig, order))
+    show("our loop, interleaved", ours)
+    show("our loop, on llama-bench's schedule", apart)
+    show("llama-bench, back to back", theirs)
+    show("interleaved over llama-bench", [a - b for a, b in zip(ours, theirs, strict=True)])
+
 
 with local_rig() as rig:
-    rng, seen = random.Random(0), defaultdict(list)
-    for _ in range(ROUNDS):
-        for name in rng.sample(list(METHODS), len(METHODS)):
-            seen[name].append(METHODS[name](rig, rng))
-    for name, rounds in seen.items():
-        logs = [rates["q8_0"] - rates["f16"] for rates in rounds]
-        ratio, low, high = intervals.interval(logs)
-        rates = ", ".join(
-            f"{kv} {math.exp(fmean(r[kv] for r in rounds)):.1f} ± {stdev(r[kv] for r in rounds):.0%}"
-            for kv in TYPES
-        )
-        singles = " ".join(f"{math.exp(log):.2f}" for log in logs)
-        print(f"{name}: {ratio:.3f} ({low:.3f} to {high:.3f}); tokens/s {rates}; single rounds {singles}")
+    for part in (prediction, methods):
+        if part.__name__ in sys.argv or len(sys.argv) == 1:
+            part(rig)
