@@ -28,13 +28,13 @@ RNG = random.Random(0)
 
 
 @contextmanager
-def deep_runners(rig: Rig) -> Iterator[dict[str, Runner]]:
+def deep_runners(rig: Rig, depth: int = DEPTH) -> Iterator[dict[str, Runner]]:
     with ExitStack() as stack:
         runners = {}
         for kv in TYPES:
             configuration = Configuration("q4_0", "installed", kv=kv, threads=rig.cores)
             runners[kv] = stack.enter_context(rig.start(configuration, DEPTH + GENERATION + 4))
-            rig.deepen(runners[kv], configuration, DEPTH)
+            rig.deepen(runners[kv], configuration, depth)
             runners[kv].ask("decode 4")
         yield runners
 
@@ -73,16 +73,20 @@ def show(name: str, logs: Sequence[float]) -> None:
 
 
 def prediction(rig: Rig, rounds: int = 32) -> None:
-    """The same processes run blocks before and after their generations."""
-    blocks, generations = [], []
+    """Blocks run before and after the generations: at the depth where those start, and at their mean depth."""
+    middle = DEPTH + (GENERATION - BLOCK) // 2
+    blocks, generations = defaultdict(list), []
     for order in orders(rounds):
-        with deep_runners(rig) as runners:
-            before = interleaved(runners)
-            generations.append(log_ratio(runners, GENERATION, order))
-            blocks.append((before + interleaved(runners)) / 2)
-    show(f"{BLOCK}-token blocks", blocks)
+        with deep_runners(rig) as starting, deep_runners(rig, middle) as halfway:
+            places = {DEPTH: starting, middle: halfway}
+            before = {depth: interleaved(runners) for depth, runners in places.items()}
+            generations.append(log_ratio(starting, GENERATION, order))
+            for depth, runners in places.items():
+                blocks[depth].append((before[depth] + interleaved(runners)) / 2)
     show(f"{GENERATION}-token generations", generations)
-    show("blocks over generations", [a - b for a, b in zip(blocks, generations, strict=True)])
+    for depth, logs in blocks.items():
+        show(f"{BLOCK}-token blocks at depth {depth}", logs)
+        show("  over the generations", [a - b for a, b in zip(logs, generations, strict=True)])
 
 
 def methods(rig: Rig, rounds: int = 16) -> None:
