@@ -72,6 +72,7 @@ def test_one_benchmark_makes_a_report(tiny, tmp_path):
     edgeproof("report", "kv.json", "-o", "out", cwd=tmp_path)
     page = (tmp_path / "out/index.html").read_text()
     assert "What a smaller cache saves and costs" in page and "Sustained decoding" in page
+    assert "Everything that was asked for ran. \n" in (tmp_path / "out/report.md").read_text()
 
 
 def hostile(record):
