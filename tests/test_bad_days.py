@@ -40,6 +40,8 @@ def started(folder, *arguments, **options):
         [*EDGEPROOF, "run", *arguments],
         cwd=folder,
         start_new_session=True,
+        # A shell's background job ignores Ctrl-C, and its children would inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         stderr=subprocess.PIPE,
         text=True,
         **options,
