@@ -5,14 +5,13 @@ The KV type that goes first alternates between rounds, so that order is not mist
 
 import math
 import random
-import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from statistics import stdev
 
-from common import local_rig, smollm2
+from common import run_parts, smollm2
 from llama_tools import llama_bench
 
 from edgeproof import intervals
@@ -39,7 +38,7 @@ def deep_runners(rig: Rig, depth: int = DEPTH) -> Iterator[dict[str, Runner]]:
         yield runners
 
 
-def log_ratio(runners: dict[str, Runner], tokens: int, order: Sequence[str], gap: float = 0) -> float:
+def log_ratio(runners: dict[str, Runner], tokens: int, order: Iterable[str], gap: float = 0) -> float:
     """q8_0 over F16, with `gap` seconds of prefill before each block."""
     seconds = defaultdict(list)
     for kv in order:
@@ -103,7 +102,4 @@ def methods(rig: Rig, rounds: int = 16) -> None:
     show("interleaved over llama-bench", [a - b for a, b in zip(ours, theirs, strict=True)])
 
 
-with local_rig() as rig:
-    for part in (prediction, methods):
-        if part.__name__ in sys.argv or len(sys.argv) == 1:
-            part(rig)
+run_parts(prediction, methods)

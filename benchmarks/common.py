@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -35,6 +35,14 @@ def smollm2(weights: str = "q4_0") -> Path:
 def local_rig() -> Iterator[Rig]:
     with open_rig(Target(), {"q4_0": smollm2()}, {INSTALLED: Build()}) as rig:
         yield rig
+
+
+def run_parts(*parts: Callable[[Rig], None]) -> None:
+    """Run the parts that the command line names, or all of them."""
+    with local_rig() as rig:
+        for part in parts:
+            if part.__name__ in sys.argv or len(sys.argv) == 1:
+                part(rig)
 
 
 def timed(command: list[object], folder: Path | None = None) -> float:

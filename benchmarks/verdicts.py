@@ -1,9 +1,8 @@
 """How often a verdict is wrong, how often a real slowdown is seen, and how soon a ratio is precise."""
 
-import sys
 import time
 
-from common import local_rig, smollm2, verdict
+from common import run_parts, smollm2, verdict
 from llama_tools import llama_bench
 
 from edgeproof.bench.benchmark import run_benchmark
@@ -62,7 +61,4 @@ def precision(rig: Rig) -> None:
     )
 
 
-with local_rig() as rig:
-    for part in (precision, false_wins, power):
-        if part.__name__ in sys.argv or len(sys.argv) == 1:
-            part(rig)
+run_parts(precision, false_wins, power)
