@@ -5,9 +5,10 @@ import threading
 
 import jinja2
 import llama_cpp
+import psutil
 import pytest
 from common import SMOLLM2
-from support import edgeproof, load
+from support import descendants, edgeproof, load, run
 
 from edgeproof import EdgeproofError, Engine
 from edgeproof.conformance.protocol import Mode
@@ -58,6 +59,29 @@ def test_auto_splits_only_listed_architectures_and_says_when_it_falls_back(hybri
     for mode in ("accel", "split"):
         with pytest.raises(EdgeproofError, match="no ggml device 'HTP0'"):
             chosen(tiny, mode=mode)
+
+
+SMALL_DEVICE = """
+#include <errno.h>
+#include <malloc.h>
+int posix_memalign(void** out, size_t alignment, size_t size) {
+    return size < (1 << 24) && (*out = memalign(alignment, size)) ? 0 : ENOMEM;
+}
+"""
+
+
+def test_auto_falls_back_when_the_model_does_not_fit_on_the_device(smol, engine, tmp_path, monkeypatch):
+    (tmp_path / "small.c").write_text(SMALL_DEVICE)
+    run(["cc", "-shared", "-fPIC", "small.c", "-o", "small.so"], cwd=tmp_path)
+    # Only the device's server starts after this, so only its large allocations fail.
+    monkeypatch.setenv("LD_PRELOAD", str(tmp_path / "small.so"))
+    options = {"device": "rpc-loopback", "split_architectures": ["llama"]}
+    with Engine(smol, 64, **options) as loaded:
+        assert loaded.mode == "cpu" and "cannot load" in loaded.fallback
+        assert not descendants(psutil.Process(), "rpc-server")
+        assert loaded.generate_raw(PROMPT, 4) == engine.generate_raw(PROMPT, 4)
+    with pytest.raises(EdgeproofError, match="cannot load"):
+        Engine(smol, 64, mode="split", **options)
 
 
 def test_a_fallback_holds_the_model_once(hybrids):
