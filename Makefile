@@ -32,7 +32,8 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv==0.13.15
 
+# uv writes no bytecode unless asked. Under PYTHONDONTWRITEBYTECODE every pipeline step would compile its imports again.
 $(INSTALLED): requirements.txt pyproject.toml | $(BIN)/uv
 	@echo "Installing into .venv. llama.cpp compiles once, which takes 10 to 15 CPU-minutes." >&2
-	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements.txt --editable .
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -r requirements.txt --editable .
 	touch $@
