@@ -114,3 +114,14 @@ def test_a_study_is_refused_before_any_work(tiny, tmp_path):
         and "wrong SHA-256" in message
     )
     assert not (tmp_path / "logs").exists()
+
+
+def test_every_list_may_be_typed_with_commas(read, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "run 1, cold.md").touch()
+    params = read(
+        "checks:\n  c:\n    tokenizer: t\n    model: greedy\n    accept: nfc-off, Crash\n    files: a.py, b.py\n"
+        "imports: run 1, cold.md\nbuilds:\n  b:\n    prefix: p\n    cmake_args: -DFLAGS=-Wl,-s\n"
+    )
+    assert (params.checks["c"].accept, params.checks["c"].files) == (["nfc-off", "crash"], ["a.py", "b.py"])
+    assert (params.imports, params.builds["b"].cmake_args) == (["run 1, cold.md"], ["-DFLAGS=-Wl,-s"])

@@ -1,5 +1,6 @@
 """Every key of params.yaml. docs/configuration.md explains them."""
 
+import os
 import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -36,6 +37,20 @@ def _as_values(value: Any) -> Any:
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else _as_list(value)
 
 
+def _as_paths(value: Any) -> Any:
+    """A comma separates paths, unless it is part of the name of one that exists."""
+    is_one_path = isinstance(value, str) and os.path.exists(os.path.expanduser(value))
+    return [value] if is_one_path else _as_values(value)
+
+
+def _as_cause_ids(value: Any) -> Any:
+    """An id holds neither a comma nor a space nor a capital, so every spelling of the list is clear."""
+    items = _as_list(value)
+    if not all(isinstance(item, str) for item in items):
+        return items
+    return re.findall(r"[^\s,;]+", " ".join(items).lower())
+
+
 def _no_flag(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("expected a whole number, not true or false.")
@@ -59,6 +74,7 @@ Axis = Annotated[
     AfterValidator(lambda values: list(dict.fromkeys(values))),
 ]
 Text = Annotated[str, Field(min_length=1), _matching(r"[^\0]*", "free of NUL")]
+Paths = Annotated[list[Text], BeforeValidator(_as_paths)]
 Name = Annotated[Text, Field(max_length=100)]
 Whole = Annotated[int, BeforeValidator(_no_flag)]
 Tokens = Annotated[Whole, Field(ge=1, le=MAX_TOKENS)]
@@ -105,7 +121,7 @@ class Check(Section):
     model: Text | None = None
     command: Text | None = None
     decode_command: Text | None = None
-    files: Items[Text] = []
+    files: Paths = []
     pairs: bool = False
     corpus: Text | None = None
     column: Text = "text"
@@ -113,7 +129,7 @@ class Check(Section):
     hunt_seconds: Seconds = 20
     shards: Annotated[Whole, Field(ge=1, le=256)] = 2
     seed: Whole = 0
-    accept: Items[Text] = []
+    accept: Annotated[list[Text], BeforeValidator(_as_cause_ids)] = []
 
     @model_validator(mode="after")
     def _one_candidate(self) -> Self:
@@ -247,5 +263,5 @@ class Params(Section):
     quality: Quality = Quality()
     workload: Workload | None = None
     claims: Items[Claim] = []
-    imports: Items[Text] = []
-    merge: Items[Text] = []
+    imports: Paths = []
+    merge: Paths = []
