@@ -44,7 +44,7 @@ def edgeproof(*arguments, **options):
 
 
 def need(present, what):
-    """Users may lack an optional tool. CI may not."""
+    """Users may lack an optional tool or data file. CI may not."""
     if not present:
         (pytest.fail if os.environ.get("EDGEPROOF_REQUIRE_TOOLS") else pytest.skip)(f"needs {what}")
     return present
@@ -56,8 +56,7 @@ def tool(name):
 
 def shared(name):
     path = ROOT.parent / "shared" / "data" / name
-    if not path.exists():
-        pytest.skip(f"needs {name} in ../shared/data, which is not part of the repository")
+    need(path.exists(), f"{name} in ../shared/data, which is not part of the repository")
     return path
 
 
