@@ -81,7 +81,10 @@ class HubHandler(BaseHTTPRequestHandler):
         commit, _, name = path.partition("/resolve/")[2].partition("/")
         if (data := hub.files.get((commit, name))) is None:
             return self.reply(404, X_Error_Code="EntryNotFound")
-        headers = {"ETag": f'"{hashlib.sha256(data).hexdigest()}"', "X_Repo_Commit": commit}
+        # The hub lists a large file by its SHA-256, and a small one by its git blob id.
+        blob_id = hashlib.sha1(b"blob %d\0" % len(data) + data)
+        digest = hashlib.sha256(data) if name.endswith(".gguf") else blob_id
+        headers = {"ETag": f'"{digest.hexdigest()}"', "X_Repo_Commit": commit}
         start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         data = data[:-1] + bytes([data[-1] ^ 1]) if hub.corrupt else data
         return self.reply(206 if start else 200, data[start:], **headers)

@@ -146,3 +146,13 @@ def test_a_split_gguf_is_fetched_whole_and_runs(hub, tiny, tiny_folder, tmp_path
     fetched.unlink()
     with pytest.raises(EdgeproofError, match="00002-of-00002.gguf: no such file"):
         find_gguf(str(fetched.parent))
+
+
+def test_a_small_file_must_match_its_git_blob_id(hub, tiny_folder, tmp_path):
+    hub.files = {(COMMIT, "tokenizer.json"): (tiny_folder / "tokenizer.json").read_bytes() + b"\t"}
+    command = ("reference", "test/model", "-o", tmp_path / "a.tsv")
+    hub.corrupt = True
+    for _attempt in range(2):
+        assert "wrong git blob id" in edgeproof(*command, env=hub.env, status=2).stderr
+    hub.corrupt = False
+    edgeproof(*command, env=hub.env)

@@ -1,5 +1,6 @@
 """The Hugging Face hub: pinned revisions, verified files, and a message for each way to fail."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -150,14 +151,36 @@ class Repo:
                 raise Offline(
                     f"The download of {self.name}/{name} stopped early. Run again to resume."
                 ) from None
-        # For large files the hub's ETag is the SHA-256.
-        if _SHA256.fullmatch(remote.etag or "") and (actual := sha256(partial)) != remote.etag:
+        try:
+            _verify_etag(partial, remote.etag or "", f"{self.name}/{name}")
+        except EdgeproofError:
             partial.unlink()
-            raise EdgeproofError(
-                f"{self.name}/{name}: wrong SHA-256. The hub lists {remote.etag} but sent {actual}. "
-                "The download was discarded; run again."
-            )
+            raise
         partial.replace(path)
+
+
+def _git_blob_id(path: Path) -> str:
+    with path.open("rb") as stream:
+        header = b"blob %d\0" % path.stat().st_size
+        return hashlib.file_digest(stream, lambda: hashlib.sha1(header, usedforsecurity=False)).hexdigest()
+
+
+def _verify_etag(path: Path, etag: str, label: str) -> None:
+    """The hub's ETag is the SHA-256 of a large file, and the git blob id of a small one."""
+    if _SHA256.fullmatch(etag):
+        kind, actual = "SHA-256", sha256(path)
+    elif COMMIT.fullmatch(etag):
+        kind, actual = "git blob id", _git_blob_id(path)
+    else:
+        raise EdgeproofError(
+            f"{label} cannot be verified: the hub lists no hash for it. Check HF_ENDPOINT and any proxy, "
+            "or name a local copy."
+        )
+    if actual != etag:
+        raise EdgeproofError(
+            f"{label}: wrong {kind}. The hub lists {etag} but sent {actual}. "
+            "The download was discarded; run again."
+        )
 
 
 def verify_sha256(path: Path, expected: str, label: str) -> None:
