@@ -65,3 +65,18 @@ def test_one_changed_score_is_found(tmp_path):
     (tmp_path / "a.gguf").write_bytes(vocabulary("nomic-bert-moe").read_bytes().replace(old, new))
     (found,) = (item for item in audit(tmp_path / "a.gguf", XLMR)["items"] if item["count"])
     assert (found["item"], found["count"], found["examples"][0]["at"]) == ("scores", 1, 501)
+
+
+@pytest.mark.parametrize(("stop_ids", "status"), [(259, 0), ([259], 0), ([259, 16], 1)])
+def test_every_stop_id_must_stop_llama_cpp(tiny, tiny_folder, tmp_path, stop_ids, status):
+    folder = shutil.copytree(tiny_folder, tmp_path / "model")
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": stop_ids}))
+    shown = edgeproof("audit", tiny, "--tokenizer", folder, status=status).stdout
+    assert ("stop ids        different     1 of 2. 16: " in shown) == bool(status)
+    assert ("The file matches" in shown) != bool(status)
+
+
+def test_what_was_not_compared_is_no_match(tiny, tiny_folder, tmp_path):
+    (tmp_path / "a.gguf").write_bytes(tiny.read_bytes().replace(b"gpt-2", b"phi-2"))
+    shown = edgeproof("audit", tmp_path / "a.gguf", "--tokenizer", tiny_folder, status=1).stdout
+    assert "not compared: pre-tokenizer" in shown and "The file matches" not in shown

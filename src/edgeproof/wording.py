@@ -74,6 +74,16 @@ def coverage(hunt: Record) -> str:
     )
 
 
+def audit_conclusion(audit: Record) -> str:
+    if any(item["status"] == "different" for item in audit["items"]):
+        return "The file differs from the original."
+    left_out = ", ".join(item["item"] for item in audit["items"] if item["status"] == "not compared")
+    if not audit["identical"]:
+        return f"No difference was found, but the audit is incomplete; not compared: {left_out}."
+    but = f" Not compared: {left_out}." if left_out else ""
+    return f"The file matches the original, so any mismatch in ids comes from the algorithm.{but}"
+
+
 def audit_detail(item: Record) -> str:
     if item["status"] != "different":
         return str(item.get("reason", ""))

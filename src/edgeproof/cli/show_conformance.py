@@ -53,7 +53,4 @@ def show_hunt(result: Record) -> None:
 def show_audit(result: Record) -> None:
     for item in result["items"]:
         echo(f"{item['item']:<15} {item['status']:<13} {wording.audit_detail(item)}".rstrip())
-    if result["identical"]:
-        echo("The file matches the original, so any mismatch in ids comes from the algorithm.")
-    else:
-        echo("The file differs from the original.")
+    echo(wording.audit_conclusion(result))

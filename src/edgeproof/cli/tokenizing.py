@@ -205,5 +205,5 @@ def audit(model: str, tokenizer: str, json_path: Path | None) -> int:
     protect_inputs(json_path, model, tokenizer)
     result = audit(find_gguf(model), tokenizer)
     show_audit(result)
-    save_json(json_path, "audit", result)
+    save_json(json_path, "audit", result | {"candidate": model})
     return int(not result["identical"])

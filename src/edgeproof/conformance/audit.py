@@ -3,12 +3,13 @@
 import base64
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record
+from edgeproof.files import Record, content_key, sha256
 from edgeproof.llama.gguf_header import read_metadata
 from edgeproof.models.locate import ModelFiles
 from edgeproof.models.pre_tokenizers import KNOWN_NAMES, pre_tokenizer_name
@@ -39,6 +40,7 @@ def _item(name: str, differences: Sequence[Difference], compared: int = 1) -> Re
         "compared": compared,
         "count": len(differences),
         "examples": examples,
+        "digest": content_key(differences),
     }
 
 
@@ -128,6 +130,18 @@ def _special_id_item(original: TokenizerMetadata, stored: Record) -> Record:
     )
 
 
+def _stop_id_item(original: TokenizerMetadata, stored: Record, model: Path) -> Record:
+    """A reply runs on past a stop id that llama.cpp does not know."""
+    unnamed = [token for token in original.stop_ids if token != stored.get("eos_token_id")]
+    missed = []
+    if unnamed:
+        from edgeproof.llama.vocabulary import Vocabulary
+
+        with closing(Vocabulary(model)) as vocabulary:
+            missed = [token for token in unnamed if not vocabulary.stops_on(token)]
+    return _item("stop ids", [(token, "stops", "goes on") for token in missed], len(original.stop_ids))
+
+
 def _flag_item(original: TokenizerMetadata, stored: Record) -> Record:
     """Where a flag is absent, llama.cpp's default for the algorithm counts."""
     algorithm, steps = stored.get("model"), components(original.spec["pre_tokenizer"])
@@ -178,11 +192,20 @@ def audit(model: Path, tokenizer: str) -> Record:
     original = TokenizerMetadata.read(files)
     items = [*_algorithm_items(original, stored), *_vocabulary_items(original, stored)]
     items += [_special_id_item(original, stored), _flag_item(original, stored)]
+    if original.stop_ids:
+        items.append(_stop_id_item(original, stored, model))
+    # So far, each item is something that the original has. One that was not compared leaves the answer open.
+    identical = all(item["status"] == "identical" for item in items)
     if original.settings or original.chat_template:
         items.append(
             _single("chat template", original.chat_template, metadata.get("tokenizer.chat_template"))
         )
     else:
         items.append(_not_compared("chat template", "there is no tokenizer_config.json beside the tokenizer"))
-    identical = all(item["status"] != "different" for item in items)
-    return {"model": str(model), "tokenizer": files.pinned, "identical": identical, "items": items}
+    return {
+        "model": str(model),
+        "tokenizer": files.pinned,
+        "tokenizer_sha256": sha256(files.required("tokenizer.json")),
+        "identical": identical and items[-1]["status"] != "different",
+        "items": items,
+    }

@@ -33,6 +33,13 @@ class Vocabulary:
         llama_cpp.llama_model_meta_val_str(self._model, key.encode(), value, len(value))
         return value.value.decode(errors="replace")
 
+    def stops_on(self, token: int) -> bool:
+        """llama.cpp stops on the ids that the file names, and on some tokens that it knows by spelling."""
+        return 0 <= token < self.size and bool(llama_cpp.llama_vocab_is_eog(self._vocab, token))
+
+    def close(self) -> None:
+        llama_cpp.llama_model_free(self._model)
+
     def encode(self, text: bytes, add_special: bool, parse_special: bool) -> list[int]:
         count = llama_cpp.llama_tokenize(
             self._vocab, text, len(text), self._ids, len(self._ids), add_special, parse_special

@@ -68,6 +68,14 @@ def looks_like_control(token: str) -> bool:
     return named or any(token.startswith(left) and token.endswith(right) for left, right in brackets)
 
 
+def _stop_ids(files: ModelFiles, config: Record) -> list[int]:
+    """Where transformers ends a generation. It falls back on config.json, as we do for a decoder."""
+    is_decoder = any(name.endswith(("CausalLM", "LMHeadModel")) for name in config.get("architectures") or [])
+    settings = read_object(files, "generation_config.json") or (config if is_decoder else {})
+    named = settings.get("eos_token_id")
+    return [token for token in (named if isinstance(named, list) else [named]) if isinstance(token, int)]
+
+
 @dataclass
 class TokenizerMetadata:
     spec: Record
@@ -75,6 +83,7 @@ class TokenizerMetadata:
     added: dict[int, Record]
     settings: Record
     special_ids: dict[str, int]
+    stop_ids: list[int]
     chat_template: str | None
     before: list[int]
     after: list[int]
@@ -105,6 +114,7 @@ class TokenizerMetadata:
             {token["id"]: token for token in spec["added_tokens"]},
             settings,
             special_ids,
+            _stop_ids(files, config),
             template,
             *template_ids(tokenizer),
         )
