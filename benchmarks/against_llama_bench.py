@@ -6,9 +6,9 @@ from statistics import fmean
 from common import local_rig, smollm2, verdict
 from llama_tools import llama_bench
 
-from edgeproof import intervals
 from edgeproof.bench.plan import Configuration
 from edgeproof.bench.rig import Rig
+from edgeproof.verdicts import intervals
 
 PAIRS, REPEATS = 48, 3
 WORKS = {"prefill": (128, ("-p", 128, "-n", 0)), "decode": (32, ("-p", 0, "-n", 32))}

@@ -14,11 +14,11 @@ from statistics import stdev
 from common import run_parts, smollm2
 from llama_tools import llama_bench
 
-from edgeproof import intervals
 from edgeproof.bench.measure import balanced_rounds
 from edgeproof.bench.plan import Configuration
 from edgeproof.bench.rig import Rig
 from edgeproof.bench.runner import Runner
+from edgeproof.verdicts import intervals
 
 DEPTH, BLOCK, GENERATION = 2048, 8, 256
 TYPES = ("f16", "q8_0")

@@ -8,11 +8,12 @@ from statistics import median
 import numpy as np
 from common import local_rig, smollm2, verdict
 
-from edgeproof import Engine, intervals
+from edgeproof import Engine
 from edgeproof.bench.measure import balanced_rounds
 from edgeproof.bench.plan import Configuration
 from edgeproof.bench.rig import Rig
 from edgeproof.conformance.builtin_corpus import SENTENCES
+from edgeproof.verdicts import intervals
 
 DEPTH = 2048
 

@@ -6,8 +6,8 @@ import random
 import numpy as np
 import pytest
 
-from edgeproof import intervals
 from edgeproof.bench.measure import ROUNDS, balanced_rounds, waves
+from edgeproof.verdicts import intervals
 
 RUNS = 1500
 NOISES = {

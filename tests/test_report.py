@@ -13,11 +13,11 @@ from edgeproof import results
 from edgeproof.bench.importers import import_file
 from edgeproof.config.load import load_params
 from edgeproof.conformance.tsv import read_batches
-from edgeproof.report import claims
 from edgeproof.report.break_even import Curve
-from edgeproof.report.compare import compare
 from edgeproof.report.render import render
-from edgeproof.report.study import Study
+from edgeproof.verdicts import claims
+from edgeproof.verdicts.compare import compare
+from edgeproof.verdicts.study import Study
 
 SAMPLES = ROOT / "tests" / "formats"
 HOSTILE = "=cmd|' /C calc'!A0 </td><img src=//x.example onerror=alert(1)> "

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from edgeproof import placement
 from edgeproof.bench.plan import Configuration
 from edgeproof.bench.rig import Rig
 from edgeproof.bench.runner import RunnerFailed
 from edgeproof.config.schema import Quality
 from edgeproof.files import Record, content_key
+from edgeproof.verdicts import placement
 
 LEAST_QUALITY_DEPTH = 256  # With an empty cache, neither its type nor its handoff would be tested.
 PATHS = ("prefill", "decode")

@@ -8,7 +8,7 @@ from pathlib import Path
 from time import monotonic
 from typing import TypeVar
 
-from edgeproof import intervals, results
+from edgeproof import results
 from edgeproof.bench.evidence import Examiner
 from edgeproof.bench.plan import Cell, Pairing, Work
 from edgeproof.bench.rig import Rig
@@ -17,6 +17,7 @@ from edgeproof.config.schema import Method, Quality
 from edgeproof.errors import EdgeproofError
 from edgeproof.files import Record, content_key
 from edgeproof.progress import bar, say
+from edgeproof.verdicts import intervals
 
 ROUNDS = {"decode": 4, "prefill": 2, "request": 2}
 MOST_REPLICATES = 200

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 from pathlib import Path
 
-from edgeproof import placement
 from edgeproof.bench.measure import Measurement
 from edgeproof.bench.plan import Cell, Configuration, Pairing, Work
 from edgeproof.bench.rig import Rig
 from edgeproof.bench.summary import summarize
 from edgeproof.config.schema import Workload
 from edgeproof.files import MIB, Record
+from edgeproof.verdicts import placement
 
 MOST_RIVALS = 2
 SELECTION_SHARE = 0.6

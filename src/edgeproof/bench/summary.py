@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from statistics import fmean, geometric_mean, median
 
-from edgeproof import intervals, placement
 from edgeproof.bench.measure import Measurement
 from edgeproof.bench.plan import Cell
 from edgeproof.files import Record
+from edgeproof.verdicts import intervals, placement
 
 DRIFT = 0.1
 BUSY_CORES = 0.3

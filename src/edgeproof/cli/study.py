@@ -75,8 +75,8 @@ def compare(old: str, new: str, threshold: float, noise: float, json_path: Path 
 
     OLD and NEW are study folders, result files, or git revisions of this study.
     """
-    from edgeproof.report.compare import compare, open_study
     from edgeproof.results import blaming_damage
+    from edgeproof.verdicts.compare import compare, open_study
 
     with blaming_damage([Path(old), Path(new)]):
         result = compare(open_study(old), open_study(new), threshold, noise)

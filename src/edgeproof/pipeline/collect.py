@@ -26,7 +26,7 @@ def _merged_files(plan: Plan) -> list[Path]:
 
 def report_inputs_key(plan: Plan) -> str:
     """Everything that shapes the report but the contents of this study's results."""
-    code = tree_key([PACKAGE / "report", *sorted(PACKAGE.glob("*.py"))])
+    code = tree_key([PACKAGE / "report", PACKAGE / "verdicts", *sorted(PACKAGE.glob("*.py"))])
     return content_key(
         plan.report, [job.output for job in plan.reported()], tree_key(_merged_files(plan)), code
     )

@@ -92,7 +92,7 @@ class Planner:
                     raise EdgeproofError(f"params.yaml: {section}.{name}: {error}") from None
         self._add_timings()
         for path in params.imports:
-            key = content_key(_file_key(path), path, _code("bench/importers", "placement.py"))
+            key = content_key(_file_key(path), path, _code("bench/importers", "verdicts/placement.py"))
             self._plan.add("import", f"{slug(Path(path).stem)}-{key}.json", [], {"file": path})
         self._plan.report = {
             "title": params.title,
@@ -237,7 +237,7 @@ class Planner:
         study = content_key(
             shared,
             [Path(path).name.rpartition("-")[0] for path in after],
-            _code("bench", "intervals.py", "placement.py"),
+            _code("bench", "verdicts/intervals.py", "verdicts/placement.py"),
         )
         where = this_machine()["id"] if target.kind == "local" else None
         here = content_key(where, target.model_dump(), [self._build(build).key for build in builds])

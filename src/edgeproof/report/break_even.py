@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from edgeproof.files import Record
 from edgeproof.labels import labeller
-from edgeproof.report.study import compared, reverse
+from edgeproof.verdicts.study import compared, reverse
 
 
 class Curve(NamedTuple):

@@ -5,13 +5,14 @@ from xml.etree import ElementTree
 
 import pandas as pd
 
-from edgeproof import placement, wording
+from edgeproof import wording
 from edgeproof.files import Record
 from edgeproof.labels import work_label
-from edgeproof.report.claims import Ruling
 from edgeproof.report.document import printable
-from edgeproof.report.study import Study, measured
 from edgeproof.results import SCHEMA_VERSION
+from edgeproof.verdicts import placement
+from edgeproof.verdicts.claims import Ruling
+from edgeproof.verdicts.study import Study, measured
 
 
 def _inert(value: object) -> object:

@@ -16,7 +16,7 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 
 from edgeproof.files import Record
 from edgeproof.report.document import printable
-from edgeproof.report.study import Style
+from edgeproof.verdicts.study import Style
 
 WIDTH = 4.3
 INK, MUTED, GRID, GREY = "#1d2430", "#5b6472", "#e3e6ea", "#eceef1"

@@ -9,7 +9,7 @@ from edgeproof.files import Record
 from edgeproof.labels import labeller, work_label
 from edgeproof.report import figures
 from edgeproof.report.document import Block, Figure, Note, Section, Table
-from edgeproof.report.study import Study, compared
+from edgeproof.verdicts.study import Study, compared
 
 TITLE = "Measured elsewhere"
 MOST_ROWS, MOST_COLUMNS, MOST_FIGURES = 24, 9, 4

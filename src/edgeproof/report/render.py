@@ -11,10 +11,11 @@ import jinja2
 
 from edgeproof import results
 from edgeproof.files import Record, write_json, write_text
-from edgeproof.report import claims, exports, imported_section, speed_sections, summary, tokenizer_section
+from edgeproof.report import exports, imported_section, speed_sections, summary, tokenizer_section
 from edgeproof.report.document import BADGE_COLUMNS, Section, Table, printable, tone
 from edgeproof.report.names import file_stem
-from edgeproof.report.study import Study
+from edgeproof.verdicts import claims
+from edgeproof.verdicts.study import Study
 
 PULL_REQUEST_CHARACTERS = 60_000  # GitHub takes 65,536.
 _GENERATED = {"tables": "*.csv", "plots": "*.csv", "engine": "*.conf"}

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from edgeproof import placement
 from edgeproof.files import MIB, Record
 from edgeproof.labels import contrast, labeller, work_label
 from edgeproof.report import break_even, figures
 from edgeproof.report.document import Figure
-from edgeproof.report.study import Study, Style, Subject, compared, measured
+from edgeproof.verdicts import placement
+from edgeproof.verdicts.study import Study, Style, Subject, compared, measured
 
 MOST_ROWS = 12
 MOST_SERIES = 8

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from edgeproof import placement
 from edgeproof.files import MIB, Record
 from edgeproof.labels import labeller, place
 from edgeproof.report import speed_sections, tokenizer_section
-from edgeproof.report.claims import Ruling
 from edgeproof.report.document import Card, Verdict
 from edgeproof.report.names import file_stem
-from edgeproof.report.study import Study, Subject, Tokenizer
+from edgeproof.verdicts import placement
+from edgeproof.verdicts.claims import Ruling
+from edgeproof.verdicts.study import Study, Subject, Tokenizer
 from edgeproof.wording import plural
 
 CLAIMS = "Claims"

@@ -6,7 +6,7 @@ from edgeproof import wording
 from edgeproof.files import Record
 from edgeproof.report import figures
 from edgeproof.report.document import Block, Difference, Figure, Note, Section, Table
-from edgeproof.report.study import Study, Tokenizer
+from edgeproof.verdicts.study import Study, Tokenizer
 
 TITLE = "Tokenizers"
 MATRIX_COLUMNS = 6

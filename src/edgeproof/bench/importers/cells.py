@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Any
 
-from edgeproof import placement
 from edgeproof.errors import EdgeproofError
 from edgeproof.files import Record, content_key
+from edgeproof.verdicts import placement
 
 MOST_PAIRS_PER_GROUP = 12
 _IDENTITY = (

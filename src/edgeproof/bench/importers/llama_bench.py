@@ -4,11 +4,11 @@ import re
 from bisect import bisect_left
 from pathlib import PureWindowsPath
 
-from edgeproof import placement
 from edgeproof.bench.importers.cells import cell, kv_name, number, switch, whole
 from edgeproof.bench.importers.llama_bench_formats import rows
 from edgeproof.errors import EdgeproofError
 from edgeproof.files import Record
+from edgeproof.verdicts import placement
 
 _CPU_BACKENDS = {"cpu", "blas", "amx", "zendnn", ""}
 _OLD_BACKEND_FLAGS = ("cuda", "opencl", "vulkan", "kompute", "metal", "sycl")

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import variance
 
-from edgeproof import intervals, placement, results
+from edgeproof import results
 from edgeproof.errors import EdgeproofError
 from edgeproof.files import Record
 from edgeproof.labels import work_label
-from edgeproof.report.study import Study, Subject
+from edgeproof.verdicts import intervals, placement
+from edgeproof.verdicts.study import Study, Subject
 
 Remark = tuple[bool, str]  # Whether it is a regression, and what it says.
 

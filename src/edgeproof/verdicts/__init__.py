@@ -1,0 +1,1 @@
+"""Verdicts: pure functions of results. What has no evidence never passes."""
