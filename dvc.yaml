@@ -33,7 +33,7 @@ stages:
     outs:
       - data/results/bench: {persist: true}
   report:
-    cmd: ${edgeproof} run
+    cmd: ${edgeproof} report
     deps:
       - data/plan/report.json
       - data/results/conformance

@@ -31,6 +31,18 @@ def smollm2(weights: str = "q4_0") -> Path:
     return path
 
 
+def randomise(model: Path, name: str) -> None:
+    """Damage the Q4_0 tensors whose names hold `name`, in place."""
+    import gguf
+    import numpy as np
+
+    rng = np.random.default_rng(0)
+    for tensor in gguf.GGUFReader(model, "r+").tensors:
+        if name in tensor.name:
+            values = tensor.data.reshape(-1, 18)[:, 2:]  # Each block is a scale, then 32 four-bit values.
+            values[:] = rng.integers(0, 256, values.shape, np.uint8)
+
+
 @contextmanager
 def local_rig() -> Iterator[Rig]:
     with open_rig(Target(), {"q4_0": smollm2()}, {INSTALLED: Build()}) as rig:

@@ -1,3 +1,4 @@
+import compileall
 import hashlib
 import json
 import os
@@ -11,7 +12,7 @@ from hypothesis import settings
 from llama_tools import run_tool
 from support import write_tiny_llama
 
-from edgeproof.files import cache_dir
+from edgeproof.files import PACKAGE, cache_dir
 from edgeproof.llama.source import source_tree
 from edgeproof.models.convert import convert
 
@@ -23,6 +24,11 @@ os.environ |= {
     for role in ("AUTHOR", "COMMITTER")
     for part, value in (("NAME", "test"), ("EMAIL", "test@example.org"))
 }
+
+
+def pytest_sessionstart():
+    """Tests start thousands of processes. Under PYTHONDONTWRITEBYTECODE each would compile the package again."""
+    compileall.compile_dir(PACKAGE, quiet=2)
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import psutil
@@ -20,6 +21,9 @@ from edgeproof.conformance.protocol import ids_column, text_column
 ROOT = Path(__file__).parents[1]
 EDGEPROOF = [sys.executable, "-m", "edgeproof"]
 QUICK = {"mode": "cpu", "kv": "f16", "phase": "decode", "depth": 0, "block_tokens": 2, "seconds": 0}
+# A tiny random model writes gibberish, and rightly fails the test of sanity. Most tests are about something else.
+LENIENT = {"tokens": 8, "weight_tokens": 64, "max_bits_per_byte": 99}
+SAMPLES = ROOT / "tests" / "formats"
 
 
 def run(command, cwd=None, env=None, status=0):
@@ -134,6 +138,19 @@ def write_tiny_llama(folder, echo=False, **config):
         tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"].copy()
     save_file(tensors, folder / "model.safetensors")
     return folder
+
+
+def junit_failures(folder):
+    cases = ElementTree.parse(folder / "reports/junit.xml").iter("testcase")
+    return sorted(case.get("name") for case in cases if case.find("failure") is not None)
+
+
+def gate(folder, status):
+    """The gate's output. JUnit must already fail, or not, as the gate does."""
+    before = junit_failures(folder)
+    shown = edgeproof("gate", folder, status=status).stdout
+    assert len(before) == shown.count("FAIL ") and before == junit_failures(folder), shown
+    return shown
 
 
 def write_params(folder, **sections):

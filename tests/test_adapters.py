@@ -135,16 +135,17 @@ def python(_folder):
 def test_each_template_speaks_the_protocol(tmp_path, build):
     tsv = byte_tsv(tmp_path / "a.tsv", ["", "plain", "\ufeffa\0\r\n😀", "x" * 100_000])
     pairs = {
-        Pair("", "", 2): ([0, 0], [0, 0]),
-        Pair("a", "é", 4): ([97, 195, 169, 0], [1, 1, 1, 0]),
-        Pair("ab", "c", 2): ([97, 98], [1, 1]),
+        Pair("", "", 2): ([0, 0], [0, 0], [0, 0]),
+        Pair("a", "é", 4): ([97, 195, 169, 0], [1, 1, 1, 0], [0, 1, 1, 0]),
+        Pair("ab", "c", 2): ([97, 98], [1, 1], [0, 0]),
     }
     with tsv.open("ab") as stream:
         stream.writelines(
             request_for(pair) + b"\t" + pair_answer(*answer) + b"\n" for pair, answer in pairs.items()
         )
     command = shlex.join(map(str, build(tmp_path)))
-    assert edgeproof("check", "--command", command, tsv).stdout.endswith("7 of 7 identical\n")
+    shown = edgeproof("check", "--command", command, tsv).stdout
+    assert shown.endswith("7 of 7 identical\n") and "not checked" not in shown
 
 
 @pytest.mark.parametrize("port", ["kitoken", "tokie", "npm"])

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 from phones import Lab
-from support import EDGEPROOF, QUICK, descendants, load, wait_for, write_params
+from support import EDGEPROOF, LENIENT, QUICK, descendants, load, wait_for, write_params
 
 from edgeproof.bench.adb import parse_conditions
 from edgeproof.llama.native import Build
@@ -17,7 +17,7 @@ def lab(tmp_path):
 
 
 def study(lab, tiny, targets, **benchmark):
-    sections = {"models": {"m": {"source": tiny}}, "targets": targets, "quality": {"tokens": 8}}
+    sections = {"models": {"m": {"source": tiny}}, "targets": targets, "quality": LENIENT}
     return write_params(lab.folder / "study", benchmarks={"b": QUICK | benchmark}, **sections)
 
 
@@ -137,3 +137,19 @@ def test_the_hottest_real_zone_is_the_temperature():
         "busy_cores": 1,
     }
     assert parse_conditions(text)["temperature_c"] == 31.2
+
+
+def test_another_phone_is_measured_again_and_an_unplugged_one_still_reports(lab, tiny):
+    def machines():
+        study = load(folder / "reports/results.json")
+        return [result["machine"]["serial"] for result in study["results"]], study["missing"]
+
+    first, home, _ = lab.plug_in(6001)
+    folder = study(lab, tiny, {"phone": target(None, home)})
+    lab.run([*EDGEPROOF, "run"], folder)
+    lab.run(["adb", "disconnect", first])
+    assert f"it stands for {first}" in lab.run([*EDGEPROOF, "gate"], folder).stderr
+    second, _, _ = lab.plug_in(6002)
+    lab.run([*EDGEPROOF, "gate"], folder, status=1)
+    lab.run([*EDGEPROOF, "run"], folder)
+    assert machines() == ([second, first], [])

@@ -6,6 +6,7 @@ import psutil
 import pytest
 from support import (
     EDGEPROOF,
+    LENIENT,
     QUICK,
     descendants,
     edgeproof,
@@ -31,7 +32,7 @@ def study(tiny_folder, tmp_path):
         models={"m": {"source": tiny_folder, "weights": "q8_0"}},
         checks={"c": {"tokenizer": tiny_folder, "model": "m", "hunt_seconds": 1, "shards": 1}},
         benchmarks={"b": QUICK | {"mode": "cpu,split", "device": "rpc-loopback", "depth": "0,8,16"}},
-        quality={"tokens": 8},
+        quality=LENIENT,
     )
 
 
@@ -104,7 +105,7 @@ def test_two_runs_in_one_folder_and_two_studies_on_one_host(study):
 
 def test_damaged_files_are_named_and_made_again(study):
     edgeproof("run", "models", cwd=study)
-    (model,) = study.glob("data/models/*/*.gguf")
+    (model,) = study.glob("data/models/*/*q8_0.gguf")
     model.write_bytes(model.read_bytes()[:-8] + bytes(8))
     assert f"{model.name} is damaged" in edgeproof("run", "bench", cwd=study, status=2).stderr
     model.unlink()

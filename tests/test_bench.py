@@ -4,12 +4,12 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from support import EDGEPROOF, descendants, edgeproof, load, wait_for
+from support import EDGEPROOF, LENIENT, descendants, edgeproof, load, wait_for
 
 from edgeproof.bench.benchmark import run_benchmark
-from edgeproof.bench.evidence import judge_quality
+from edgeproof.bench.choice import screen
 from edgeproof.bench.plan import Configuration, expand, one_axis_apart
-from edgeproof.bench.recommend import recommend, screen
+from edgeproof.bench.recommend import recommend
 from edgeproof.bench.rig import open_rig
 from edgeproof.bench.runner import RunnerFailed
 from edgeproof.config.schema import Benchmark, Quality, Target, Workload
@@ -34,7 +34,7 @@ def rig_for(model, **target):
 
 def measured(model, quality=0, target=None, **settings):
     with rig_for(model, **target or {}) as rig:
-        return run_benchmark(rig, Benchmark(**SMALL | settings), Quality(tokens=quality))
+        return run_benchmark(rig, Benchmark(**SMALL | settings), Quality(**LENIENT | {"tokens": quality}))
 
 
 def test_the_command_stores_samples_and_gives_htp_no_number(tiny, tmp_path):
@@ -50,6 +50,7 @@ def test_the_command_stores_samples_and_gives_htp_no_number(tiny, tmp_path):
         "--self-check",
         "--json",
         tmp_path / "a.json",
+        status=1,
     )
     result = load(tmp_path / "a.json")
     cells = {cell["id"]: cell for cell in result["cells"]}
@@ -62,7 +63,8 @@ def test_the_command_stores_samples_and_gives_htp_no_number(tiny, tmp_path):
         else:
             assert cell["status"] == "ok" and cell["low"] < cell["tokens_per_s"] < cell["high"]
             assert len(cell["replicates"]) == 4 and cell["threads"] == len(os.sched_getaffinity(0))
-            assert cell["quality"]["verdict"] == "pass" and cell["peak_memory_bytes"] > 0
+            assert cell["quality"]["decode"]["kl"] < 0.01 and cell["peak_memory_bytes"] > 0
+            assert cell["quality"]["reason"].startswith("the model is damaged or untrained")
     assert (
         sorted(comparison["kind"] for comparison in result["comparisons"]) == ["kv"] * 4 + ["self-check"] * 4
     )
@@ -151,7 +153,7 @@ def test_killing_the_device_fails_one_cell_and_the_rest_go_on(tiny, tmp_path):
         wait_for(lambda: descendants(process, "rpc-server"))[0].send_signal(signal.SIGKILL)
         process.communicate()
     cells = load(tmp_path / "a.json")["cells"]
-    assert process.returncode == 0 and [cell["status"] for cell in cells] == ["ok", "failed", "ok", "ok"]
+    assert process.returncode == 1 and [cell["status"] for cell in cells] == ["ok", "failed", "ok", "ok"]
     assert cells[1]["tokens_per_s"] is None and cells[1]["reason"]
 
 
@@ -185,7 +187,11 @@ def test_a_corrupted_handoff_fails_quality_and_is_never_recommended(smol):
     assert cpu["quality"]["verdict"] == "pass" and cpu["quality"]["decode"]["kl"] < 0.02
     assert split["quality"]["verdict"] == "fail" and split["quality"]["decode"]["kl"] > 1
     assert split["quality"]["prefill"]["kl"] < 1e-6
-    on_htp = split | {"device": "HTP0", "placement": {"verdict": "accelerated"}}
+    buffers = {
+        path: split["placement"]["buffers"][path] | {"matmul_work": {"HTP0": 9}}
+        for path in ("prefill", "decode")
+    }
+    on_htp = split | {"device": "HTP0", "placement": {"buffers": buffers}}
     sound, excluded = screen([cpu, on_htp])
     assert list(sound) == [Configuration.of(cpu)] and excluded[Configuration.of(on_htp)].startswith(
         "quality: fail"
@@ -203,12 +209,6 @@ def test_quality_is_scored_on_the_users_text(tiny, tmp_path, monkeypatch):
         assert cell["quality"]["real_text"]
         perplexities.add(cell["quality"]["decode"]["perplexity"])
     assert len(perplexities) == 2
-
-
-def test_non_finite_logits_fail_quality():
-    good = {"non_finite": 0, "kl": 0.0, "top1": 1.0, "perplexity_ratio": 1.0}
-    judged = judge_quality({"prefill": good, "decode": dict.fromkeys(good) | {"non_finite": 3}}, Quality())
-    assert (judged["verdict"], judged["reason"]) == ("fail", "decode: non-finite logits at 3 positions")
 
 
 def test_the_recommendation_is_confirmed_and_loads(tiny, tmp_path):

@@ -6,7 +6,10 @@ from common import GPT2, MINILM, XLMR
 from support import edgeproof
 
 from edgeproof import EdgeproofError, PairEncoder
+from edgeproof.conformance.candidates import open_candidate
 from edgeproof.conformance.greedy import Greedy
+from edgeproof.conformance.hunt import hunt
+from edgeproof.conformance.reference import Reference
 
 
 @pytest.fixture(scope="module")
@@ -78,3 +81,71 @@ def test_greedy_takes_the_usual_shortcuts():
     assert greedy.encode(" A\t\U000f0000\U000f0000 ") == [0, 11, 3, 3, 2]
     assert greedy.encode_pair("a", "<pad>", 6) == ([0, 11, 2, 1, 2, 1], [1, 1, 1, 0, 1, 0])
     assert greedy.encode_pair("a", "a a a", 5)[0] == [0, 11, 2, 11, 11]
+
+
+PORTS = f"""import edgeproof
+right = edgeproof.PairEncoder({MINILM!r})
+def zeros(query, document, max_len):
+    encoded = right.encode_pair(query, document, max_len)
+    return encoded | {{"token_type_ids": encoded["token_type_ids"] * 0}}
+def two_columns(query, document, max_len):
+    return list(right.encode_pair(query, document, max_len).values())[:2]
+"""
+
+
+def test_segment_ids_are_part_of_a_pair(tmp_path):
+    (tmp_path / "port.py").write_text(PORTS)
+    (tmp_path / "pairs.txt").write_text("red fox\ta den\n")
+    options = ("--pairs", "--corpus", "pairs.txt", "--max-len", 8, "-o", "a.tsv")
+    edgeproof("reference", MINILM, *options, cwd=tmp_path)
+    assert (tmp_path / "a.tsv").read_text().endswith("\t0,0,0,0,1,1,1,0\n")
+    shown = edgeproof("check", "python:port:zeros", "a.tsv", cwd=tmp_path, status=1).stdout
+    assert "expected segments: [0, 0, 0, 0, 1, 1, 1, 0]" in shown
+    assert "not checked" not in edgeproof("check", "python:port:right", "a.tsv", cwd=tmp_path).stdout
+    assert (
+        "though this model has" in edgeproof("check", "python:port:two_columns", "a.tsv", cwd=tmp_path).stdout
+    )
+
+    five_columns = (tmp_path / "a.tsv").read_text().rpartition("\t")[0]
+    (tmp_path / "a.tsv").write_text(five_columns)
+    assert "though this model has" in edgeproof("check", "python:port:zeros", "a.tsv", cwd=tmp_path).stdout
+    (tmp_path / "a.tsv").write_text(five_columns.splitlines()[-1])
+    assert "if this model has" in edgeproof("check", "python:port:zeros", "a.tsv", cwd=tmp_path).stdout
+
+
+def hunted_with(tokenizer, segments):
+    """`segments` makes the token types from the right ones, the ids and the mask."""
+
+    def port(query, document, max_len, made=[]):  # noqa: B006  (built once, in the worker)
+        made[:] = made or [PairEncoder(tokenizer)]
+        ids, mask, types = made[0].encode_pair(query, document, max_len).values()
+        return ids, mask, segments(types, ids, mask)
+
+    with open_candidate(port) as candidate:
+        return hunt(candidate, Reference(tokenizer), 600, pairs=True, most_cases=1200)
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "segments", "cause"),
+    [
+        (MINILM, lambda types, ids, mask: types * 0, "segment-ids-zero"),
+        (MINILM, lambda types, ids, mask: mask - types, "segment-ids-swapped"),
+        (MINILM, lambda types, ids, mask: types | (1 - mask), "segment-padding"),
+        (MINILM, lambda types, ids, mask: types | np.roll(types, -1), "segment-boundary"),
+        (MINILM, lambda types, ids, mask: types * (np.arange(len(ids)) < mask.sum() - 1), "segment-closing"),
+        (
+            MINILM,
+            lambda types, ids, mask: mask * (np.arange(len(ids)) > list(ids).index(102)),
+            "segment-by-separator",
+        ),
+    ],
+)
+def test_the_hunt_names_wrong_segment_ids(tokenizer, segments, cause):
+    result = hunted_with(tokenizer, segments)
+    assert [finding["id"] for finding in result["findings"]] == [cause] and result["segment_ids"] == "checked"
+
+
+@pytest.mark.parametrize(("tokenizer", "state"), [(MINILM, "unchecked"), (XLMR, None)])
+def test_a_hunt_without_segment_ids_says_so_where_the_model_has_them(tokenizer, state):
+    result = hunted_with(tokenizer, lambda *_: None)
+    assert (result["findings"], result["segment_ids"]) == ([], state)

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import QUICK, ROOT, edgeproof, load, run, write_params, write_tiny_llama
+from support import LENIENT, QUICK, ROOT, edgeproof, load, run, write_params, write_tiny_llama
 
 
 def sections(source):
@@ -13,7 +13,7 @@ def sections(source):
         "models": {"m": {"source": source, "weights": "q8_0"}},
         "checks": {"c": {"tokenizer": source, "model": "m", "hunt_seconds": 0.5}},
         "benchmarks": {"one": QUICK | {"kv": "f16,q8_0"}, "two": QUICK | {"mode": "accel"}},
-        "quality": {"tokens": 8},
+        "quality": LENIENT,
     }
 
 
@@ -82,7 +82,7 @@ def test_a_change_reruns_only_what_depends_on_it_under_either_engine(study):
     settings["models"]["other"] = {"source": "tiny"}
     settings["checks"]["c"]["accept"] = ["nfc-off"]
     write_params(study, **settings)
-    assert made_by(study, ["dvc", "repro"]) == ["measured", "measured", "other"]
+    assert made_by(study, ["dvc", "repro"]) == ["measured", "measured", "weights"]
     assert made_by(study, snakemake) == [] and "nfc-off" in (study / "reports/index.html").read_text()
 
     (study / "reports/report.md").write_text("stale")
@@ -137,7 +137,8 @@ def test_a_changed_revision_is_never_served_stale(hub, tiny, tmp_path):
 def test_an_edited_port_is_checked_again_and_no_benchmark_is_built(tiny_folder, tmp_path):
     port = shutil.copy(ROOT / "examples/adapters/adapter.py", tmp_path / "port.py")
     write_params(
-        tmp_path, checks={"c": {"tokenizer": tiny_folder, "command": "python port.py", "hunt_seconds": 0}}
+        tmp_path,
+        checks={"c": {"tokenizer": tiny_folder, "command": "python port.py", "hunt_seconds": 0, "files": []}},
     )
     env = {"EDGEPROOF_CACHE": str(tmp_path / "cache")}
     assert made_by(tmp_path, ["edgeproof", "run"], env=env) == ["check", "references"]
@@ -145,6 +146,7 @@ def test_an_edited_port_is_checked_again_and_no_benchmark_is_built(tiny_folder, 
         "<failure" in (tmp_path / "reports/junit.xml").read_text()
         and not (tmp_path / "cache/native").exists()
     )
+    assert made_by(tmp_path, ["edgeproof", "run"], env=env) == []
     port.write_text(port.read_text() + "# edited\n")
     assert made_by(tmp_path, ["edgeproof", "run"], env=env) == ["check"]
 
@@ -156,7 +158,7 @@ def test_nothing_runs_beside_a_timing_whatever_the_cores(study):
     for line in log.splitlines():
         if line.startswith(("localrule ", "rule ")):
             running.append(line.split()[1].rstrip(":"))
-            assert "measure" not in running or len(running) == 1, log
+            assert not {"measure", "score_weights"} & set(running) or len(running) == 1, log
         elif line.startswith("Finished jobid"):
             running.remove(line.split()[-1].rstrip(")"))
     assert log.count("Rule: measure") == 2

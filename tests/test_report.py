@@ -2,12 +2,11 @@
 
 import copy
 import csv
-import math
 import re
 from xml.etree import ElementTree
 
 import pytest
-from support import ROOT, edgeproof, load, shared, tool
+from support import SAMPLES, edgeproof, load, shared, tool
 
 from edgeproof import results
 from edgeproof.bench.importers import import_file
@@ -16,10 +15,8 @@ from edgeproof.conformance.tsv import read_batches
 from edgeproof.report.break_even import Curve
 from edgeproof.report.render import render
 from edgeproof.verdicts import claims
-from edgeproof.verdicts.compare import compare
 from edgeproof.verdicts.study import Study
 
-SAMPLES = ROOT / "tests" / "formats"
 HOSTILE = "=cmd|' /C calc'!A0 </td><img src=//x.example onerror=alert(1)> "
 HOSTILE += "$\\frac{1$ [a](http://x.example) @someone \u202e\x00\n# 日本"
 
@@ -68,10 +65,11 @@ def test_a_damaged_result_is_named(tmp_path):
 
 def test_one_benchmark_makes_a_report(tiny, tmp_path):
     options = ("--mode", "cpu", "--depth", 0, "--phase", "decode", "--seconds", 0, "--sustain-seconds", 0.7)
-    edgeproof("bench", tiny, *options, "--json", "kv.json", cwd=tmp_path)
+    edgeproof("bench", tiny, *options, "--json", "kv.json", cwd=tmp_path, status=1)
     edgeproof("report", "kv.json", "-o", "out", cwd=tmp_path)
     page = (tmp_path / "out/index.html").read_text()
     assert "What a smaller cache saves and costs" in page and "Sustained decoding" in page
+    assert "2 of 2 cells fail quality" in page
     assert "Everything that was asked for ran. \n" in (tmp_path / "out/report.md").read_text()
 
 
@@ -168,15 +166,6 @@ def test_phone_data_credits_the_htp_only_with_what_ran_on_it(record, tmp_path):
     assert "Not measured: no device &#39;HTP0&#39;" in page
 
 
-def test_accepted_causes_stay_visible(record, tmp_path):
-    (tokenizer,) = (t for t in Study(record).tokenizers if t.name == "minilm")
-    record["accept"]["minilm"] = list(tokenizer.causes)
-    render(record, tmp_path)
-    suite = ElementTree.parse(tmp_path / "junit.xml").find("testsuite[@name='minilm']")
-    assert (suite.get("failures"), suite.get("skipped")) == ("0", str(len(tokenizer.causes)))
-    assert "minilm: accepted" in (page := (tmp_path / "index.html").read_text()) and "nfd-incomplete" in page
-
-
 @pytest.mark.parametrize(
     ("claim", "verdict"),
     [
@@ -221,31 +210,54 @@ def test_break_even_is_interpolated_and_never_extrapolated():
     assert "already at 100" in curve(0.1, 0.2).sentence
 
 
-def slowed(record, factor):
-    record = copy.deepcopy(record)
+def test_headings_say_what_was_done(record, tmp_path):
     for cell in cells(record):
-        cell["tokens_per_s"] /= factor
-    return record
+        cell["kv"] = cell["kv"].replace("q8_0", "q4_0")
+        cell["quality"]["real_text"] = False
+    render(record, tmp_path)
+    page = (tmp_path / "index.html").read_text()
+    assert "KV cache: F16 against q4_0" in page and "F16 against q8_0" not in page
+    assert "on random tokens" in page and "on real text" not in page
 
 
-def test_the_gate_allows_for_noise_and_refuses_other_machines(record):
-    assert not compare(record, slowed(record, 1.2), 0.1, 0.1)["regressions"]
-    assert compare(record, slowed(record, 1.2), 0.1, 0.0)["regressions"]
-    assert not compare(record, slowed(record, 1.2), 0.3, 0.0)["regressions"]
-    much_slower = slowed(record, math.e)
-    assert "0.37× its earlier speed" in compare(record, much_slower, 0.1, 0.1)["regressions"][0]
-    for result in much_slower["results"]:
-        result.get("machine", {})["id"] = "elsewhere"
-    judged = compare(record, much_slower, 0.1, 0.1)
-    assert not judged["regressions"] and "different machine" in judged["notes"][0]
+def test_a_winner_whose_sanity_was_never_tested_does_not_read_as_fit_to_ship(record, tmp_path):
+    assert of_kind(record, "recommend")[0]["confirmed"]
+    render(record, tmp_path)
+    markdown = (tmp_path / "report.md").read_text()
+    assert (
+        "**unconfirmed**" in markdown and "**ship**" not in markdown and "sanity was not tested" in markdown
+    )
 
 
-def test_the_gate_fails_on_a_new_cause_and_on_quality(record):
-    worse = copy.deepcopy(record)
-    hunt = next(result for result in of_kind(worse, "hunt") if result["findings"])
-    hunt["findings"].append(hunt["findings"][0] | {"id": "brand-new"})
-    assert "new cause brand-new" in compare(record, worse, 0.1, 0.1)["regressions"][0]
-    worse["accept"][hunt["check"]] = ["brand-new"]
-    assert not compare(record, worse, 0.1, 0.1)["regressions"]
-    cells(worse)[0]["quality"] |= {"verdict": "fail", "reason": "rubbish"}
-    assert "fails quality: rubbish" in compare(record, worse, 0.1, 0.1)["regressions"][0]
+def test_results_of_two_ports_make_two_rows(tiny, tiny_folder, tmp_path):
+    edgeproof("reference", tiny_folder, "-o", "a.tsv", cwd=tmp_path)
+    edgeproof("check", tiny, "a.tsv", "--json", "check.json", cwd=tmp_path)
+    edgeproof("audit", tiny, "--tokenizer", tiny_folder, "--json", "audit.json", cwd=tmp_path)
+    options = ("--tokenizer", tiny_folder, "--only", "sentences", "--json")
+    edgeproof("hunt", tiny, *options, "same.json", cwd=tmp_path)
+    edgeproof("hunt", "llama.cpp:gpt-2", *options, "other.json", cwd=tmp_path, status=1)
+
+    def rows(*files):
+        edgeproof("report", *files, cwd=tmp_path)
+        table = csv.DictReader((tmp_path / "reports/tables/conformance.csv").open(encoding="utf-8-sig"))
+        return [(row["candidate"], row["status"]) for row in table]
+
+    assert rows("check.json", "other.json") == [(str(tiny), "identical"), ("llama.cpp:gpt-2", "differs")]
+    assert rows("check.json", "same.json", "audit.json", "check.json") == [(str(tiny), "identical")]
+    assert rows("audit.json") == [(str(tiny), "incomplete")]
+
+
+def test_a_claim_is_not_confirmed_on_part_of_its_evidence(record):
+    claim = {
+        "text": "x",
+        "subject": {"kv": "q8_0"},
+        "against": {},
+        "where": {"phase": "prefill"},
+        "expect": "slower",
+    }
+    assert claims.judge(claim, Study(record)).verdict == "confirmed"
+    broken = copy.deepcopy(record)
+    next(cell for cell in cells(broken) if cell["kv"] == "q8_0")["quality"]["verdict"] = "fail"
+    assert claims.judge(claim, Study(broken)).verdict == "inconclusive"
+    record["missing"] = [{"kind": "bench", "benchmark": "more", "model": "other", "target": "local"}]
+    assert claims.judge(claim, Study(record)).reason.endswith("but the benchmark more has no result")

@@ -16,11 +16,13 @@ public class Adapter {
         return IntStream.range(0, bytes.length).map(i -> bytes[i] & 0xFF).toArray();
     }
 
-    /** Call your pair encoder here. It returns the ids and the attention mask. */
+    /** Call your pair encoder here. It returns the ids, the attention mask and the token type ids. */
     static int[][] encodePair(String query, String document, int maxLen) {
         int[] ids = encode(query + document);
         int[] mask = IntStream.range(0, maxLen).map(i -> i < ids.length ? 1 : 0).toArray();
-        return new int[][] {Arrays.copyOf(ids, maxLen), mask};
+        int first = encode(query).length;
+        int[] types = IntStream.range(0, maxLen).map(i -> i >= first ? mask[i] : 0).toArray();
+        return new int[][] {Arrays.copyOf(ids, maxLen), mask, types};
     }
 
     static String text(String column) {
@@ -38,7 +40,7 @@ public class Adapter {
             try {
                 if (columns.length == 3) {
                     int[][] pair = encodePair(text(columns[0]), text(columns[1]), Integer.parseInt(columns[2]));
-                    System.out.println(joined(pair[0]) + "\t" + joined(pair[1]));
+                    System.out.println(Arrays.stream(pair).map(Adapter::joined).collect(Collectors.joining("\t")));
                 } else {
                     System.out.println(joined(encode(text(columns[0]))));
                 }

@@ -4,11 +4,13 @@ import { createInterface } from "node:readline";
 // Call your tokenizer here. This stand-in gives one id for each UTF-8 byte.
 const encode = (text) => [...Buffer.from(text, "utf8")];
 
-// Call your pair encoder here. It returns the ids and the attention mask.
+// Call your pair encoder here. It returns the ids, the attention mask and the token type ids.
 function encodePair(query, document, maxLen) {
   const ids = [...encode(query), ...encode(document)].slice(0, maxLen);
   const padding = Array(maxLen - ids.length).fill(0);
-  return [ids.concat(padding), ids.map(() => 1).concat(padding)];
+  const first = encode(query).length;
+  const types = ids.map((_, i) => (i < first ? 0 : 1));
+  return [ids, ids.map(() => 1), types].map((list) => list.concat(padding));
 }
 
 // Not TextDecoder: it would drop a leading byte-order mark from the text under test.

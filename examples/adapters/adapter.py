@@ -9,11 +9,12 @@ def encode(text: str) -> list[int]:
     return list(text.encode())
 
 
-def encode_pair(query: str, document: str, max_len: int) -> tuple[list[int], list[int]]:
-    """Call your pair encoder here. It returns the ids and the attention mask."""
+def encode_pair(query: str, document: str, max_len: int) -> tuple[list[int], list[int], list[int]]:
+    """Call your pair encoder here. It returns the ids, the attention mask and the token type ids."""
     ids = (encode(query) + encode(document))[:max_len]
     padding = [0] * (max_len - len(ids))
-    return ids + padding, [1] * len(ids) + padding
+    types = ([0] * len(encode(query)) + [1] * len(encode(document)))[:max_len]
+    return ids + padding, [1] * len(ids) + padding, types + padding
 
 
 for line in sys.stdin:

@@ -1,10 +1,19 @@
 #include "runner/placement.h"
 
 namespace edgeproof {
+namespace {
+
+bool is_weight(const ggml_tensor* tensor) {
+    return tensor->buffer &&
+           ggml_backend_buffer_get_usage(tensor->buffer) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS;
+}
+
+}  // namespace
 
 Json PlacementProbe::watch(Context& context, const llama_token* tokens, int count) {
     seen_.clear();
-    tallies_ = {{"weights", {}}, {"kv", {}}, {"ops", {}}, {"matmuls", {}}, {"flash_attention", {}}};
+    tallies_ = {{"weights", {}}, {"kv", {}},          {"ops", {}},
+                {"matmuls", {}}, {"matmul_work", {}}, {"flash_attention", {}}};
     context.clear();
     watching_ = true;
     context.append(tokens, count);
@@ -25,16 +34,21 @@ void PlacementProbe::record(const ggml_tensor* node) {
     if (!node->view_src && node->buffer && node->op != GGML_OP_NONE && seen_.insert(node).second) {
         const std::string where = ggml_backend_buffer_name(node->buffer);
         ++tallies_["ops"][where];
-        if (node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID) ++tallies_["matmuls"][where];
+        if (node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID) {
+            ++tallies_["matmuls"][where];
+            // Each value of the result is a dot product with one row.
+            tallies_["matmul_work"][where] +=
+                static_cast<uint64_t>(ggml_nelements(node) * node->src[0]->ne[0]);
+        }
         if (node->op == GGML_OP_FLASH_ATTN_EXT) ++tallies_["flash_attention"][where];
     }
+    // llama.cpp keeps the embedding table with the CPU whatever is asked, and a look-up in it is no work.
+    if (node->op == GGML_OP_GET_ROWS && is_weight(node->src[0])) return;
     for (const ggml_tensor* source : node->src) {
         if (source && source->view_src) source = source->view_src;
         if (!source || !source->buffer || source->op != GGML_OP_NONE) continue;
-        const bool weight =
-            ggml_backend_buffer_get_usage(source->buffer) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS;
         const bool cache = std::string_view(source->name).substr(0, 6) == "cache_";
-        if ((weight || cache) && seen_.insert(source).second) {
+        if ((is_weight(source) || cache) && seen_.insert(source).second) {
             tallies_[cache ? "kv" : "weights"][ggml_backend_buffer_name(source->buffer)] +=
                 ggml_nbytes(source);
         }

@@ -12,7 +12,7 @@ class PlacementProbe {
  public:
     Observer observer() { return {&PlacementProbe::see, this}; }
 
-    // Bytes and operation counts by buffer name, for the graph that evaluates these tokens.
+    // Bytes, operation counts and multiply-adds by buffer name, for the graph that evaluates these tokens.
     Json watch(Context& context, const llama_token* tokens, int count);
 
  private:
@@ -21,7 +21,7 @@ class PlacementProbe {
 
     bool watching_ = false;
     std::set<const ggml_tensor*> seen_;
-    std::map<std::string, std::map<std::string, size_t>> tallies_;
+    std::map<std::string, std::map<std::string, uint64_t>> tallies_;
 };
 
 }  // namespace edgeproof

@@ -33,7 +33,12 @@ ReferenceWriter::ReferenceWriter(const std::string& path, int vocabulary)
 
 void ReferenceWriter::add(const float* logits, int next_token) {
     const double partition = log_partition(logits, vocabulary_);
-    if (!std::isfinite(partition)) throw Error("the reference configuration gives non-finite logits");
+    ++tokens_;
+    if (!std::isfinite(partition - logits[next_token])) {
+        ++non_finite_;
+        return;
+    }
+    surprise_ += partition - logits[next_token];
     Position position{};
     position.kept = std::min(kKept, vocabulary_);
     position.next_log_p = static_cast<float>(logits[next_token] - partition);
@@ -48,6 +53,14 @@ void ReferenceWriter::add(const float* logits, int next_token) {
     if (!file_.write(reinterpret_cast<const char*>(&position), sizeof position).flush()) {
         throw Error("cannot write the reference distribution; is the disk full?");
     }
+}
+
+Json ReferenceWriter::result() const {
+    return Json()
+        .add("tokens", tokens_)
+        .add("non_finite", non_finite_)
+        .add("nats", surprise_)
+        .add("vocabulary", vocabulary_);
 }
 
 Scorer::Scorer(const std::string& reference_path, int vocabulary)

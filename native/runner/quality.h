@@ -16,10 +16,14 @@ class ReferenceWriter {
  public:
     ReferenceWriter(const std::string& path, int vocabulary);
     void add(const float* logits, int next_token);
+    // How well the reference itself predicts the text. With any non-finite position, its file is of no use.
+    Json result() const;
 
  private:
     std::ofstream file_;
     int vocabulary_;
+    int tokens_ = 0, non_finite_ = 0;
+    double surprise_ = 0;
 };
 
 class Scorer {

@@ -59,7 +59,7 @@ Workbench::Workbench(const WorkbenchOptions& options)
         if (!(text << file.rdbuf())) throw Error("cannot read " + options.text);
         tokens_ = context.tokenize(valid_utf8(text.str()), true, false);
     }
-    real_text_ = tokens_.size() >= needed;
+    text_tokens_ = tokens_.size();
     std::mt19937 random(0);
     const auto vocabulary = static_cast<unsigned>(llama_vocab_n_tokens(context.vocab()));
     while (tokens_.size() < needed) tokens_.push_back(static_cast<llama_token>(random() % vocabulary));
@@ -68,7 +68,7 @@ Workbench::Workbench(const WorkbenchOptions& options)
 Json Workbench::describe() {
     return Json()
         .add("mode", mode_name(session_.mode()))
-        .add("real_text", real_text_)
+        .add("text_tokens", text_tokens_)
         .add("server_pid", session_.server_pid());
 }
 
@@ -77,6 +77,18 @@ const llama_token* Workbench::tokens(int first, int count) const {
         throw Error("the tokens do not fit in the context");
     }
     return tokens_.data() + first;
+}
+
+size_t Workbench::text_bytes(int first, int count) {
+    const llama_vocab* vocab = session_.prefiller().vocab();
+    if (llama_vocab_type(vocab) == LLAMA_VOCAB_TYPE_NONE) return 0;
+    size_t bytes = 0;
+    for (int i = first; i < first + count; ++i) {
+        char none = 0;  // With no room, llama.cpp returns the negative of the size.
+        const int size = llama_token_to_piece(vocab, tokens_.at(static_cast<size_t>(i)), &none, 0, 0, false);
+        bytes += static_cast<size_t>(std::abs(size));
+    }
+    return bytes;
 }
 
 void Workbench::rewind(Context& context) {
@@ -199,7 +211,7 @@ Json Workbench::run(const Command& command) {
     if (verb == "reference") {
         ReferenceWriter writer(path, vocabulary);
         teacher_force(writer, command.numbers[0], false);
-        return Json();
+        return writer.result().add("bytes", text_bytes(depth_ + 1, command.numbers[0]));
     }
     Scorer scorer(path, vocabulary);
     teacher_force(scorer, command.numbers[0], verb == "score-decode");

@@ -27,6 +27,7 @@ class Workbench {
 
  private:
     const llama_token* tokens(int first, int count) const;
+    size_t text_bytes(int first, int count);
     void rewind(Context& context);
     double decode_steps(int count);
 
@@ -43,8 +44,8 @@ class Workbench {
     PlacementProbe probe_;
     Session session_;
     Tokens tokens_;
-    bool real_text_ = false;
-    int depth_ = 0;  // Every measurement starts from this many tokens, which `state_path_` holds.
+    size_t text_tokens_ = 0;  // The tokens after these are random.
+    int depth_ = 0;           // Every measurement starts from this many tokens, which `state_path_` holds.
     std::string state_path_;
 };
 

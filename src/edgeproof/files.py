@@ -107,7 +107,14 @@ def sha256(path: Path) -> str:
     return digest
 
 
+def files_under(path: Path) -> list[Path]:
+    """The file itself, or all that the folder holds apart from Python's bytecode."""
+    found = sorted(path.rglob("*")) if path.is_dir() else [path]
+    return [file for file in found if file.is_file() and "__pycache__" not in file.parts]
+
+
 def tree_key(paths: Iterable[Path]) -> str:
-    """A key for the contents of these files and folders, wherever they lie."""
-    files = [file for path in paths for file in (sorted(path.rglob("*")) if path.is_dir() else [path])]
-    return content_key([(f.name, sha256(f)) for f in files if f.is_file() and "__pycache__" not in f.parts])
+    """A key for the contents of these files and folders, wherever they lie and whatever they are called."""
+    return content_key(
+        [[(str(file.relative_to(path)), sha256(file)) for file in files_under(path)] for path in paths]
+    )

@@ -1,6 +1,6 @@
 """Versioned result files: what every stage writes and the report reads."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,9 +9,12 @@ from edgeproof.files import Record, content_key, read_json, write_json
 
 SCHEMA_VERSION = 1
 STUDY_FILE = "reports/results.json"
+# Mismatches without a cause: those that no experiment explains, and those that a hunt had no time for.
+UNEXPLAINED, UNEXAMINED = "unexplained-mismatches", "unexamined-mismatches"
+CONFORMANCE_KINDS = ("check", "audit", "hunt")
 # What a study would have called a result that was made by a single command.
 _DEFAULT_NAMES: dict[str, Record] = {
-    **{kind: {"check": "tokenizer"} for kind in ("check", "audit", "hunt")},
+    **{kind: {"check": "tokenizer"} for kind in CONFORMANCE_KINDS},
     **{kind: {"benchmark": "bench", "target": "local"} for kind in ("bench", "recommend")},
     "import": {},
 }
@@ -104,16 +107,3 @@ def blaming_damage(paths: Iterable[Path]) -> Iterator[None]:
             if path.exists():
                 load_intact(study_file(path))
         raise
-
-
-def merge_studies(studies: Sequence[Record]) -> Record:
-    """The first study gives the title. A result that several hold appears once."""
-    found = {content_key(result): result for study in studies for result in study["results"]}
-    claims = {content_key(claim): claim for study in studies for claim in study["claims"]}
-    return {
-        "title": studies[0]["title"],
-        "claims": list(claims.values()),
-        "accept": {name: causes for study in reversed(studies) for name, causes in study["accept"].items()},
-        "missing": [job for study in studies for job in study["missing"]],
-        "results": list(found.values()),
-    }

@@ -2,6 +2,9 @@
 
 import unicodedata
 
+from edgeproof.files import Record
+
+SHOWN_CHARACTERS = 60
 _INVISIBLE_LETTERS = "\u115f\u1160\u3164\uffa0\u2800"
 
 
@@ -20,3 +23,19 @@ def escape(text: str, limit: int | None = None) -> str:
         c if is_visible(c) and c != "\\" else c.encode("unicode_escape").decode() for c in text[:limit]
     )
     return shown + ("..." if limit is not None and len(text) > limit else "")
+
+
+def quoted_input(case: Record) -> str:
+    text = f'"{escape(case["text"], SHOWN_CHARACTERS)}"'
+    if case["task"] == "pair":
+        return f'{text} + "{escape(case["document"], SHOWN_CHARACTERS)}" at max_len {case["max_len"]}'
+    if case["task"] == "decode":
+        return f"the ids of {text}, decoded"
+    return text + "".join(f", {flag} off" for flag in ("add_special", "parse_special") if not case[flag])
+
+
+def printable(text: object) -> str:
+    """Controls and direction marks in a name or a log become escapes, so that they cannot act."""
+    return "".join(
+        c if c.isprintable() or is_visible(c) else c.encode("unicode_escape").decode() for c in str(text)
+    )

@@ -3,23 +3,13 @@
 from collections.abc import Iterator
 
 from edgeproof.files import Record
-from edgeproof.text import escape
+from edgeproof.text import SHOWN_CHARACTERS, escape
 
-SHOWN_CHARACTERS = 60
 TOKENS_BEFORE, TOKENS_AFTER = 3, 8
 
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def quoted_input(case: Record) -> str:
-    text = f'"{escape(case["text"], SHOWN_CHARACTERS)}"'
-    if case["task"] == "pair":
-        return f'{text} + "{escape(case["document"], SHOWN_CHARACTERS)}" at max_len {case["max_len"]}'
-    if case["task"] == "decode":
-        return f"the ids of {text}, decoded"
-    return text + "".join(f", {flag} off" for flag in ("add_special", "parse_special") if not case[flag])
 
 
 def aligned(finding: Record) -> tuple[list[str], list[str], int]:
@@ -33,7 +23,7 @@ def aligned(finding: Record) -> tuple[list[str], list[str], int]:
 
     def window(side: str) -> list[str]:
         pairs = list(zip(finding[f"{side}_tokens"], finding[side], strict=True))
-        shown = [f"{escape(token, 24)} {token_id}" for token, token_id in pairs[start:end]]
+        shown = [f"{escape(token, 40)} {token_id}" for token, token_id in pairs[start:end]]
         return ["..."] * (start > 0) + shown + ["..."] * (len(pairs) > end)
 
     return (
@@ -60,6 +50,14 @@ def reach(finding: Record) -> Iterator[str]:
     elif finding["sentencepiece"]:
         side = finding["sentencepiece"]["agrees_with"]
         yield f"SentencePiece agrees with {'neither side' if side == 'neither' else 'the reference'}."
+
+
+def segment_caveat(result: Record) -> str | None:
+    mend = "It takes a six-column TSV, and a candidate that gives them."
+    return {
+        "unchecked": f"Segment ids were not checked, though this model has them. {mend}",
+        "unknown": f"Segment ids were not checked, if this model has them. {mend}",
+    }.get(result.get("segment_ids") or "")
 
 
 def coverage(hunt: Record) -> str:

@@ -1,11 +1,11 @@
 rule bench:
+    """Every timing, recommendation and import."""
     input:
         PLAN.outputs_of("bench"),
 
 
 rule build_native:
-    input:
-        inputs(PLAN, "native"),
+    """Compile the runner against one llama.cpp."""
     output:
         pattern("native"),
     log:
@@ -17,9 +17,29 @@ rule build_native:
         STEP
 
 
-rule measure:
+rule score_weights:
+    """Score each of a model's weight types against its best weights."""
     input:
-        inputs(PLAN, "bench"),
+        ggufs=reads(PLAN, "weights", "models"),
+        unquantized=reads(PLAN, "weights", "unquantized"),
+        runner=reads(PLAN, "weights", "compiled"),
+    output:
+        pattern("weights"),
+    log:
+        "logs/weights/{name}.log",
+    localrule: True
+    resources:
+        **timing_resources(PLAN, "weights"),
+    shell:
+        STEP
+
+
+rule measure:
+    """Check the placement and quality of one benchmark's cells, then time them interleaved."""
+    input:
+        ggufs=reads(PLAN, "bench", "models"),
+        runners=reads(PLAN, "bench", "builds"),
+        weight_scores=reads(PLAN, "bench", "weight_scores"),
     output:
         report(pattern("bench"), category="Benchmarks", subcategory="bench"),
     log:
@@ -32,8 +52,11 @@ rule measure:
 
 
 rule recommend:
+    """Race the sound configurations on the workload, and confirm the winner afresh."""
     input:
-        inputs(PLAN, "recommend"),
+        ggufs=reads(PLAN, "recommend", "models"),
+        runners=reads(PLAN, "recommend", "builds"),
+        benchmarks=reads(PLAN, "recommend", "benchmarks"),
     output:
         report(pattern("recommend"), category="Benchmarks", subcategory="recommend"),
     log:
@@ -46,8 +69,7 @@ rule recommend:
 
 
 rule import_results:
-    input:
-        inputs(PLAN, "import"),
+    """Read the results of llama-bench or PocketPal."""
     output:
         report(pattern("import"), category="Benchmarks", subcategory="import"),
     log:

@@ -1,14 +1,14 @@
-import sys
-
-from edgeproof.pipeline.collect import report_is_current
+from edgeproof.pipeline.reporting import report_is_current
 from edgeproof.pipeline.workflow import (
     EDGEPROOF,
     HOST_SLOTS,
     RENDERED,
-    inputs,
-    leave,
+    on_error,
+    on_start,
+    on_success,
     pattern,
     phones,
+    reads,
     timing_resources,
 )
 
@@ -20,14 +20,13 @@ for phone in phones(PLAN):
     workflow.register_resource(phone, 1)
 
 
+onstart:
+    on_start(PLAN)
+
+
 onsuccess:
-    if report_is_current(PLAN):
-        print("The report is reports/index.html", file=sys.stderr)
+    on_success(PLAN)
 
 
 onerror:
-    print(
-        "A step failed; its message is above. `edgeproof report` renders what has finished.",
-        file=sys.stderr,
-    )
-    leave(2)
+    on_error(PLAN)

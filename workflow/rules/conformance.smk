@@ -1,11 +1,11 @@
 rule conformance:
+    """Every check, audit and hunt. It compiles nothing."""
     input:
         PLAN.outputs_of("conformance"),
 
 
 rule reference:
-    input:
-        inputs(PLAN, "reference"),
+    """Encode a corpus with the original tokenizer, into a TSV."""
     output:
         pattern("reference"),
     log:
@@ -17,8 +17,10 @@ rule reference:
 
 
 rule check_tokenizer:
+    """Put each row of the TSV to the candidate, and give each mismatch its cause."""
     input:
-        inputs(PLAN, "check"),
+        tsv=reads(PLAN, "check", "reference"),
+        gguf=reads(PLAN, "check", "candidate"),
     output:
         report(pattern("check"), category="Conformance", subcategory="check"),
     log:
@@ -30,8 +32,9 @@ rule check_tokenizer:
 
 
 rule audit:
+    """Compare what a GGUF stores with the original tokenizer."""
     input:
-        inputs(PLAN, "audit"),
+        gguf=reads(PLAN, "audit", "model"),
     output:
         report(pattern("audit"), category="Conformance", subcategory="audit"),
     log:
@@ -43,8 +46,9 @@ rule audit:
 
 
 rule hunt_shard:
+    """Search one share of the generated inputs for disagreements."""
     input:
-        inputs(PLAN, "hunt_shard"),
+        gguf=reads(PLAN, "hunt_shard", "candidate"),
     output:
         pattern("hunt_shard"),
     log:
@@ -56,8 +60,9 @@ rule hunt_shard:
 
 
 rule merge_shards:
+    """Join a hunt's shards by cause."""
     input:
-        inputs(PLAN, "hunt"),
+        shards=reads(PLAN, "hunt", "shards"),
     output:
         report(pattern("hunt"), category="Conformance", subcategory="hunt"),
     log:

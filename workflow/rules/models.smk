@@ -1,11 +1,13 @@
 rule models:
+    """Every GGUF that the study uses."""
     input:
         PLAN.outputs_of("models"),
 
 
 rule model:
+    """Fetch a GGUF, convert safetensors to one, or quantize one."""
     input:
-        inputs(PLAN, "model"),
+        gguf=reads(PLAN, "model", "source"),
     output:
         pattern("model"),
     log:

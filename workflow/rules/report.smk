@@ -1,6 +1,7 @@
 rule render:
+    """Judge the results under the current limits, and write reports/."""
     input:
-        [job.output for job in PLAN.reported()],
+        results=[job.output for job in PLAN.reported],
     output:
         report("reports/index.html", category="Report"),
         touch(RENDERED),

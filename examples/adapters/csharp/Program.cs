@@ -4,12 +4,14 @@ using System.Text;
 // Call your tokenizer here. This stand-in gives one id for each UTF-8 byte.
 static int[] Encode(string text) => Encoding.UTF8.GetBytes(text).Select(b => (int)b).ToArray();
 
-// Call your pair encoder here. It returns the ids and the attention mask.
+// Call your pair encoder here. It returns the ids, the attention mask and the token type ids.
 static int[][] EncodePair(string query, string document, int maxLen)
 {
     int[] ids = Encode(query + document).Take(maxLen).ToArray();
     int[] padding = new int[maxLen - ids.Length];
-    return [[.. ids, .. padding], [.. ids.Select(_ => 1), .. padding]];
+    int first = Encode(query).Length;
+    var types = ids.Select((_, i) => i < first ? 0 : 1);
+    return [[.. ids, .. padding], [.. ids.Select(_ => 1), .. padding], [.. types, .. padding]];
 }
 
 static string Text(string column) => Encoding.UTF8.GetString(Convert.FromBase64String(column));

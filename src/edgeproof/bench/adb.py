@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 
-from edgeproof.bench.targets import LOAD_SAMPLE_SECONDS, Target
+from edgeproof.bench.targets import LOAD_SAMPLE_SECONDS, NotAttached, Target
 from edgeproof.children import die_with_parent
 from edgeproof.config import schema
 from edgeproof.errors import EdgeproofError
@@ -59,12 +59,12 @@ def attached() -> dict[str, str]:
 
 def choose(wanted: str | None, devices: dict[str, str]) -> str:
     if not devices:
-        raise EdgeproofError("adb sees no device. Connect the phone, and switch USB debugging on.")
+        raise NotAttached("adb sees no device. Connect the phone, and switch USB debugging on.")
     if wanted is None and len(devices) > 1:
         raise EdgeproofError(f"adb sees several devices: {', '.join(devices)}. Give the target a `serial`.")
     serial = wanted or next(iter(devices))
     if serial not in devices:
-        raise EdgeproofError(
+        raise NotAttached(
             f"adb sees no device '{serial}', only: {', '.join(devices)}. Check `serial` and the cable."
         )
     if (state := devices[serial]) != "device":
@@ -154,6 +154,12 @@ class AdbTarget(Target):
 
     def machine(self) -> Record:
         return self._machine
+
+    def identity(self) -> str:
+        # A network serial is only an address, and a system update changes drivers and clocks.
+        return content_key(
+            self.machine()["id"], self._shell("getprop ro.serialno; getprop ro.build.fingerprint")
+        )
 
     def conditions(self) -> Record:
         return parse_conditions(self._shell(_CONDITIONS))

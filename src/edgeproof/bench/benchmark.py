@@ -1,5 +1,6 @@
 """One benchmark of one model on one target, from its settings to its result."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,11 +9,22 @@ from edgeproof.bench.plan import expand, one_axis_apart
 from edgeproof.bench.rig import Rig
 from edgeproof.bench.summary import summarize
 from edgeproof.bench.sustained import sustain
+from edgeproof.bench.weights import score_weights
 from edgeproof.config.schema import Benchmark, Quality
 from edgeproof.files import Record
+from edgeproof.verdicts.benchmark import judge_benchmark
 
 
-def run_benchmark(rig: Rig, benchmark: Benchmark, quality: Quality, journal: Path | None = None) -> Record:
+def run_benchmark(
+    rig: Rig,
+    benchmark: Benchmark,
+    quality: Quality,
+    journal: Path | None = None,
+    weight_scores: Mapping[str, Record] | None = None,
+) -> Record:
+    """Without `weight_scores`, the rig's weight types are scored here, against the best of them."""
+    if weight_scores is None:
+        weight_scores = score_weights(rig, quality.weight_tokens) if quality.tokens else {}
     rig.corrupt_handoff = benchmark.corrupt_handoff
     cells = expand(benchmark, list(rig.models), list(rig.builds), rig.cores)
     if benchmark.self_check:
@@ -21,7 +33,7 @@ def run_benchmark(rig: Rig, benchmark: Benchmark, quality: Quality, journal: Pat
     measurement = Measurement(rig, cells, one_axis_apart, benchmark, journal)
     measurement.examine(quality)
     measurement.time()
-    return {
+    result = {
         **rig.provenance(),
         "settings": benchmark.model_dump() | {"quality": quality.model_dump()},
         **summarize(measurement),
@@ -29,3 +41,6 @@ def run_benchmark(rig: Rig, benchmark: Benchmark, quality: Quality, journal: Pat
             rig, measurement.alive(cells), benchmark.sustain_seconds, benchmark.block_tokens
         ),
     }
+    for weights, model in result["models"].items():
+        model["score"] = weight_scores.get(weights)
+    return judge_benchmark(result, benchmark, quality)

@@ -116,7 +116,7 @@ class Measurement:
         for cell in self.alive(self.cells):
             if "placement" not in self.outcomes[cell.id]:
                 sharing[cell.configuration.apart_from_threads()].append(cell)
-        examiner = Examiner(self.rig, limits, [cell.work.depth for cell in self.alive(self.cells)])
+        examiner = Examiner(self.rig, limits.tokens, [cell.work.depth for cell in self.alive(self.cells)])
         for configuration, cells in sharing.items():
             say(f"Checking placement and quality: {configuration.mode}, {configuration.kv} KV")
             # One crash may be chance, and costs one cell. A second is the configuration's own.

@@ -35,7 +35,7 @@ class Rig:
         timeout: float,
     ) -> None:
         self.target, self.models, self.timeout = target, models, timeout
-        self._text = text
+        self.text = text
         self._metadata = {weights: read_runnable(path) for weights, path in models.items()}
         self._launchers = {name: target.install(build) for name, build in builds.items()}
         self._environment = [f"env.{name}={value}" for name, value in target.settings.environment.items()]
@@ -43,7 +43,7 @@ class Rig:
             name: self._ask_about(name) | {"identity": build.identity()} for name, build in builds.items()
         }
         self._staged_models = {weights: target.stage(parts_of(path)) for weights, path in models.items()}
-        self._staged_texts: dict[int, str] = {}
+        self._staged_texts: dict[str, str] = {}
         self._scratch = target.empty_scratch()
         self._saved_states: set[str] = set()
         self.memory_budget = target.memory_budget()
@@ -75,7 +75,7 @@ class Rig:
             "machine": self.target.machine(),
             "builds": self.builds,
             "models": models,
-            "text": content_key(self._text),
+            "text": content_key(self.text),
         }
 
     def model_bytes(self, weights: str) -> int:
@@ -95,20 +95,25 @@ class Rig:
             return f"its weights need {needed // MIB} MiB, over the memory budget of {self.memory_budget // MIB} MiB"
         return why_invalid(cell, self._metadata[configuration.weights])
 
-    def _excerpt(self, tokens: int) -> str:
-        """Each process tokenizes the text anew, so it gets no more than it can use."""
-        size = 1 << (tokens * CHARACTERS_PER_TOKEN + 1024).bit_length()
-        if size not in self._staged_texts:
-            path = cache_dir("texts") / f"{content_key(self._text[:size])}.txt"
-            write_text(path, self._text[:size])
-            self._staged_texts[size] = self.target.stage([path])
-        return self._staged_texts[size]
+    def baseline(self, weights: str) -> Configuration:
+        """What other configurations are scored against: the CPU with F16 KV, in the first build."""
+        return Configuration(weights, next(iter(self.builds)))
 
-    def start(self, configuration: Configuration, context: int, observe: bool = False) -> Runner:
+    def _staged(self, text: str) -> str:
+        if (key := content_key(text)) not in self._staged_texts:
+            write_text(path := cache_dir("texts") / f"{key}.txt", text)
+            self._staged_texts[key] = self.target.stage([path])
+        return self._staged_texts[key]
+
+    def start(
+        self, configuration: Configuration, context: int, observe: bool = False, text: str | None = None
+    ) -> Runner:
+        # Each process tokenizes the text anew, so it gets no more than it can use.
+        excerpt = self.text[: 1 << (context * CHARACTERS_PER_TOKEN + 1024).bit_length()]
         options = configuration.engine_options() | {
             "model": self._staged_models[configuration.weights],
             "n_ctx": context,
-            "text": self._excerpt(context),
+            "text": self._staged(text or excerpt),
             "scratch": self._scratch,
         }
         options |= {
@@ -118,6 +123,15 @@ class Rig:
         }
         words = [*self._launchers[configuration.build], "serve", *(f"{k}={v}" for k, v in options.items())]
         return Runner(self.target, words + self._environment, self.timeout)
+
+    def predict(
+        self, configuration: Configuration, text: str, verb: str, file: str, most_tokens: int = 1024
+    ) -> Record | None:
+        """The runner's `reference` or `score-prefill` on a text from its start; None if that has no tokens."""
+        context = min(most_tokens + 1, self.trained_context(configuration.weights))
+        with self.start(configuration, context, text=text) as runner:
+            tokens = min(context, runner.greeting["text_tokens"]) - 1
+            return runner.ask(f"{verb} {tokens} {file}") if tokens > 0 else None
 
     def deepen(self, runner: Runner, configuration: Configuration, depth: int) -> None:
         """Bring the runner to `depth`. A context is filled once; later processes restore its state."""
@@ -145,6 +159,8 @@ def open_rig(
 ) -> Iterator[Rig]:
     """Has the target to itself for as long as it is open. `text` is the path of the text to feed."""
     prose = read_text(Path(text).expanduser()) if text else default_text()
+    if not prose.strip():
+        raise EdgeproofError(f"{text} holds no text.")
     target = open_target(settings)
     with target.exclusive():
         rig = Rig(target, models, builds, prose, timeout)

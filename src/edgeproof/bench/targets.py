@@ -10,6 +10,7 @@ from time import monotonic, sleep
 import psutil
 
 from edgeproof.config import schema
+from edgeproof.errors import EdgeproofError
 from edgeproof.files import Record, cache_dir
 from edgeproof.llama.native import RUNNER, Build
 from edgeproof.locks import target_lock
@@ -18,6 +19,10 @@ from edgeproof.progress import say
 
 LOAD_SAMPLE_SECONDS = 0.1
 SHARE_OF_FREE_MEMORY = 0.7
+
+
+class NotAttached(EdgeproofError):
+    """Nothing is there, as opposed to something that cannot be used."""
 
 
 class Target(ABC):
@@ -51,6 +56,10 @@ class Target(ABC):
     @abstractmethod
     def conditions(self) -> Record:
         """`temperature_c`, `battery_percent` and `busy_cores`, each None where unknown."""
+
+    def identity(self) -> str:
+        """Changes whenever a timing made here could no longer stand for this target."""
+        return str(self.machine()["id"])
 
     def command(self, words: Sequence[str]) -> list[str]:
         """The command on this machine that runs `words` on the target."""

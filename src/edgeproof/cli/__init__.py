@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from edgeproof.cli import benchmarking, study, tokenizing
+from edgeproof.cli import benchmarking, judging, study, tokenizing
 from edgeproof.errors import EdgeproofError
 
 EXAMPLES = """\b
@@ -17,7 +17,7 @@ Examples:
   edgeproof check llama.cpp:gpt-2 gpt2.tsv
   edgeproof bench model.gguf --kv f16,q8_0 --depth 2048
 
-Exit status: 0 all is well, 1 a mismatch or regression, 2 bad input or usage."""
+Exit status: 0 all is well, 1 a mismatch, failure or regression, 2 bad input or usage."""
 
 
 @click.group(epilog=EXAMPLES, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -26,7 +26,7 @@ def edgeproof() -> None:
     """Prove a tokenizer identical, and choose the configuration to ship on a device."""
 
 
-for module in (study, tokenizing, benchmarking):
+for module in (study, judging, tokenizing, benchmarking):
     for command in module.group.commands.values():
         edgeproof.add_command(command)
 

@@ -57,36 +57,52 @@ def convert(source: str, output: Path, weights: str) -> None:
 @click.option("--memory-mb", help="The memory budget.  [default: 70% of what is free]")
 @click.option("--text", type=FILE, help="The text to feed and to score quality on.")
 @click.option("--quality/--no-quality", default=True, help="Score the output against CPU with F16 KV.")
+@click.option(
+    "--unquantized", metavar="MODEL", help="The same model in better weights, to score MODEL's against."
+)
 @json_option
 def bench(
     model: str,
+    unquantized: str | None,
     memory_mb: str | None,
     text: Path | None,
     quality: bool,
     json_path: Path | None,
     **axes: object,
-) -> None:
-    """Compare configurations of one model on this machine. Lists take commas."""
+) -> int:
+    """Compare configurations of one model on this machine. Lists take commas.
+
+    It exits with 1 if a cell fails to run or fails quality, or if nothing could be measured.
+    """
     from edgeproof.bench.benchmark import run_benchmark
     from edgeproof.bench.plan import check_size
     from edgeproof.bench.rig import open_rig
+    from edgeproof.bench.weights import score_on_this_machine
     from edgeproof.cli.show_bench import show_bench
     from edgeproof.config import schema
     from edgeproof.config.load import from_options
     from edgeproof.llama.native import Build
     from edgeproof.models.locate import find_gguf
     from edgeproof.models.quantize import stored_weight_type
+    from edgeproof.verdicts.benchmark import faults
 
     benchmark = from_options(schema.Benchmark, axes)
     target = from_options(schema.Target, {"memory_mb": memory_mb})
     check_size(benchmark, 1)
-    protect_inputs(json_path, model, text)
+    protect_inputs(json_path, model, unquantized, text)
     path = find_gguf(model)
     models, builds = {stored_weight_type(path): path}, {schema.INSTALLED: Build()}
-    with open_rig(target, models, builds, str(text) if text else None) as rig:
-        result = run_benchmark(rig, benchmark, schema.Quality() if quality else schema.Quality(tokens=0))
+    limits, text_path = schema.Quality() if quality else schema.Quality(tokens=0), str(text) if text else None
+    scores = None
+    if unquantized and quality:
+        scores = score_on_this_machine(models, find_gguf(unquantized), text_path, limits.weight_tokens)
+    with open_rig(target, models, builds, text_path) as rig:
+        result = run_benchmark(rig, benchmark, limits, weight_scores=scores)
     show_bench(result)
     save_json(json_path, "bench", result | {"model": path.stem, "command": command_line()})
+    for fault in (found := faults(result)):
+        click.echo(f"FAIL {fault}")
+    return int(bool(found))
 
 
 @group.command(

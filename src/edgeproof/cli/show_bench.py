@@ -44,6 +44,15 @@ def show_bench(result: Record) -> None:
                 ratios, ("work", "this", "over that", "ratio", "95% interval", "verdict"), floatfmt=".3f"
             )
         )
+    for weights, model in result["models"].items():
+        score = model["score"] or {}
+        if score.get("perplexity_ratio"):
+            change = score["perplexity_ratio"] - 1
+            echo(
+                f"\n{weights} weights against {score['against']}: perplexity {change:+.1%}, KL {score['kl']:.4f}"
+            )
+        elif weights not in ("f32", "f16", "bf16"):
+            echo(f"\nWhat the {weights} weights have cost was not measured; see --unquantized.")
     for trace in result["sustained"]:
         rows = [(w["at_s"], w["tokens_per_s"], w["temperature_c"], "") for w in trace["windows"]]
         echo(f"\nSustained: {label(trace)} {trace['reason'] or ''}")
@@ -73,3 +82,5 @@ def show_import(result: Record) -> None:
         )
     )
     echo(f"{len(rows)} cells, measured elsewhere by {result['tool']}")
+    if any(cell["mode"] != "cpu" and cell["placement"]["verdict"] != "unknown" for cell in result["cells"]):
+        echo("Placement rests on buffer sizes, which give a lower bound of the device's share.")

@@ -6,7 +6,7 @@ from click import echo
 
 from edgeproof import wording
 from edgeproof.files import Record
-from edgeproof.text import escape
+from edgeproof.text import escape, quoted_input
 
 
 def show_check(result: Record, shown: int) -> None:
@@ -17,18 +17,22 @@ def show_check(result: Record, shown: int) -> None:
         echo(f"candidate: {result['candidate']}")
     echo(f"reference: {result['total']} cases")
     for mismatch in result["mismatches"][:shown]:
-        echo(f"mismatch at line {mismatch['line']}: {wording.quoted_input(mismatch)}")
+        echo(f"mismatch at line {mismatch['line']}: {quoted_input(mismatch)}")
         echo(f"  expected: {mismatch['expected']}")
         echo(f"  actual:   {mismatch.get('error', mismatch['actual'])}")
-        if "error" not in mismatch and mismatch.get("expected_mask") != mismatch.get("actual_mask"):
-            echo(f"  expected mask: {mismatch['expected_mask']}\n  actual mask:   {mismatch['actual_mask']}")
+        for column in () if "error" in mismatch else ("mask", "segments"):
+            expected, actual = mismatch.get(f"expected_{column}"), mismatch.get(f"actual_{column}")
+            if expected != actual:
+                echo(f"  expected {column}: {expected}\n  actual {column}:   {actual}")
+    if caveat := wording.segment_caveat(result):
+        echo(caveat)
     echo(f"{result['identical']} of {result['total']} identical")
 
 
 def _show_finding(finding: Record) -> None:
     echo(f"[{finding['id']}] {wording.plural(finding['count'], 'failing input')}, stage: {finding['stage']}")
     echo(f"  cause:    {finding['cause']}")
-    echo(f"  input:    {wording.quoted_input(finding)}  {', '.join(finding['code_points'])}")
+    echo(f"  input:    {quoted_input(finding)}  {', '.join(finding['code_points'])}")
     expected, actual, first = wording.aligned(finding)
     widths = [max(map(len, column)) for column in zip_longest(expected, actual, fillvalue="")]
     for name, row in (("expected:", expected), ("actual:  ", actual)):
@@ -46,6 +50,8 @@ def show_hunt(result: Record) -> None:
     for finding in result["findings"]:
         _show_finding(finding)
     echo(wording.coverage(result))
+    if caveat := wording.segment_caveat(result):
+        echo(caveat)
     count = len(result["findings"])
     echo(f"{wording.plural(count, 'cause')} of disagreement" if count else "No disagreement found")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from edgeproof.cli.options import examples, json_option, save_json
+from edgeproof.cli.options import examples
 
 group = click.Group()
 
@@ -46,47 +46,20 @@ def report(studies: tuple[Path, ...], output: Path) -> None:
     It covers this study's results so far, or else the study folders and result files that you name.
     """
     from edgeproof import results
-    from edgeproof.pipeline.collect import collect
+    from edgeproof.pipeline.collect import collect, load_reported
+    from edgeproof.pipeline.reporting import REPORTS, render_report
     from edgeproof.pipeline.workflow import make_plan
     from edgeproof.report.render import render
+    from edgeproof.verdicts.merge import merge_studies
 
     with results.blaming_damage(studies):
-        named = list(map(results.load_study, studies))
-        render(results.merge_studies(named) if named else collect(make_plan()), output)
+        if studies:
+            render(merge_studies(list(map(load_reported, studies))), output)
+        elif output == REPORTS:
+            render_report(make_plan())
+        else:
+            render(collect(make_plan()), output)
     click.echo(f"Wrote {output / 'index.html'}", err=True)
-
-
-@group.command(
-    epilog=examples(
-        "compare ../last-release .", "compare HEAD~1 HEAD --threshold 0.05", "compare old.json new.json"
-    )
-)
-@click.argument("old")
-@click.argument("new")
-@click.option(
-    "--threshold", type=click.FloatRange(0, 1, max_open=True), default=0.1, help="The slowdown that counts."
-)
-@click.option(
-    "--noise", type=click.FloatRange(0, 1), default=0.1, help="The deviation of a rate between whole runs."
-)
-@json_option
-def compare(old: str, new: str, threshold: float, noise: float, json_path: Path | None) -> int:
-    """Exit with 1 on a new tokenizer cause, a quality failure or a slowdown.
-
-    OLD and NEW are study folders, result files, or git revisions of this study.
-    """
-    from edgeproof.results import blaming_damage
-    from edgeproof.verdicts.compare import compare, open_study
-
-    with blaming_damage([Path(old), Path(new)]):
-        result = compare(open_study(old), open_study(new), threshold, noise)
-    for line in result["notes"]:
-        click.echo(line)
-    for line in result["regressions"]:
-        click.echo(f"REGRESSION {line}")
-    click.echo(f"{len(result['regressions'])} regressions in {result['compared']} things compared")
-    save_json(json_path, "compare", result)
-    return int(bool(result["regressions"]))
 
 
 @group.command(epilog=examples("prune", "prune --yes"))
@@ -120,6 +93,6 @@ def plan() -> None:
 @click.argument("output")
 def step(output: str) -> None:
     """Make one output of the current plan. Snakemake's rules call this."""
-    from edgeproof.pipeline.steps import run_step
+    from edgeproof.pipeline.execute import run_step
 
     run_step(output)

@@ -29,8 +29,9 @@ def _valid_keys(section: type[BaseModel], location: Location) -> list[str]:
     for step in steps:
         annotation = section.model_fields[str(step)].annotation
         section = next(_sections_in(annotation))
-        if typing.get_origin(annotation) in (dict, list):
+        while typing.get_origin(annotation) in (dict, list):
             next(steps, None)
+            annotation = typing.get_args(annotation)[-1]
     return list(section.model_fields)
 
 
@@ -92,12 +93,16 @@ def _line_of(document: Any, location: Location) -> int:
     return line + 1
 
 
-def load_params(path: Path = PARAMS) -> Params:
-    if not path.exists():
-        raise EdgeproofError(f"There is no {path} here. Start a study with `edgeproof init`.")
-    text = read_text(path, limit_mib=1)
+def _mistake(path: Path, location: Location, message: str) -> EdgeproofError:
+    line = _line_of(YAML().load(read_text(path)), location)
+    key = ".".join(str(step) for step in location)
+    return EdgeproofError(f"{path}, line {line}: {key or 'top level'}: {message}")
+
+
+def read_yaml(path: Path, limit_mib: int) -> Any:
+    text = read_text(path, limit_mib)
     try:
-        document = YAML(typ="safe", pure=True).load(text)
+        return YAML(typ="safe", pure=True).load(text)
     except (YAMLError, RecursionError, ValueError, TypeError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = " ".join(str(getattr(error, "problem", None) or error).split())[:200]
@@ -105,14 +110,19 @@ def load_params(path: Path = PARAMS) -> Params:
         raise EdgeproofError(
             f"{path}{where}: not valid YAML ({problem}). Indent with spaces, and put Windows paths in single quotes."
         ) from None
+
+
+def load_section(section: type[S], path: Path, limit_mib: int = 16) -> S:
     try:
-        params = Params.model_validate(document)
-        if not (dangling := next(_dangling_names(params), None)):
-            return params
-        location, message = dangling
+        return section.model_validate(read_yaml(path, limit_mib))
     except ValidationError as error:
-        location, message = _explain(Params, error)
-    key = ".".join(str(step) for step in location)
-    raise EdgeproofError(
-        f"{path}, line {_line_of(YAML().load(text), location)}: {key or 'top level'}: {message}"
-    )
+        raise _mistake(path, *_explain(section, error)) from None
+
+
+def load_params(path: Path = PARAMS) -> Params:
+    if not path.exists():
+        raise EdgeproofError(f"There is no {path} here. Start a study with `edgeproof init`.")
+    params = load_section(Params, path, limit_mib=1)
+    if dangling := next(_dangling_names(params), None):
+        raise _mistake(path, *dangling)
+    return params

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from edgeproof.config.weight_types import weight_type
 from edgeproof.errors import nearest
-from edgeproof.models.quantize import weight_type
 
 MODES = ("cpu", "accel", "split")
 PHASES = ("prefill", "decode", "request")
@@ -17,6 +17,8 @@ EXPECTATIONS = ("faster", "slower", "equivalent", "best")
 INSTALLED = "installed"
 MAX_TOKENS = 1 << 20
 T = TypeVar("T")
+# Marks a name, or a limit that is applied to results afterwards. Changing such a field measures nothing again.
+UNKEYED = "unkeyed"
 
 
 def _choice(value: Any, valid: Sequence[str]) -> str:
@@ -113,6 +115,7 @@ class Model(Section):
     source: Text
     revision: Text | None = None
     weights: Axis[Weights] | None = None
+    unquantized: Text | None = None
     sha256: Annotated[str, _matching(r"[0-9a-fA-F]{64}", "64 hexadecimal digits")] | None = None
 
 
@@ -141,15 +144,15 @@ class Check(Section):
 class Method(Section):
     seconds: Seconds = 60
     precision: Share = 0.03
-    margin: Share = 0.05
+    margin: Annotated[Share, UNKEYED] = 0.05
     block_tokens: Annotated[Tokens, Field(le=4096)] = 8
     seed: Whole = 0
     timeout: Annotated[Seconds, Field(gt=0)] = 1800
 
 
 class Benchmark(Method):
-    models: Axis[Name] | None = None
-    targets: Axis[Name] | None = None
+    models: Annotated[Axis[Name] | None, UNKEYED] = None
+    targets: Annotated[Axis[Name] | None, UNKEYED] = None
     mode: Axis[ModeName] = ["cpu", "accel"]
     device: Axis[Device] = ["HTP0"]
     device_layers: Axis[Layers] = [-1]
@@ -158,7 +161,7 @@ class Benchmark(Method):
     threads: Axis[Threads] = [0]
     prefill_threads: Axis[Threads] | None = None
     ubatch: Axis[Annotated[Tokens, Field(le=1 << 16)]] = [512]
-    build: Axis[Name] | None = None
+    build: Annotated[Axis[Name] | None, UNKEYED] = None
     phase: Axis[Phase] = ["prefill", "decode"]
     depth: Axis[Depth] = [0, 2048]
     prompt: Axis[Tokens] = [128]
@@ -173,8 +176,10 @@ class Target(Section):
         Literal["local", "adb"], BeforeValidator(lambda kind: _choice(kind, ("local", "adb")))
     ] = "local"
     serial: Text | None = None
-    build: Name = INSTALLED
-    folder: Annotated[str, _matching(r"/[^:;\0]*[^:;\0/]", "an absolute path")] = "/data/local/tmp/edgeproof"
+    build: Annotated[Name, UNKEYED] = INSTALLED
+    folder: Annotated[str, _matching(r"/[^:;\0]*[^:;\0/]", "an absolute path"), UNKEYED] = (
+        "/data/local/tmp/edgeproof"
+    )
     memory_mb: Annotated[Whole, Field(ge=1)] | None = None
     max_temperature: float | None = None
     cool_seconds: Seconds = 300
@@ -195,17 +200,20 @@ class Build(Section):
 
 class Quality(Section):
     tokens: Annotated[Whole, Field(ge=0, le=8192)] = 128
-    text: Text | None = None
-    max_kl: Annotated[float, Field(gt=0)] = 0.05
-    min_top1: Annotated[float, Field(ge=0, le=1)] = 0.8
-    max_perplexity_ratio: Annotated[float, Field(gt=1)] = 1.1
+    text: Annotated[Text | None, UNKEYED] = None  # Its contents are keyed instead.
+    max_kl: Annotated[float, Field(gt=0), UNKEYED] = 0.05
+    min_top1: Annotated[float, Field(ge=0, le=1), UNKEYED] = 0.8
+    max_perplexity_ratio: Annotated[float, Field(gt=1), UNKEYED] = 1.1
+    weight_tokens: Annotated[Whole, Field(ge=64, le=1 << 16)] = 2048
+    max_weights_perplexity_ratio: Annotated[float, Field(gt=1), UNKEYED] = 1.28
+    max_bits_per_byte: Annotated[float, Field(gt=0), UNKEYED] = 1.5
 
 
 class Workload(Method):
     prompt_tokens: Tokens
     output_tokens: Tokens
     context: Tokens
-    memory_mb: Annotated[Whole, Field(ge=1)] | None = None
+    memory_mb: Annotated[Annotated[Whole, Field(ge=1)] | None, UNKEYED] = None
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

@@ -24,7 +24,7 @@ def _read_answer(line: bytes, task: str) -> Answer:
     if line.startswith(b"!"):
         return Failure("error", escape(line[1:].decode(errors="replace"), 200))
     columns = [tidy_ids(column) for column in line.split(b"\t")]
-    if task != "decode" and len(columns) == (2 if task == "pair" else 1) and None not in columns:
+    if task != "decode" and len(columns) in ((2, 3) if task == "pair" else (1,)) and None not in columns:
         return b"\t".join(column or b"" for column in columns)
     return Failure("rubbish", f"printed '{escape(line.decode(errors='replace'), 60)}'")
 
@@ -158,6 +158,8 @@ def open_candidate(
         raise EdgeproofError("Name the tokenizer under test: either a MODEL or --command.")
     if command is not None:
         return CommandCandidate(command, decode_command, pairs, timeout)
+    if decode_command:
+        raise EdgeproofError("--decode-command goes with --command; beside a MODEL it would not be run.")
     if callable(model):
         return _PickledCandidate(model, timeout)
     name = str(model)

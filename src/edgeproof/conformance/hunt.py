@@ -66,10 +66,15 @@ def hunt(
         "cases": searcher.coverage.cases.total(),
         "complete": searcher.finished and not searcher.skipped,
         "unexamined": len(searcher.found) + searcher.not_kept,
+        "segment_ids": searcher.segments.state(reference.has_segments),
         "coverage": searcher.coverage.record(with_bitmaps=shard[1] > 1),
         "findings": by_importance(finding(group, reference, sorter.laboratory) for group in groups if sorter),
         "seconds": monotonic() - began,
     }
+
+
+def _weakest(states: Sequence[str | None]) -> str | None:
+    return next((state for state in ("unchecked", "checked") if state in states), None)
 
 
 def merge_shards(shards: Sequence[Record]) -> Record:
@@ -81,6 +86,7 @@ def merge_shards(shards: Sequence[Record]) -> Record:
     return shards[0] | {
         **{key: sum(shard[key] for shard in shards) for key in ("cases", "unexamined", "seconds")},
         "complete": all(shard["complete"] for shard in shards),
+        "segment_ids": _weakest([shard["segment_ids"] for shard in shards]),
         "coverage": coverage.record(with_bitmaps=False),
         "findings": merge_findings(found for shard in shards for found in shard["findings"]),
     }

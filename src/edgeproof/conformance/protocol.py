@@ -3,7 +3,7 @@
 import re
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from edgeproof.files import Record
 
@@ -41,7 +41,7 @@ _LOOSE_IDS = re.compile(rb" *(?:[0-9]{1,18} *(?:, *[0-9]{1,18} *)*+)?")
 PLAIN_IDS = re.compile(_IDS)
 PLAIN_ANSWER = {
     "encode": PLAIN_IDS,
-    "pair": re.compile(_IDS + b"\t" + _IDS),
+    "pair": re.compile(_IDS + b"\t" + _IDS + b"(?:\t" + _IDS + b")?"),
     "decode": re.compile(rb"(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"),
 }
 
@@ -67,8 +67,23 @@ def tidy_ids(column: bytes) -> bytes | None:
     return ids_column(column_ids(column.strip())) if _LOOSE_IDS.fullmatch(column) else None
 
 
-def pair_answer(ids: Iterable[int], mask: Iterable[int]) -> bytes:
-    return ids_column(ids) + b"\t" + ids_column(mask)
+def pair_answer(ids: Iterable[int], mask: Iterable[int], segments: Iterable[int] | None = None) -> bytes:
+    return b"\t".join(ids_column(column) for column in (ids, mask, segments) if column is not None)
+
+
+def segment_column(answer: Answer) -> bytes | None:
+    """A pair's token type ids, where the answer has them."""
+    columns = answer.split(b"\t") if isinstance(answer, bytes) else []
+    return columns[2] if len(columns) == 3 else None
+
+
+def agrees(expected: bytes, actual: Answer) -> bool:
+    """Segment ids are compared where both sides give them. Whoever calls this says so where they do not."""
+    if expected == actual:
+        return True
+    if isinstance(actual, Failure) or (segment_column(expected) is None) == (segment_column(actual) is None):
+        return False
+    return expected.split(b"\t")[:2] == actual.split(b"\t")[:2]
 
 
 def request_for(case: Case) -> bytes:
@@ -88,19 +103,24 @@ def characters_of(case: Case) -> str:
     return case if isinstance(case, str) else case.query + case.document
 
 
-def _value(mode: Mode, answer: bytes) -> Any:
-    return column_text(answer) if mode.task == "decode" else column_ids(answer.partition(b"\t")[0])
+def describe_input(mode: Mode, case: Case) -> Record:
+    if isinstance(case, Pair):
+        return {"text": case.query, "document": case.document, "max_len": case.max_len} | mode._asdict()
+    return {"text": case} | mode._asdict()
 
 
 def describe(mode: Mode, case: Case, expected: bytes, actual: Answer) -> Record:
     """A disagreement as it is stored in JSON. `actual` is empty where `error` says why."""
-    record: Record = {"text": case if isinstance(case, str) else case.query}
-    record["expected"] = _value(mode, expected)
-    record["actual"] = _value(mode, b"" if isinstance(actual, Failure) else actual)
+    record = describe_input(mode, case)
+    answers = {"expected": expected, "actual": b"\t" if isinstance(actual, Failure) else actual}
+    has_segments = all(segment_column(answer) is not None for answer in answers.values())
+    for side, answer in answers.items():
+        columns = answer.split(b"\t")
+        record[side] = column_text(columns[0]) if mode.task == "decode" else column_ids(columns[0])
+        if isinstance(case, Pair):
+            record[f"{side}_mask"] = column_ids(columns[1])
+        if has_segments:
+            record[f"{side}_segments"] = column_ids(columns[2])
     if isinstance(actual, Failure):
         record["error"] = f"{actual.kind}: {actual.detail}"
-    if isinstance(case, Pair):
-        record |= {"document": case.document, "max_len": case.max_len}
-        record["expected_mask"] = column_ids(expected.partition(b"\t")[2])
-        record["actual_mask"] = [] if isinstance(actual, Failure) else column_ids(actual.partition(b"\t")[2])
-    return record | mode._asdict()
+    return record

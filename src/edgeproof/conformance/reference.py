@@ -70,8 +70,13 @@ class Reference:
         for max_len, group in by_length.items():
             encodings = self.pair_encoder.encodings([pair[:2] for pair in group], max_len)
             for pair, encoding in zip(group, encodings, strict=True):
-                answers[pair] = pair_answer(encoding.ids, encoding.attention_mask)
+                answers[pair] = pair_answer(encoding.ids, encoding.attention_mask, encoding.type_ids)
         return [answers[pair] for pair in pairs]
+
+    @cached_property
+    def has_segments(self) -> bool:
+        """Whether its pair template tells the query from the document by token type."""
+        return any(self.tokenizer.encode("a", "b").type_ids)
 
     def pair_length(self, query: str, document: str) -> int:
         """How many tokens the pair takes before truncation and padding."""

@@ -68,12 +68,12 @@ def _parse_any(columns: list[bytes]) -> tuple[bool, bytes, bytes]:
         raise _BadLine("missing tab. A case is base64(text), a tab, then ids; a comment starts with '#'.")
     if not any(columns[2:]):
         return False, _text(columns[0]), _ids(columns[1])
-    if len(columns) != 5:
-        raise _BadLine(f"{len(columns)} columns. A case has 2, and a pair has 5.")
-    query, document, max_len, ids, mask = columns
+    if len(columns) not in (5, 6):
+        raise _BadLine(f"{len(columns)} columns. A case has 2, and a pair has 5 or 6.")
+    query, document, max_len, *answer = columns
     if not max_len.isdigit() or len(max_len) > 9:
         raise _BadLine(f"max_len '{_shown(max_len)}' is not a whole number.")
-    return True, b"%s\t%s\t%d" % (_text(query), _text(document), int(max_len)), _ids(ids) + b"\t" + _ids(mask)
+    return True, b"%s\t%s\t%d" % (_text(query), _text(document), int(max_len)), b"\t".join(map(_ids, answer))
 
 
 def _setting(comment: bytes) -> dict[str, str]:

@@ -82,8 +82,11 @@ def _id_column(result: Any) -> bytes:
 
 
 def _pair_columns(result: Any) -> bytes:
-    ids, mask = (result["input_ids"], result["attention_mask"]) if isinstance(result, Mapping) else result[:2]
-    return pair_answer(map(int, ids), map(int, mask))
+    if isinstance(result, Mapping):
+        result = result["input_ids"], result["attention_mask"], result.get("token_type_ids")
+    elif hasattr(result, "type_ids"):
+        result = result.ids, result.attention_mask, result.type_ids
+    return pair_answer(*(map(int, column) for column in result[:3] if column is not None))
 
 
 def _import(target: str) -> Any:

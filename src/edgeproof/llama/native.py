@@ -3,6 +3,7 @@
 import os
 import shutil
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from edgeproof.children import run_to_end
@@ -16,6 +17,11 @@ from edgeproof.progress import say
 
 NATIVE = BUNDLE / "native"
 RUNNER = "edgeproof-runner"
+
+
+@cache
+def runner_key() -> str:
+    return tree_key([NATIVE / "CMakeLists.txt", NATIVE / "core", NATIVE / "runner"])
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,7 @@ class Build:
     def identity(self) -> str:
         """Equal for builds that behave alike, wherever they lie."""
         llama_cpp = tree_key(self.libraries()) if self.prefix else installed.build_id()
-        return content_key(llama_cpp, self.cmake_args, tree_key([NATIVE / "core", NATIVE / "runner"]))
+        return content_key(llama_cpp, self.cmake_args, runner_key())
 
     @property
     def _prefix(self) -> Path:

@@ -8,11 +8,12 @@ import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
+from edgeproof.config.weight_types import weight_type
 from edgeproof.errors import EdgeproofError
 from edgeproof.files import Record, atomic, read_json
 from edgeproof.models.locate import ModelFiles
 from edgeproof.models.pre_tokenizers import llama_cpp_name
-from edgeproof.models.quantize import quantize, weight_type
+from edgeproof.models.quantize import quantize
 from edgeproof.models.tokenizer_metadata import USER_DEFINED, TokenizerMetadata, read_object
 from edgeproof.progress import bar
 

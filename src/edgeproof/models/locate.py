@@ -8,6 +8,14 @@ from edgeproof.llama.gguf_header import parts_of, read_metadata, split_names
 from edgeproof.models.hub import Repo, verify_sha256
 
 HUB, SHIPPED = "hf:", "llama.cpp:"
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "config.json",
+    "generation_config.json",
+)
 SENTENCEPIECE_NAMES = ("tokenizer.model", "sentencepiece.bpe.model", "spiece.model")
 
 
@@ -73,6 +81,12 @@ class ModelFiles:
         if path := self.optional(name):
             return path
         raise EdgeproofError(f"{self.pinned} has no {name}. Check the name and the revision.")
+
+    def tokenizer_files(self) -> dict[str, Path]:
+        """By name, all that a reference, an audit or a hunt may read."""
+        self.required("tokenizer.json")
+        found = {name: self.optional(name) for name in (*TOKENIZER_FILES, *SENTENCEPIECE_NAMES)}
+        return {name: path for name, path in found.items() if path}
 
     def sentencepiece(self) -> Path | None:
         return next(filter(None, map(self.optional, SENTENCEPIECE_NAMES)), None)

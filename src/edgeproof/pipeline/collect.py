@@ -1,70 +1,64 @@
-"""Gathering a study's current results, and rendering the report when they have changed."""
+"""Gathering a study's current results, and naming those that it lacks."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from edgeproof import results
-from edgeproof.files import PACKAGE, Record, content_key, sha256, tree_key, write_text
+from edgeproof.config.load import PARAMS
+from edgeproof.files import Record
 from edgeproof.pipeline.jobs import Job, Plan
+from edgeproof.pipeline.planner import settings_key
+from edgeproof.pipeline.steps.timing import TimingStep, from_each_machine
+from edgeproof.verdicts.merge import merge_studies
 
-REPORTS = Path("reports")
-_FINGERPRINT = REPORTS / ".fingerprint"
-_PRODUCTS = (
-    "index.html",
-    "report.md",
-    "results.json",
-    "metrics.json",
-    "junit.xml",
-    "tables",
-    "plots",
-    "engine",
-)
+OUTDATED_REPORT = {"kind": "report", "reason": "it is older than its study; run the study again"}
 
 
-def _merged_files(plan: Plan) -> list[Path]:
+def noting_age(study: Record, folder: Path, name: str) -> Record:
+    """A report that the params.yaml in `folder` has moved on from says so under `missing`."""
+    if (folder / PARAMS).exists() and study.get("settings_key") not in (None, settings_key(folder)):
+        return study | {"missing": [*study["missing"], OUTDATED_REPORT | {"source": name}]}
+    return study
+
+
+def load_reported(path: Path) -> Record:
+    """A result file, or a study's report."""
+    file = results.study_file(path).resolve()
+    study, folder = results.load_study(path), file.parent.parent
+    return noting_age(study, folder, str(path)) if file == folder / results.STUDY_FILE else study
+
+
+def merged_files(plan: Plan) -> list[Path]:
     return [results.study_file(Path(path).expanduser()) for path in plan.report["merge"]]
 
 
-def report_inputs_key(plan: Plan) -> str:
-    """Everything that shapes the report but the contents of this study's results."""
-    code = tree_key([PACKAGE / "report", PACKAGE / "verdicts", *sorted(PACKAGE.glob("*.py"))])
-    return content_key(
-        plan.report, [job.output for job in plan.reported()], tree_key(_merged_files(plan)), code
-    )
+def own_result(job: Job) -> Record | None:
+    path = Path(job.output)
+    return job.step.review(results.load_intact(path)) if path.exists() else None
 
 
-def _fingerprint(plan: Plan) -> str:
-    files = [path for job in plan.reported() for path in (Path(job.output), *job.siblings()) if path.exists()]
-    return content_key(
-        report_inputs_key(plan), list(map(sha256, files)), tree_key(REPORTS / name for name in _PRODUCTS)
-    )
+def from_other_machines(job: Job) -> list[Record]:
+    """An earlier result from the target's own machine is outdated, and never stands in."""
+    step = job.step
+    if not isinstance(step, TimingStep):
+        return []
+    found = from_each_machine(Path(job.output))
+    found.pop(step.machine.id if step.machine else "", None)
+    names = [build.name for build in step.builds]
+    return [r for r in found.values() if r["target"] == job.labels["target"] and list(r["builds"]) == names]
 
 
-def report_is_current(plan: Plan) -> bool:
-    """The fingerprint covers the report's own files too, so a checkout or an edit cannot leave it lying."""
-    return _FINGERPRINT.exists() and _FINGERPRINT.read_bytes() == _fingerprint(plan).encode()
-
-
-def _results_of(job: Job) -> list[Record]:
-    """The job's own result, and the newest from each other machine."""
-    others = sorted(map(results.load_intact, job.siblings()), key=lambda result: result["measured_at"])
-    own = [results.load_intact(Path(job.output))] if Path(job.output).exists() else []
-    return list({result.get("machine", {}).get("id"): result for result in others + own}.values())[::-1]
-
-
-def current_files(plan: Plan) -> set[Path]:
-    return {Path(result["file"]) for job in plan.reported() for result in _results_of(job)}
-
-
-def collect(plan: Plan) -> Record:
-    found = {job.output: _results_of(job) for job in plan.reported()}
-    study = {key: plan.report[key] for key in ("title", "claims", "accept")}
-    study["results"] = [result for each in found.values() for result in each]
-    study["missing"] = [{"kind": job.rule, **job.labels} for job in plan.reported() if not found[job.output]]
-    return results.merge_studies([study, *map(results.load_study, _merged_files(plan))])
-
-
-def render_report(plan: Plan) -> None:
-    from edgeproof.report.render import render
-
-    render(collect(plan), REPORTS)
-    write_text(_FINGERPRINT, _fingerprint(plan))
+def collect(plan: Plan, fresh: Mapping[str, Record | None] | None = None) -> Record:
+    """`fresh` results stand in for the stored ones, by output."""
+    study = {key: plan.report[key] for key in ("title", "claims", "accept", "pinned")}
+    study |= {"results": [], "missing": list(plan.report["missing"])}
+    for job in plan.reported:
+        own = fresh[job.output] if fresh and job.output in fresh else own_result(job)
+        others = map(job.step.review, from_other_machines(job))
+        study["results"] += [
+            results.seal(job.step.rule, each | job.labels) for each in (own, *others) if each
+        ]
+        if not own:
+            study["missing"].append({"kind": job.step.rule, **job.labels})
+    merged = merge_studies([study, *map(load_reported, merged_files(plan))])
+    return merged | {"settings_key": plan.report["settings_key"]}

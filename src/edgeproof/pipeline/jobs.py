@@ -1,32 +1,19 @@
 """The plan of a study: jobs whose outputs are named by a key of everything that shapes them.
 
-So an output that exists is current, whichever engine, clone or commit made it.
+So an output that exists is current, whichever engine, clone or commit made it. The words before the key are
+only a hint to the reader: an output is found again by its key.
 """
 
 import re
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgeproof.errors import EdgeproofError
 from edgeproof.files import Record, read_json, write_json
+from edgeproof.pipeline.step import WORK, Input, Step
+from edgeproof.pipeline.steps import STEPS
 
-WORK = Path("data/work")
 PLAN_FILE = WORK / "plan.json"
-# Where each rule's outputs lie, and the DVC stage that owns them.
-RULES = {
-    "model": ("data/models", "models"),
-    "reference": ("data/references", "conformance"),
-    "check": ("data/results/conformance/check", "conformance"),
-    "audit": ("data/results/conformance/audit", "conformance"),
-    "hunt_shard": ("data/results/conformance/shards", "conformance"),
-    "hunt": ("data/results/conformance/hunt", "conformance"),
-    "native": (f"{WORK}/native", None),
-    "bench": ("data/results/bench/measured", "bench"),
-    "recommend": ("data/results/bench/recommended", "bench"),
-    "import": ("data/results/bench/imported", "bench"),
-}
-REPORTED = ("check", "audit", "hunt", "bench", "recommend", "import")
 
 
 def slug(*names: str) -> str:
@@ -34,47 +21,84 @@ def slug(*names: str) -> str:
     return "-".join(re.sub(r"[^A-Za-z0-9_]+", "_", name)[:32] for name in names)
 
 
+def digest_file(path: Path) -> Path:
+    """Models and TSVs cannot hold their own checksum, so it lies beside them."""
+    return path.with_name(path.name + ".digest")
+
+
+def _key_in(name: str) -> str:
+    return Path(name.partition("/")[0]).stem.rpartition("-")[2]
+
+
+def _finished_outputs(kind: type[Step]) -> dict[str, str]:
+    """By key."""
+    folder = Path(kind.folder)
+    in_subfolders = (digest.with_suffix("") for digest in folder.glob(f"*/*{kind.suffix}.digest"))
+    paths = [*folder.glob(f"[!.]*{kind.suffix}"), *in_subfolders]
+    return {_key_in(str(path.relative_to(folder))): str(path) for path in paths if path.is_file()}
+
+
 @dataclass
 class Job:
-    rule: str
+    step: Step
     output: str
-    inputs: list[str] = field(default_factory=list)
-    spec: Record = field(default_factory=dict)
     labels: Record = field(default_factory=dict)  # The names that the report shows.
 
-    def siblings(self) -> list[Path]:
-        """The same timing from other machines and builds: all of its name is equal but the last key."""
-        own = Path(self.output)
-        if self.rule not in ("bench", "recommend"):
-            return []
-        return sorted(set(own.parent.glob(f"{own.name.rpartition('-')[0]}-*.json")) - {own})
+    def needs(self) -> list[str]:
+        return list(dict.fromkeys(each.name for each in self.step.inputs() if each.is_made))
 
 
 @dataclass
 class Plan:
     jobs: dict[str, Job] = field(default_factory=dict)
+    # What the report shows. Two entries of params.yaml that differ only in name are one job, shown twice.
+    reported: list[Job] = field(default_factory=list)
     report: Record = field(default_factory=dict)
+    again: list[str] = field(default_factory=list)  # Outputs that exist, and are not known to be current.
+    _finished: dict[str, dict[str, str]] = field(default_factory=dict)
 
-    def add(self, rule: str, name: str, inputs: list[str], spec: Record, labels: Record | None = None) -> str:
-        output = f"{RULES[rule][0]}/{name}"
-        self.jobs.setdefault(output, Job(rule, output, inputs, spec, labels or {}))
-        return output
+    def add(self, step: Step, hint: str, labels: Record | None = None) -> Input:
+        """Returns the output, as an input for later steps. With `labels`, its result is reported."""
+        if step.rule not in self._finished:
+            self._finished[step.rule] = _finished_outputs(type(step))
+        name = step.file_name(hint)
+        output = self._finished[step.rule].setdefault(_key_in(name), f"{step.folder}/{name}")
+        job = Job(step, output, labels or {})
+        self.jobs.setdefault(output, job)
+        if labels is not None:
+            self.reported.append(job)
+        return Input(name=output, key=step.key(per_machine=False), is_made=True)
 
     def job(self, output: str) -> Job:
         if output not in self.jobs:
             raise EdgeproofError(f"{output} is not an output of the current params.yaml.")
         return self.jobs[output]
 
-    def reported(self) -> Iterator[Job]:
-        return (job for job in self.jobs.values() if job.rule in REPORTED)
-
     def outputs_of(self, stage: str) -> list[str]:
-        return [job.output for job in self.jobs.values() if RULES[job.rule][1] == stage]
+        return [job.output for job in self.jobs.values() if job.step.stage == stage]
 
     def save(self) -> None:
-        write_json(PLAN_FILE, asdict(self))
+        def stored(job: Job) -> Record:
+            return {
+                "rule": job.step.rule,
+                "spec": job.step.model_dump(),
+                "output": job.output,
+                "labels": job.labels,
+            }
+
+        jobs = {output: stored(job) for output, job in self.jobs.items()}
+        reported = list(map(stored, self.reported))
+        write_json(
+            PLAN_FILE, {"jobs": jobs, "reported": reported, "report": self.report, "again": self.again}
+        )
 
     @classmethod
     def load(cls) -> "Plan":
+        def job(stored: Record) -> Job:
+            return Job(
+                STEPS[stored["rule"]].model_validate(stored["spec"]), stored["output"], stored["labels"]
+            )
+
         saved = read_json(PLAN_FILE)
-        return cls({output: Job(**job) for output, job in saved["jobs"].items()}, saved["report"])
+        jobs = {output: job(stored) for output, stored in saved["jobs"].items()}
+        return cls(jobs, list(map(job, saved["reported"])), saved["report"], saved["again"])

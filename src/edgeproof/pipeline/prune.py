@@ -3,24 +3,22 @@
 from pathlib import Path
 
 from edgeproof.llama.gguf_header import parts_of
-from edgeproof.pipeline.collect import current_files
-from edgeproof.pipeline.jobs import RULES, WORK, Plan
-from edgeproof.pipeline.steps import digest_file
+from edgeproof.pipeline.collect import from_other_machines
+from edgeproof.pipeline.jobs import Plan, digest_file
+from edgeproof.pipeline.steps import STEPS
+from edgeproof.pipeline.steps.model import ModelStep
+from edgeproof.pipeline.steps.timing import JOURNALS
 
 
 def superseded(plan: Plan) -> list[Path]:
     """Only files that carry one of our keys: whatever else a user keeps under data/ is not ours to remove."""
-    kept = current_files(plan)
+    kept = {Path(result["file"]) for job in plan.reported for result in from_other_machines(job)}
     for job in plan.jobs.values():
         output = Path(job.output)
-        kept |= {*parts_of(output), digest_file(output), WORK / "journals" / output.name}
-        named = [
-            *job.spec.get("models", {}).values(),
-            *(job.spec.get(key) for key in ("model", "quantize", "corpus", "file")),
-        ]
-        kept |= {part for path in named if path for part in parts_of(Path(path))}
+        kept |= {*parts_of(output), digest_file(output), JOURNALS / output.name}
+        kept |= {Path(file) for each in job.step.inputs() for file in each.files}
     keyed = "*-" + "[0-9a-f]" * 12
-    folders = [Path(folder) for folder, _ in RULES.values()] + [WORK / "journals"]
+    folders = [*(Path(kind.folder) for kind in STEPS.values()), JOURNALS]
     found = {
         path
         for folder in folders
@@ -34,5 +32,5 @@ def superseded(plan: Plan) -> list[Path]:
 def delete(paths: list[Path]) -> None:
     for path in paths:
         path.unlink(missing_ok=True)
-        if path.parent.parent == Path(RULES["model"][0]) and not any(path.parent.iterdir()):
+        if path.parent.parent == Path(ModelStep.folder) and not any(path.parent.iterdir()):
             path.parent.rmdir()

@@ -1,25 +1,33 @@
 """What the Snakefile and dvc.yaml ask of the package."""
 
 import os
+import secrets
 import shlex
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from edgeproof.config.load import load_params
+from edgeproof.config.load import PARAMS
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import content_key, remove, write_json
+from edgeproof.files import remove, write_json, write_text
 from edgeproof.locks import try_lock
-from edgeproof.pipeline.collect import report_inputs_key
-from edgeproof.pipeline.jobs import RULES, WORK, Job, Plan
-from edgeproof.pipeline.planner import Planner
+from edgeproof.pipeline.collect import own_result
+from edgeproof.pipeline.jobs import Job, Plan
+from edgeproof.pipeline.planner import plan_study
+from edgeproof.pipeline.reporting import render_report, report_inputs_key, report_is_current, write_junit
+from edgeproof.pipeline.step import WORK, inputs_in
+from edgeproof.pipeline.steps import STEPS
+from edgeproof.verdicts.study import job_name
 
 EDGEPROOF = shlex.join([sys.executable, "-m", "edgeproof"]).replace("{", "{{").replace("}", "}}")
 # Every job takes one slot, and a timing of this machine takes them all. Unlike `threads`, no flag scales this down.
 HOST_SLOTS = 10_000
 # Removed before every run, so that asking for it makes Snakemake render.
 RENDERED = f"{WORK}/rendered"
+# Written anew for every run, so that a job which has it as an input runs again.
+THIS_RUN = f"{WORK}/this-run"
 STAGES = ("models", "conformance", "bench")
 
 
@@ -30,11 +38,25 @@ def lock_study() -> None:
         raise EdgeproofError("Another edgeproof run is using this folder. Wait for it to finish, or stop it.")
 
 
+def _must_run_again(job: Job) -> bool:
+    if not Path(job.output).exists():
+        return False
+    return job.step.is_volatile or (job.step.rule == "recommend" and not own_result(job))
+
+
 def make_plan() -> Plan:
-    params = load_params()
-    lock_study()
-    plan = Planner(params).plan()
+    if PARAMS.exists():
+        lock_study()
+    try:
+        plan = plan_study()
+        plan.again = [output for output, job in plan.jobs.items() if _must_run_again(job)]
+    except (EdgeproofError, OSError) as error:
+        with suppress(OSError):
+            if PARAMS.exists():
+                write_junit(None, str(error))
+        raise
     plan.save()
+    write_text(Path(THIS_RUN), secrets.token_hex())
     for leftover in [Path(RENDERED), *Path("data").rglob(".*.partial"), *Path("reports").glob(".*.partial")]:
         remove(leftover)
     return plan
@@ -50,52 +72,90 @@ def leave(status: int) -> NoReturn:
 def open_plan(is_main_process: bool) -> Plan:
     """A cluster job reads the plan that the main process made: its own machine would give other keys."""
     try:
-        return make_plan() if is_main_process else Plan.load()
+        if not is_main_process:
+            return Plan.load()
+        plan = make_plan()
+        if not report_is_current(plan):
+            write_junit(plan)  # Snakemake calls no handler when it has nothing to do.
+        return plan
     except (EdgeproofError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         leave(2)
+
+
+def on_start(plan: Plan) -> None:
+    with suppress(OSError):
+        write_junit(plan, "the run has not finished")
+
+
+def on_success(plan: Plan) -> None:
+    if not Path(RENDERED).exists():
+        write_junit(plan)
+        return
+    print("The report is reports/index.html", file=sys.stderr)
+    for unmet in plan.report["missing"]:
+        print(f"Error: params.yaml: {job_name(unmet)}: {unmet['reason']}.", file=sys.stderr)
+    if plan.report["missing"]:
+        leave(2)
+
+
+def on_error(plan: Plan) -> NoReturn:
+    """An earlier report must not outlive the results that it was made from."""
+    print("A step failed; its message is above.", file=sys.stderr)
+    try:
+        render_report(plan)
+        print("reports/index.html shows what has finished.", file=sys.stderr)
+    except (EdgeproofError, OSError) as error:
+        with suppress(OSError):
+            write_junit(None, str(error))
+    leave(2)
 
 
 def write_stage_keys() -> None:
     """One small file for each DVC stage, which changes exactly when that stage has something to do."""
     plan = make_plan()
     for stage in STAGES:
-        write_json(Path("data/plan", f"{stage}.json"), plan.outputs_of(stage))
+        outputs = plan.outputs_of(stage)
+        again = [secrets.token_hex()] if set(outputs) & set(plan.again) else []
+        write_json(Path("data/plan", f"{stage}.json"), outputs + again)
     write_json(Path("data/plan/report.json"), report_inputs_key(plan))
-    for folder, _ in RULES.values():
-        Path(folder).mkdir(parents=True, exist_ok=True)
+    for kind in STEPS.values():
+        Path(kind.folder).mkdir(parents=True, exist_ok=True)
 
 
 def pattern(rule: str) -> str:
-    return f"{RULES[rule][0]}/{{name}}"
+    return f"{STEPS[rule].folder}/{{name}}"
 
 
 def _job(plan: Plan, rule: str, wildcards: Any) -> Job:
     return plan.job(pattern(rule).format(name=wildcards.name))
 
 
-def inputs(plan: Plan, rule: str) -> Callable[[Any], list[str]]:
-    """A finished output has no inputs: its name proves it current, whatever their times or fate."""
+def reads(plan: Plan, rule: str, *fields: str) -> Callable[[Any], list[str]]:
+    """The outputs of other jobs that these fields of the step's spec name.
+
+    A finished output reads nothing: its name proves it current, whatever the times or the fate of its inputs.
+    """
 
     def of(wildcards: Any) -> list[str]:
         job = _job(plan, rule, wildcards)
-        return [] if Path(job.output).exists() else job.inputs
+        is_again = job.output in plan.again
+        if Path(job.output).exists() and not is_again:
+            return []
+        named = {each.name for each in inputs_in([getattr(job.step, field) for field in fields])}
+        return [output for output in job.needs() if output in named] + [THIS_RUN] * is_again
 
     return of
 
 
 def phones(plan: Plan) -> list[str]:
-    return sorted({name for job in plan.jobs.values() if (name := _phone(job))})
-
-
-def _phone(job: Job) -> str | None:
-    target = job.spec.get("target", {})
-    return f"phone_{content_key(target['serial'])}" if target.get("kind") == "adb" else None
+    return sorted({job.step.occupies or "local" for job in plan.jobs.values()} - {"local"})
 
 
 def timing_resources(plan: Plan, rule: str) -> dict[str, Callable[[Any], int]]:
-    def needs(resource: str) -> Callable[[Any], int]:
-        return lambda wildcards: int(_phone(_job(plan, rule, wildcards)) == resource)
+    def when_on(target: str, amount: int, otherwise: int) -> Callable[[Any], int]:
+        return lambda wildcards: amount if _job(plan, rule, wildcards).step.occupies == target else otherwise
 
-    slots = {"host_slots": lambda wildcards: 1 if _phone(_job(plan, rule, wildcards)) else HOST_SLOTS}
-    return slots | {phone: needs(phone) for phone in phones(plan)}
+    return {"host_slots": when_on("local", HOST_SLOTS, 1)} | {
+        phone: when_on(phone, 1, 0) for phone in phones(plan)
+    }

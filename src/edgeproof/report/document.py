@@ -1,6 +1,7 @@
 """The report's content, apart from its form. Every string in it is plain text, to be escaped by the template."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -8,25 +9,25 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from edgeproof.files import Record
-from edgeproof.text import is_visible
 
 _TONES = {
     "good": ("identical", "pass", "confirmed", "faster", "accelerated", "ship"),
-    "bad": ("differs", "different", "fail", "failed", "refuted", "slower", "new"),
-    "warn": ("accepted", "rare faults", "partial", "inconclusive", "unconfirmed", "nothing to ship"),
+    "bad": ("differs", "different", "fail", "failed", "refuted", "slower", "new", "incomplete", "not run"),
+    "warn": (
+        "accepted",
+        "partly checked",
+        "rare faults",
+        "partial",
+        "inconclusive",
+        "unconfirmed",
+        "nothing to ship",
+    ),
 }
 BADGE_COLUMNS = ("status", "verdict", "quality", "placement")
 
 
 def tone(word: str) -> str:
     return next((name for name, words in _TONES.items() if word in words), "plain")
-
-
-def printable(text: object) -> str:
-    """Controls and direction marks in a name or a log become escapes, so that they cannot act."""
-    return "".join(
-        c if c.isprintable() or is_visible(c) else c.encode("unicode_escape").decode() for c in str(text)
-    )
 
 
 @dataclass
@@ -53,9 +54,7 @@ class Table:
     ) -> "Table":
         """A format's keyword is the first word of its columns. Columns with nothing in them are dropped."""
         frame = pd.DataFrame(list(rows), dtype=object).dropna(axis="columns", how="all")
-        first_words = {
-            column: column.replace("/", " ").replace("-", " ").split()[0].lower() for column in frame
-        }
+        first_words = {column: re.split(r"\W", column)[0].lower() for column in frame}
         return cls(
             name,
             title,

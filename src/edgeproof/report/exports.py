@@ -1,15 +1,13 @@
 """The report's files for programs: CSV, metrics, plot data and JUnit XML."""
 
 from collections.abc import Sequence
-from xml.etree import ElementTree
 
 import pandas as pd
 
-from edgeproof import wording
 from edgeproof.files import Record
 from edgeproof.labels import work_label
-from edgeproof.report.document import printable
 from edgeproof.results import SCHEMA_VERSION
+from edgeproof.text import printable
 from edgeproof.verdicts import placement
 from edgeproof.verdicts.claims import Ruling
 from edgeproof.verdicts.study import Study, measured
@@ -66,29 +64,3 @@ def plot_data(study: Study) -> dict[str, str]:
         "plots/throughput.csv": to_csv(pd.DataFrame(rates, columns=["cell", "tokens_per_s"])),
         "plots/conformance.csv": to_csv(pd.DataFrame(shares, columns=["check", "identical_share"])),
     }
-
-
-def junit(study: Study) -> str:
-    """A suite for each check. A new cause is a failure, and an accepted one is skipped."""
-    root = ElementTree.Element("testsuites", name="edgeproof")
-    for tokenizer in study.tokenizers:
-        name, causes = printable(tokenizer.name), tokenizer.causes
-        counts = {"tests": len(causes) or 1, "failures": len(tokenizer.new_causes), "errors": 0}
-        counts["skipped"] = len(causes) - len(tokenizer.new_causes)
-        suite = ElementTree.SubElement(
-            root, "testsuite", {key: str(count) for key, count in counts.items()}, name=name
-        )
-        if not causes:
-            ElementTree.SubElement(suite, "testcase", classname=name, name="identical")
-        inputs = {
-            f["id"]: f"{wording.quoted_input(f)}: expected {f['expected']}, got {f.get('error', f['actual'])}"
-            for f in tokenizer.findings
-        }
-        for id, cause in causes.items():
-            case = ElementTree.SubElement(suite, "testcase", classname=name, name=printable(id))
-            outcome = ElementTree.SubElement(
-                case, "skipped" if id in tokenizer.accept else "failure", message=printable(cause)
-            )
-            outcome.text = printable(inputs.get(id, "")[:2000])
-    ElementTree.indent(root)
-    return ElementTree.tostring(root, encoding="unicode") + "\n"

@@ -15,7 +15,7 @@ from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from edgeproof.files import Record
-from edgeproof.report.document import printable
+from edgeproof.text import printable
 from edgeproof.verdicts.study import Style
 
 WIDTH = 4.3

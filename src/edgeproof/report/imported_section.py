@@ -30,13 +30,15 @@ def _findings(device: str, pairs: Pairs) -> Iterator[str]:
     meanings = {
         "accelerated": f"had at least half of their weights on {device}",
         "partial": "had under half",
-        "cpu": "had under 5%, so they really ran on the CPU",
+        "cpu": "had under 5%, so they count as the CPU's",
         "unknown": "give no evidence of where they ran",
     }
     counts = "; ".join(
         f"{verdicts[verdict]} {meaning}" for verdict, meaning in meanings.items() if verdicts[verdict]
     )
     yield f"Of {verdicts.total()} runs that asked for {device}, {counts}."
+    if verdicts.total() > verdicts["unknown"]:
+        yield "Each share is a lower bound: buffer sizes count the embedding table, which always stays with the CPU."
     for phase in ("prefill", "decode"):
         if ratios := [c["ratio"] for c, _, _ in pairs if c["phase"] == phase and c["placed_as_asked"]]:
             yield (
@@ -113,7 +115,7 @@ def _file_section(result: Record, folded: bool) -> Section:
             "work": work_label(cell),
             "tokens/s": cell["tokens_per_s"],
             "placement": cell["placement"]["verdict"],
-            "share of weights on device": cell["placement"]["weights_share"],
+            "share of weights on device, at least": cell["placement"]["weights_share"],
             "machine": cell["machine"],
             "reason": cell["reason"],
         }

@@ -12,9 +12,11 @@ import jinja2
 from edgeproof import results
 from edgeproof.files import Record, write_json, write_text
 from edgeproof.report import exports, imported_section, speed_sections, summary, tokenizer_section
-from edgeproof.report.document import BADGE_COLUMNS, Section, Table, printable, tone
+from edgeproof.report.document import BADGE_COLUMNS, Section, Table, tone
+from edgeproof.report.junit import junit
 from edgeproof.report.names import file_stem
-from edgeproof.verdicts import claims
+from edgeproof.text import printable
+from edgeproof.verdicts import claims, gate
 from edgeproof.verdicts.study import Study
 
 PULL_REQUEST_CHARACTERS = 60_000  # GitHub takes 65,536.
@@ -130,7 +132,7 @@ def render(record: Record, folder: Path) -> None:
     study = Study(record)
     rulings = [claims.judge(claim, study) for claim in record["claims"]]
     sections = _sections(study, rulings)
-    files = exports.plot_data(study) | {"junit.xml": exports.junit(study)}
+    files = exports.plot_data(study) | {"junit.xml": junit(gate.examine(study))}
     for table in (table for section in sections for table in section.tables()):
         stem = file_stem(table.name)
         table.name = (

@@ -8,18 +8,12 @@ from edgeproof.labels import contrast, labeller, work_label
 from edgeproof.report import break_even, figures
 from edgeproof.report.document import Figure
 from edgeproof.verdicts import placement
+from edgeproof.verdicts.quality import worst_kl
 from edgeproof.verdicts.study import Study, Style, Subject, compared, measured
 
 MOST_ROWS = 12
 MOST_SERIES = 8
 Series = dict[Style, list[tuple[float, ...]]]
-
-
-def worst_kl(cell: Record) -> float | None:
-    values = [
-        cell["quality"][path]["kl"] for path in ("prefill", "decode") if path in cell.get("quality", {})
-    ]
-    return max(values) if values and None not in values else None
 
 
 def _shown(result: Record) -> list[Record]:

@@ -8,6 +8,7 @@ from edgeproof.report import break_even
 from edgeproof.report.document import Block, Note, Section, Table
 from edgeproof.report.speed_figures import subject_figures
 from edgeproof.verdicts import placement
+from edgeproof.verdicts.quality import bits_per_byte
 from edgeproof.verdicts.study import Study, Subject, compared, measured
 
 SPEED = "Speed, memory and quality"
@@ -84,9 +85,58 @@ def htp_section(study: Study) -> Section:
 
 def kv_section(study: Study) -> Section:
     rows = _comparison_rows(study, study.subjects, lambda comparison, _a, _b: comparison["kind"] == "kv")
-    return Section(
-        "KV cache: F16 against q8_0", [_comparisons("kv cache", "What a smaller cache saves and costs", rows)]
+    results = (result for subject in study.subjects for result in subject.benchmarks)
+    pairs = (
+        cells for result in results for comparison, *cells in compared(result) if comparison["kind"] == "kv"
     )
+    first, *others = dict.fromkeys(cell["kv"].replace("f16", "F16") for cells in pairs for cell in cells) or [
+        ""
+    ]
+    table = _comparisons("kv cache", "What a smaller cache saves and costs", rows)
+    return Section(f"KV cache: {first} against {', '.join(others)}", [table])
+
+
+def _weights_blocks(subject: Subject, name: str) -> Iterator[Block]:
+    scores = {
+        weights: model["score"]
+        for result in subject.benchmarks
+        for weights, model in result["models"].items()
+        if model.get("score")
+    }
+    sanity = {
+        cell["weights"]: bits_per_byte(cell["quality"]["sanity"])
+        for result in subject.benchmarks
+        for cell in measured(result)
+        if cell["quality"].get("sanity")
+    }
+    rows = (
+        {
+            "weights": weights,
+            "against": score["against"] or "nothing better",
+            "KL (nats)": score.get("kl"),
+            "top-1 agreement": score.get("top1"),
+            "perplexity": score.get("perplexity"),
+            "perplexity ratio": score.get("perplexity_ratio"),
+            "tokens": score.get("tokens"),
+            "bits a byte on plain English": sanity.get(weights),
+            "not scored": score["obstacle"],
+        }
+        for weights, score in scores.items()
+    )
+    formats = {"kl": ".4f", "top": ".1%", "perplexity": ".3f", "tokens": ",", "bits": ".2f"}
+    yield Table.of(f"weights {name}", "What each weight type costs", rows, False, **formats)
+
+
+def _quality_title(subject: Subject) -> str:
+    on_text = {cell["quality"].get("real_text") for result in subject.benchmarks for cell in measured(result)}
+    tokens = (
+        "real text"
+        if False not in on_text
+        else "random tokens"
+        if True not in on_text
+        else "real text or random tokens"
+    )
+    return f"What the settings cost: output against CPU with F16 KV, on {tokens}"
 
 
 def _cell_rows(subject: Subject) -> Iterator[Record]:
@@ -120,7 +170,7 @@ def _evidence_rows(study: Study, subject: Subject) -> tuple[list[Record], list[R
             study.label(cell | {"threads": None, "prefill_threads": None, "twin": False}),
             cell["quality"],
         )
-        for path in ("prefill", "decode") if "depth" in scores else ():
+        for path in ("prefill", "decode") if "decode" in scores else ():
             score = scores[path]
             quality[name, scores["depth"], path, scores["verdict"]] = {
                 "configuration": name,
@@ -132,10 +182,12 @@ def _evidence_rows(study: Study, subject: Subject) -> tuple[list[Record], list[R
                 "perplexity": score["perplexity"],
                 "perplexity ratio": score["perplexity_ratio"],
                 "non-finite": score["non_finite"],
+                "weights' perplexity ratio": (scores.get("weights") or {}).get("perplexity_ratio"),
                 "bytes of KV per token": cell["kv_bytes_per_token"],
             }
         if cell["mode"] != "cpu":
             shares = {
+                "matmuls": "matrix multiplications, by size",
                 "weights": "weights",
                 "kv": "KV cache",
                 "ops": "operations",
@@ -188,14 +240,16 @@ def _subject_section(study: Study, subject: Subject) -> Section:
     blocks: list[Block] = [
         *subject_figures(study, subject),
         *_notes(study, subject),
+        *_weights_blocks(subject, name),
         Table.of(
             f"quality {name}",
-            "Output against CPU with F16 KV, on real text",
+            _quality_title(subject),
             quality,
             kl=".4f",
             top=".1%",
             perplexity=".3f",
             bytes=",",
+            weights=".3f",
             depth="d",
             non="d",
         ),

@@ -9,15 +9,35 @@ from edgeproof.report import speed_sections, tokenizer_section
 from edgeproof.report.document import Card, Verdict
 from edgeproof.report.names import file_stem
 from edgeproof.verdicts import placement
+from edgeproof.verdicts.benchmark import advice_status, quality_fault
 from edgeproof.verdicts.claims import Ruling
-from edgeproof.verdicts.study import Study, Subject, Tokenizer
+from edgeproof.verdicts.study import Study, Subject, job_name, measured
+from edgeproof.verdicts.tokenizer import Tokenizer
 from edgeproof.wording import plural
 
 CLAIMS = "Claims"
 
 
+def _capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def engine_file_name(subject: Subject) -> str:
     return f"engine/{file_stem(subject.model, subject.target)}-{subject.machine['id'][:6]}.conf"
+
+
+def _weights_sentence(winner: Record) -> str:
+    if fault := quality_fault(winner):
+        return f" But {fault}."
+    score = winner["quality"].get("weights") or {}
+    if score.get("against"):
+        change = score["perplexity_ratio"] - 1
+        return (
+            f" Its {winner['weights']} weights change perplexity by {change:+.0%} against {score['against']}."
+        )
+    if winner["weights"] in ("f32", "f16", "bf16"):
+        return ""
+    return f" What its {winner['weights']} weights have cost was not measured: the study has no better ones."
 
 
 def _ship(study: Study, subject: Subject, advice: Record) -> Verdict:
@@ -26,23 +46,26 @@ def _ship(study: Study, subject: Subject, advice: Record) -> Verdict:
         reasons = "; ".join(list(dict.fromkeys(c["reason"] for c in advice["excluded"]))[:2])
         return Verdict("nothing to ship", subject.name, f"No configuration passes: {reasons}.")
     label = labeller([winner, *advice["ties"]])
-    rivals = len(advice["selection"]["cells"])
+    excluded = {study.label(configuration) for configuration in advice["excluded"]}
+    rivals = sum(study.label(cell) not in excluded for cell in advice["selection"]["cells"])
     detail = (
         f"{workload['prompt_tokens']} tokens in and {workload['output_tokens']} out take "
         f"{winner['latency_s']:.2f} s and {winner['peak_memory_bytes'] / MIB:.0f} MiB. "
     )
-    detail += (
-        f"The fastest of {rivals} that pass quality and placement"
-        if rivals > 1
-        else "The only one that passes quality and placement"
-    )
+    if rivals == 1:
+        detail += "The only one that passes quality and placement"
+    elif advice.get("won_on_quality"):
+        detail += f"The best output among the fastest of {rivals} that pass quality and placement"
+    else:
+        detail += f"The fastest of {rivals} that pass quality and placement"
     detail += (
         ", confirmed in a fresh run." if advice["confirmed"] else "; a fresh run overturned the first choice."
     )
+    detail += _weights_sentence(winner)
     if advice["ties"]:
         detail += f" Not clearly ahead of: {'; '.join(map(label, advice['ties'][:3]))}."
     return Verdict(
-        "ship" if advice["confirmed"] else "unconfirmed",
+        advice_status(advice),
         f"{subject.name}: {study.label(winner)}",
         f"{detail} Its settings are in {engine_file_name(subject)}.",
     )
@@ -61,9 +84,18 @@ def _tokenizer(tokenizer: Tokenizer) -> Verdict:
             parts.append(f"wrong on {len(hit) / ordinary[0]['total']:.0%} of ordinary sentences")
         elif check and not tokenizer.mismatches:
             parts.append("right on ordinary sentences")
-            badge = "rare faults" if badge == "differs" else badge
+            is_rare = not any(
+                cause.ordinary_reach() for cause in tokenizer.causes.values() if cause.scope != "rule"
+            )
+            badge = "rare faults" if badge == "differs" and is_rare and not tokenizer.missing else badge
     elif hunt:
         parts.append(f"nothing found in {plural(hunt['cases'], 'more input')}")
+    if tokenizer.missing:
+        parts.append(f"its {' and '.join(tokenizer.missing)} did not run")
+    elif not tokenizer.has_compared_ids:
+        parts.append("no ids were compared")
+    if tokenizer.segment_ids in ("unchecked", "unknown"):
+        parts.append("segment ids were not checked")
     return Verdict(badge, tokenizer.name, "; ".join(parts) + ".")
 
 
@@ -71,7 +103,7 @@ def _gaps(study: Study) -> Iterator[Verdict]:
     cells = [cell for subject in study.subjects for result in subject.benchmarks for cell in result["cells"]]
     absent = Counter((c["status"], c["device"], c["reason"]) for c in cells if c["status"] != "ok")
     for (status, device, reason), count in sorted(absent.items(), key=lambda item: item[0][0]):
-        yield Verdict(status, f"{plural(count, 'cell')} on {device}", f"{reason[0].upper()}{reason[1:]}.")
+        yield Verdict(status, f"{plural(count, 'cell')} on {device}", f"{_capital(reason)}.")
     misplaced = Counter(place(c) for c in cells if c["status"] == "ok" and not placement.ran_as_asked(c))
     for where, count in misplaced.items():
         yield Verdict(
@@ -82,8 +114,19 @@ def _gaps(study: Study) -> Iterator[Verdict]:
             "mechanism", "rpc-loopback", "Shows that the split works. It says nothing about HTP's speed."
         )
     for job in study.record["missing"]:
-        yield Verdict("not run", " ".join(str(value) for value in job.values()), "No result yet.")
-    if unhunted := [tokenizer.name for tokenizer in study.tokenizers if "hunt" not in tokenizer.results]:
+        yield Verdict("not run", job_name(job), f"{_capital(job.get('reason', 'no result'))}.")
+    ran = [cell for cell in cells if cell["status"] == "ok"]
+    unknown = Counter(c["quality"]["reason"] for c in ran if c["quality"]["verdict"] == "unknown")
+    for reason, count in unknown.items():
+        yield Verdict("not checked", f"The quality of {plural(count, 'cell')}", f"{_capital(reason)}.")
+    for tokenizer in study.tokenizers:
+        if tokenizer.segment_ids in ("unchecked", "unknown"):
+            yield Verdict("not checked", f"Segment ids of {tokenizer.name}")
+    if unhunted := [
+        tokenizer.name
+        for tokenizer in study.tokenizers
+        if "hunt" not in [*tokenizer.results, *tokenizer.missing]
+    ]:
         yield Verdict("not hunted", ", ".join(unhunted), "Checked on a fixed list only.")
 
 
@@ -91,6 +134,13 @@ def cards(study: Study, rulings: Sequence[Ruling]) -> list[Card]:
     ship = [
         _ship(study, subject, subject.recommendation) for subject in study.subjects if subject.recommendation
     ]
+    for job in (job for job in study.record["missing"] if job["kind"] in ("recommend", "workload")):
+        ship.append(Verdict("not run", job_name(job), f"{_capital(job.get('reason', 'no result'))}."))
+    for subject in (subject for subject in study.subjects if not subject.recommendation):
+        cells = [cell for result in subject.benchmarks for cell in measured(result)]
+        if failing := [cell for cell in cells if cell["quality"]["verdict"] == "fail"]:
+            detail = f"{len(failing)} of {plural(len(cells), 'cell')} fail quality: {failing[0]['quality']['reason']}."
+            ship.append(Verdict("fail", subject.name, detail))
     if not ship:
         why = (
             "State a `workload` in params.yaml to get one."
@@ -98,16 +148,21 @@ def cards(study: Study, rulings: Sequence[Ruling]) -> list[Card]:
             else "Nothing was benchmarked here."
         )
         ship = [Verdict("no advice", "No recommendation", why)]
-    order = ("differs", "rare faults", "accepted", "identical")
+    order = ("differs", "incomplete", "rare faults", "partly checked", "accepted", "identical")
     worst_first = sorted(map(_tokenizer, study.tokenizers), key=lambda verdict: order.index(verdict.badge))
-    gaps = list(_gaps(study)) or [Verdict("none", "Everything that was asked for ran.")]
+    gaps = list(_gaps(study)) or [
+        Verdict(
+            "none",
+            "Everything that was asked for ran." if study.record["results"] else "Nothing was asked for.",
+        )
+    ]
     found = [
         Card("What to ship", speed_sections.SPEED, ship),
         Card("Which tokenizers are safe", tokenizer_section.TITLE, worst_first),
         Card(
             "Which claims held",
             CLAIMS,
-            [Verdict(r.verdict, r.claim["text"], f"{r.reason[0].upper()}{r.reason[1:]}.") for r in rulings],
+            [Verdict(r.verdict, r.claim["text"], f"{_capital(r.reason)}.") for r in rulings],
         ),
         Card("What was not measured", "", gaps),
     ]

@@ -6,10 +6,18 @@ from edgeproof import wording
 from edgeproof.files import Record
 from edgeproof.report import figures
 from edgeproof.report.document import Block, Difference, Figure, Note, Section, Table
-from edgeproof.verdicts.study import Study, Tokenizer
+from edgeproof.text import quoted_input
+from edgeproof.verdicts.study import Study
+from edgeproof.verdicts.tokenizer import Tokenizer
 
 TITLE = "Tokenizers"
 MATRIX_COLUMNS = 6
+
+
+def _audit_word(audit: Record) -> str:
+    if any(item["status"] == "different" for item in audit["items"]):
+        return "differs"
+    return "matches" if audit["identical"] else "incomplete"
 
 
 def _overview_row(tokenizer: Tokenizer) -> Record:
@@ -23,7 +31,7 @@ def _overview_row(tokenizer: Tokenizer) -> Record:
         "hunted inputs": hunt.get("cases"),
         "new causes": len(tokenizer.new_causes),
         "accepted causes": len(tokenizer.causes) - len(tokenizer.new_causes),
-        "file audit": ("matches" if audit["identical"] else "differs") if audit else None,
+        "file audit": _audit_word(audit) if audit else None,
         "candidate": described.get("candidate"),
         "reference": described.get("tokenizer", "").partition("@")[0] or None,
     }
@@ -56,16 +64,24 @@ def _matrices(study: Study) -> Iterator[Block]:
     yield Table.of("categories", "Cases by category", rows, folded=True)
 
 
+def _objections(tokenizer: Tokenizer, id: str) -> list[str]:
+    """Why a cause fails although the user has accepted something under its id."""
+    was_accepted = id in tokenizer.accept or id in tokenizer.pinned
+    return (
+        [f"Not accepted: {tokenizer.new_causes[id]}."] if was_accepted and id in tokenizer.new_causes else []
+    )
+
+
 def _difference(finding: Record, tokenizer: Tokenizer) -> Difference:
     return Difference(
         finding["id"],
-        "accepted" if finding["id"] in tokenizer.accept else "new",
+        "new" if finding["id"] in tokenizer.new_causes else "accepted",
         f"{finding['stage']} · {wording.plural(finding['count'], 'failing input')}",
         finding["cause"][0].upper() + finding["cause"][1:] + ".",
-        wording.quoted_input(finding),
+        quoted_input(finding),
         ", ".join(finding["code_points"]),
         *wording.aligned(finding),
-        list(wording.reach(finding)),
+        [*_objections(tokenizer, finding["id"]), *wording.reach(finding)],
     )
 
 
@@ -73,22 +89,24 @@ def _details(tokenizer: Tokenizer, many: bool) -> Section:
     blocks: list[Block] = []
     if hunt := tokenizer.results.get("hunt"):
         blocks.append(Note(wording.coverage(hunt)))
-    if gone := [cause for cause in tokenizer.accept if cause not in tokenizer.causes]:
-        blocks.append(Note(f"Accepted in params.yaml but not seen in this run: {', '.join(gone)}."))
+    if caveat := wording.segment_caveat({"segment_ids": tokenizer.segment_ids}):
+        blocks.append(Note(caveat, warning=True))
+    if gone := [cause for cause in [*tokenizer.accept, *tokenizer.pinned] if cause not in tokenizer.causes]:
+        blocks.append(Note(f"Accepted, but not seen in this run: {', '.join(gone)}."))
     blocks += [
         _difference(f, tokenizer)
-        for f in sorted(tokenizer.findings, key=lambda f: f["id"] in tokenizer.accept)
+        for f in sorted(tokenizer.findings, key=lambda f: f["id"] not in tokenizer.new_causes)
     ]
     shown = {finding["id"] for finding in tokenizer.findings}
     blocks += [
-        Note(f"{id}: {cause}.", id not in tokenizer.accept)
+        Note(" ".join([f"{id}: {cause.text}.", *_objections(tokenizer, id)]), id in tokenizer.new_causes)
         for id, cause in tokenizer.causes.items()
         if id not in shown
     ]
     mismatches = (
         {
             "line": m["line"],
-            "input": wording.quoted_input(m),
+            "input": quoted_input(m),
             "expected": str(m["expected"])[:120],
             "actual": str(m.get("error", m["actual"]))[:120],
         }
@@ -128,10 +146,10 @@ def section(study: Study) -> Section:
         {
             "check": t.name,
             "id": f["id"],
-            "status": "accepted" if f["id"] in t.accept else "new",
+            "status": "new" if f["id"] in t.new_causes else "accepted",
             "stage": f["stage"],
             "count": f["count"],
-            "input": wording.quoted_input(f),
+            "input": quoted_input(f),
             "cause": f["cause"],
         }
         for t in study.tokenizers

@@ -39,10 +39,14 @@ def _matches(selector: Record, cell: Record, subject: Subject) -> bool:
     )
 
 
+def _named_devices(claim: Record) -> list[str | None]:
+    return [claim[part].get("device") for part in ("subject", "against", "where")]
+
+
 def _obstacle(claim: Record, cell: Record) -> str | None:
     if cell["status"] != "ok":
         return str(cell["reason"])
-    if cell["device"] == placement.LOOPBACK and placement.LOOPBACK not in str(claim):
+    if cell["device"] == placement.LOOPBACK and placement.LOOPBACK not in _named_devices(claim):
         return "only rpc-loopback ran, and it says nothing about a real device"
     if not placement.ran_as_asked(cell):
         return f"the cell on {cell['device']} ran mostly on the CPU"
@@ -81,6 +85,22 @@ def _evidence(claim: Record, subject: Subject, result: Record) -> Iterator[Recor
                 }
 
 
+def _gaps(claim: Record, study: Study) -> Iterator[str]:
+    """What the claim covers and has no evidence for. An absent device or an invalid setting is no such gap."""
+    for job in (job for job in study.record["missing"] if job["kind"] == "bench"):
+        if all(job[key] == claim["where"].get(key, job[key]) for key in ("model", "target")):
+            yield f"the benchmark {job['benchmark']} has no result"
+    for subject in study.subjects:
+        for cell in (cell for result in subject.benchmarks for cell in result["cells"]):
+            sides = (claim["where"] | claim[side] for side in ("subject", "against"))
+            is_covered = any(_matches(selector, cell, subject) for selector in sides)
+            if is_covered and cell["status"] == "failed":
+                yield f"a cell that it covers failed: {cell['reason']}"
+            is_subject = cell["status"] == "ok" and _matches(claim["where"] | claim["subject"], cell, subject)
+            if is_subject and cell["device"] != placement.LOOPBACK and (obstacle := _obstacle(claim, cell)):
+                yield f"elsewhere {obstacle}"
+
+
 def ratio_text(row: Record) -> str:
     return f"{row['ratio']:.2f}× ({row['low']:.2f} to {row['high']:.2f})"
 
@@ -106,6 +126,8 @@ def judge(claim: Record, study: Study) -> Ruling:
     deciding = [row for row in evidence if row["verdict"] == verdict]
     reason = f"measured {ratio_text(deciding[0])}"
     reason += f", in {len(deciding)} of {len(evidence)} comparisons" if len(evidence) > 1 else ""
+    if verdict == CONFIRMED and (gap := next(_gaps(claim, study), None)):
+        return Ruling(claim, INCONCLUSIVE, f"{reason}, but {gap}", evidence)
     return Ruling(
         claim, verdict, reason + (f"; {deciding[0]['caveat']}" if deciding[0]["caveat"] else ""), evidence
     )

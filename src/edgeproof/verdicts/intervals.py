@@ -46,19 +46,21 @@ def is_precise(logs: Sequence[float], precision: float) -> bool:
     return all(found.high / found.ratio <= 1 + precision for found in (interval(logs), interval(logs[:-1])))
 
 
+def verdict(low: float, high: float, margin: float) -> str:
+    if 1 / (1 + margin) < low and high < 1 + margin:
+        return "equivalent"
+    return "faster" if low > 1 else "slower" if high < 1 else "inconclusive"
+
+
 def judge(log_ratios: Sequence[float], margin: float, family: int = 1) -> Record:
     """A paired comparison. Its verdict uses the interval that is widened for the whole family."""
     ratio, low, high = interval(log_ratios)
     _, wide_low, wide_high = interval(log_ratios, VERDICT_ALPHA / family)
-    if 1 / (1 + margin) < wide_low and wide_high < 1 + margin:
-        verdict = "equivalent"
-    else:
-        verdict = "faster" if wide_low > 1 else "slower" if wide_high < 1 else "inconclusive"
     return {
         "ratio": ratio,
         "low": low,
         "high": high,
-        "verdict": verdict,
+        "verdict": verdict(wide_low, wide_high, margin),
         "verdict_low": wide_low,
         "verdict_high": wide_high,
         "replicates": len(log_ratios),

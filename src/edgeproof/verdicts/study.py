@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from edgeproof.files import Record
 from edgeproof.labels import labeller
+from edgeproof.results import CONFORMANCE_KINDS
+from edgeproof.verdicts import placement
+from edgeproof.verdicts.tokenizer import Tokenizer
 
 # Paul Tol's colour-blind-safe "muted" scheme. Past its end, the marker tells configurations apart.
 COLOURS = ("#332288", "#CC6677", "#117733", "#DDAA33", "#44AA99", "#AA4499", "#66AACC", "#882255", "#999933")
@@ -17,45 +20,6 @@ class Style(NamedTuple):
     label: str
     colour: str
     marker: str
-
-
-@dataclass
-class Tokenizer:
-    """All that is known about one check."""
-
-    name: str
-    accept: list[str]
-    results: dict[str, Record] = field(default_factory=dict)
-
-    @property
-    def findings(self) -> list[Record]:
-        return list(self.results.get("hunt", {}).get("findings", []))
-
-    @property
-    def mismatches(self) -> int:
-        check = self.results.get("check")
-        return int(check["total"] - check["identical"]) if check else 0
-
-    @property
-    def causes(self) -> dict[str, str]:
-        """What differs, by the id under which it can be accepted."""
-        causes = {finding["id"]: finding["cause"] for finding in self.findings}
-        if self.mismatches and not any(finding["task"] != "decode" for finding in self.findings):
-            causes["unexplained-mismatches"] = (
-                f"{self.mismatches} reference cases differ, and no hunt explains them"
-            )
-        for item in self.results.get("audit", {}).get("items", []):
-            if item["status"] == "different":
-                causes[f"audit-{item['item'].replace(' ', '-')}"] = f"the file differs in its {item['item']}"
-        return causes
-
-    @property
-    def new_causes(self) -> list[str]:
-        return [cause for cause in self.causes if cause not in self.accept]
-
-    @property
-    def status(self) -> str:
-        return "differs" if self.new_causes else "accepted" if self.causes else "identical"
 
 
 @dataclass
@@ -95,16 +59,33 @@ def measured(result: Record) -> list[Record]:
     return [cell for cell in result["cells"] if cell["status"] == "ok"]
 
 
+def job_name(job: Record) -> str:
+    """For an entry of a study's `missing`."""
+    return " ".join(
+        str(job[key]) for key in ("kind", "check", "benchmark", "model", "target", "source") if key in job
+    )
+
+
+def _with_placement_rejudged(result: Record) -> Record:
+    """An earlier result may have counted a device's host buffer as the device."""
+    if result["kind"] != "bench":
+        return result
+    cells = {cell["id"]: cell | {"placement": placement.rejudged(cell)} for cell in result["cells"]}
+    comparisons = [
+        each | {"placed_as_asked": all(placement.ran_as_asked(cells[each[side]]) for side in "ab")}
+        for each in result["comparisons"]
+    ]
+    return result | {"cells": list(cells.values()), "comparisons": comparisons}
+
+
 class Study:
     def __init__(self, record: Record) -> None:
         self.record = record
         by_kind = defaultdict(list)
         for result in record["results"]:
-            by_kind[result["kind"]].append(result)
+            by_kind[result["kind"]].append(_with_placement_rejudged(result))
         self.imports: list[Record] = by_kind["import"]
-        self.tokenizers = self._tokenizers(
-            [r for r in record["results"] if r["kind"] in ("check", "hunt", "audit")]
-        )
+        self.tokenizers = self._tokenizers()
         self.subjects = self._subjects(by_kind["bench"] + by_kind["recommend"])
         self.label = labeller(cell for result in by_kind["bench"] for cell in result["cells"])
         self._styles: dict[str, Style] = {}
@@ -112,15 +93,21 @@ class Study:
             for cell in measured(result):
                 self.style(cell)
 
-    def _tokenizers(self, results: list[Record]) -> list[Tokenizer]:
+    def _tokenizers(self) -> list[Tokenizer]:
         found: dict[str, Tokenizer] = {}
-        for result in results:
+
+        def named(name: str) -> Tokenizer:
+            accept, pinned = self.record["accept"].get(name, []), self.record.get("pinned", {}).get(name, {})
+            return found.setdefault(name, Tokenizer(name, accept, pinned))
+
+        for result in (result for result in self.record["results"] if result["kind"] in CONFORMANCE_KINDS):
             name, copy = result["check"], 1
-            while name in found and result["kind"] in found[name].results:  # Merged studies can share a name.
+            while result["kind"] in named(name).results:  # Earlier reports did not rename on merging.
                 copy += 1
                 name = f"{result['check']} ({copy})"
-            accept = self.record["accept"].get(result["check"], [])
-            found.setdefault(name, Tokenizer(name, accept)).results[result["kind"]] = result
+            named(name).results[result["kind"]] = result
+        for job in (job for job in self.record["missing"] if "check" in job):
+            named(job["check"]).missing.append(job["kind"])
         return list(found.values())
 
     @staticmethod

@@ -33,6 +33,17 @@ class Experiment:
         return f"matches the reference once {self.change}"
 
 
+@dataclass(frozen=True)
+class CharacterEdit:
+    """An edit that changes how one character is treated, wherever it stands."""
+
+    character: str
+    edit: Edit
+
+    def __call__(self, replica: Replica) -> Replica:
+        return self.edit(replica)
+
+
 def rule(
     id: str, stage: str, change: str, *edits: Edit, tasks: tuple[str, ...] = ("encode", "pair")
 ) -> Experiment:

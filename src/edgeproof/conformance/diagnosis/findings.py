@@ -1,16 +1,16 @@
 """A group of disagreements as the record that people read."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import groupby
+from collections.abc import Iterable
+from itertools import groupby, zip_longest
 from os.path import commonprefix
 
 import unicodedata2 as unicodedata
 from fontTools.unicodedata import script, script_name
 
 from edgeproof.conformance.builtin_corpus import ORDINARY, SENTENCES
+from edgeproof.conformance.diagnosis.groups import Group
 from edgeproof.conformance.diagnosis.laboratory import Laboratory
-from edgeproof.conformance.diagnosis.sorter import Group
 from edgeproof.conformance.protocol import characters_of, describe
 from edgeproof.conformance.reference import Reference
 from edgeproof.files import Record
@@ -70,18 +70,38 @@ def _alignment(example: Record, reference: Reference) -> Record:
     if example["task"] == "decode":
         return {"first_difference": len(commonprefix([expected, actual]))}
 
-    def spelled(ids: Sequence[int], mask: Sequence[int]) -> list[str]:
-        tokens = [(reference.tokenizer.id_to_token(i) if i < 2**32 else None) or "?" for i in ids]
-        return [token + " (masked)" * (mask[index : index + 1] == [0]) for index, token in enumerate(tokens)]
+    def spelled(side: str) -> list[str]:
+        tokens = [(reference.tokenizer.id_to_token(i) if i < 2**32 else None) or "?" for i in example[side]]
+        mask = example.get(f"{side}_mask", [])
+        tokens = [
+            token + " (masked)" * (mask[index : index + 1] == [0]) for index, token in enumerate(tokens)
+        ]
+        if example.get("expected_segments") == example.get("actual_segments"):
+            return tokens
+        segments = zip_longest(tokens, example[f"{side}_segments"][: len(tokens)], fillvalue="none")
+        return [f"{token} (segment {segment})" for token, segment in segments]
 
-    tokens = {
-        side: spelled(example[side], example.get(f"{side}_mask", [])) for side in ("expected", "actual")
-    }
+    tokens = {side: spelled(side) for side in ("expected", "actual")}
     first = min(len(commonprefix([expected, actual])), len(commonprefix(list(tokens.values()))))
     return {
         "first_difference": first,
         "expected_tokens": tokens["expected"],
         "actual_tokens": tokens["actual"],
+    }
+
+
+def extent(group: Group) -> Record:
+    """A cause and all that it hits: what acceptance is judged on."""
+    return {
+        "id": group.id,
+        "stage": group.stage,
+        "cause": group.cause,
+        "scope": group.scope,
+        "count": group.count,
+        "corpus_rows": group.corpus_rows,
+        "inputs": group.inputs,
+        "unlisted_inputs": group.unlisted_inputs,
+        **reach(map(ord, group.characters), group.sentences),
     }
 
 
@@ -92,14 +112,10 @@ def finding(group: Group, reference: Reference, laboratory: Laboratory) -> Recor
     ]
     opinion = _second_opinion(examples[0], laboratory)
     return {
-        "id": group.id,
-        "stage": group.stage,
-        "cause": group.cause,
-        "count": group.count,
+        **extent(group),
         **examples[0],
         "code_points": code_point_names(characters_of(shrunk[0][0][1])),
         **_alignment(examples[0], reference),
-        **reach(map(ord, () if examples[0]["task"] == "decode" else group.characters), group.sentences),
         "sentencepiece": opinion,
         "reference_is_odd_one_out": bool(opinion and opinion["agrees_with"] == "candidate"),
         "examples": examples,
@@ -121,5 +137,7 @@ def merge_findings(findings: Iterable[Record]) -> list[Record]:
             code for f in group for first, last in f["code_point_ranges"] for code in range(first, last + 1)
         )
         sentences = (sentence for f in group for sentence in f["ordinary_text"]["sentences"])
-        merged.append(group[0] | {"count": sum(f["count"] for f in group)} | reach(codes, sentences))
+        counts = {key: sum(f[key] for f in group) for key in ("count", "corpus_rows", "unlisted_inputs")}
+        inputs = {key: preview for f in group for key, preview in f["inputs"].items()}
+        merged.append(group[0] | counts | {"inputs": inputs} | reach(codes, sentences))
     return by_importance(merged)

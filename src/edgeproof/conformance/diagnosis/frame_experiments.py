@@ -1,7 +1,7 @@
 """Experiments on what surrounds the tokens: templates, truncation, padding and decoding."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +14,14 @@ from edgeproof.conformance.diagnosis.experiment import (
     setting,
     then,
 )
-from edgeproof.conformance.diagnosis.replica import Ids, Replica, longest_first, pad_right
+from edgeproof.conformance.diagnosis.replica import (
+    Ids,
+    Replica,
+    Unpadded,
+    longest_first,
+    pad_right,
+    segments_of,
+)
 from edgeproof.conformance.protocol import Case, column_ids
 
 LEAST_LENGTH_LIMIT = 32
@@ -101,9 +108,36 @@ def _pair_experiments() -> Iterator[Experiment]:
     )
     ones = setting(pad=lambda ids, max_len, pad_id: (pad_right(ids, max_len, pad_id)[0], [1] * max_len))
     yield _pair("mask-all-ones", stage, "the mask covers the padding too", ones)
-    yield _pair("padding-left", stage, "padding goes on the left", setting(pad=_pad_left))
+    yield _pair("padding-left", stage, "padding goes on the left", setting(pad=_pad_left, pads_left=True))
     yield _pair("padding-off", stage, "nothing is padded", setting(pad=lambda ids, *_: (ids, [1] * len(ids))))
     yield Experiment("pad-id", stage, "padding uses another id", _other_pad, "fitted", ("pair",))
+
+
+def _segment_experiments(replica: Replica) -> Iterator[Experiment]:
+    def mistake(id: str, change: str, *ways: Callable[[Unpadded], Ids]) -> Experiment:
+        return _pair(f"segment-{id}", POST_PROCESSOR, change, *(setting(segments=way) for way in ways))
+
+    def moved(steps: int) -> Callable[[Unpadded], Ids]:
+        return lambda pair: segments_of(pair._replace(first=pair.first + steps))
+
+    def after_first_separator(pair: Unpadded) -> Ids:
+        ends = (index + 1 for index, token in enumerate(pair.ids) if token in replica.pair_template[1])
+        return segments_of(pair._replace(first=next(ends, pair.first)))
+
+    def closing_in_first(pair: Unpadded) -> Ids:
+        return segments_of(Unpadded(pair.ids[:-1], pair.first, pair.padding + 1))
+
+    if not replica.reference.has_segments:
+        yield mistake("ids-added", "the document gets segment id 1", segments_of, moved(-1))
+        return
+    yield mistake("ids-zero", "every segment id is 0", partial(segments_of, second=0))
+    yield mistake("ids-swapped", "the two segment ids are swapped", partial(segments_of, first=1, second=0))
+    yield mistake("boundary", "the second segment starts one token early or late", moved(-1), moved(1))
+    yield mistake("closing", "the closing token gets segment id 0", closing_in_first)
+    yield mistake("padding", "the padding gets segment id 1", partial(segments_of, padding=1))
+    yield mistake(
+        "by-separator", "the first separator, even a typed one, ends the query", after_first_separator
+    )
 
 
 def _decoder_experiments(replica: Replica) -> Iterator[Experiment]:
@@ -153,4 +187,5 @@ def frame_experiments(replica: Replica) -> Iterator[Experiment]:
         "length-limit", stage, "the output is cut at a fixed length", _cut, "fitted", ("encode",)
     )
     yield from _pair_experiments()
+    yield from _segment_experiments(replica)
     yield from _decoder_experiments(replica)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from edgeproof.conformance import builtin_corpus
 from edgeproof.conformance.candidates import Candidate
-from edgeproof.conformance.diagnosis.experiment import Edit, Experiment
+from edgeproof.conformance.diagnosis.experiment import CharacterEdit, Edit, Experiment
 from edgeproof.conformance.diagnosis.frame_experiments import frame_experiments
 from edgeproof.conformance.diagnosis.replica import Replica
 from edgeproof.conformance.diagnosis.sentencepiece import SentencePiece
@@ -28,6 +28,10 @@ Observation = tuple[Mode, Case, bytes]
 class Trial(NamedTuple):
     experiment: Experiment
     edit: Edit
+
+    @property
+    def character(self) -> str | None:
+        return self.edit.character if isinstance(self.edit, CharacterEdit) else None
 
 
 def _apply(replica: Replica, trials: Iterable[Trial]) -> Replica:
@@ -111,9 +115,10 @@ class Laboratory:
         return all(changed.gives(*seen) or not self.baseline.gives(*seen) for seen in [*controls, *panel])
 
     def _trials(
-        self, experiments: Iterable[Experiment], mode: Mode, case: Case, actual: bytes
+        self, experiments: Iterable[Experiment], seen: Observation, longest: int = LONGEST_FOR_LOCAL
     ) -> Iterator[Trial]:
-        short = len(characters_of(case)) <= LONGEST_FOR_LOCAL
+        mode, case, actual = seen
+        short = len(characters_of(case)) <= longest
         adopted = {trial.experiment for trial in self._rules}
         for experiment in experiments:
             if (
@@ -123,29 +128,40 @@ class Laboratory:
             ):
                 yield from (Trial(experiment, edit) for edit in experiment.edits(self.baseline, case, actual))
 
-    def _needed_rules(self, seen: Observation) -> list[Experiment]:
+    def _needed_rules(self, seen: Observation, local: Sequence[Trial]) -> list[Trial]:
         without = zip(self._rules, self._baseline_without, strict=True)
-        needed = [trial.experiment for trial, replica in without if not replica.gives(*seen)]
+        needed = [trial for trial, replica in without if not _apply(replica, local).gives(*seen)]
+        if needed or local:
+            return needed
         # Two rules can each be enough, and then neither is needed.
-        enough = (trial.experiment for trial in self._rules if trial.edit(self.original).gives(*seen))
-        return needed or [next(enough, self._rules[0].experiment)]
+        enough = (trial for trial in self._rules if trial.edit(self.original).gives(*seen))
+        return [next(enough, self._rules[0])]
 
-    def recognise(self, seen: Observation) -> list[Experiment]:
-        """The causes confirmed so far that together reproduce this answer. It asks the candidate nothing."""
-        if self._rules and self.baseline.gives(*seen):
-            return self._needed_rules(seen)
-        for trial in self._trials(self._confirmed_locally, *seen):
-            if trial.edit(self.baseline).gives(*seen):
+    def baseline_with(self, local: Sequence[Trial]) -> Replica:
+        return _apply(self.baseline, local)
+
+    def recognise(
+        self, seen: Observation, given: Sequence[Trial] = (), longest: int = LONGEST_FOR_LOCAL
+    ) -> list[Trial]:
+        """The causes confirmed so far that together reproduce this answer. It asks the candidate nothing.
+
+        They are the rules that it needs, the local changes that are `given`, and at most one more.
+        """
+        replica = self.baseline_with(given)
+        if (self._rules or given) and replica.gives(*seen):
+            return [*self._needed_rules(seen, given), *given]
+        for trial in self._trials(self._confirmed_locally, seen, longest):
+            if trial.edit(replica).gives(*seen):
                 self._confirmed_locally.sort(key=lambda experiment: experiment is not trial.experiment)
-                return [trial.experiment]
+                return [*self._needed_rules(seen, [*given, trial]), *given, trial]
         return []
 
-    def investigate(self, seen: Observation) -> tuple[list[Experiment], bool]:
+    def investigate(self, seen: Observation) -> tuple[list[Trial], bool]:
         """The causes of a shrunk disagreement, if any is confirmed, and whether they joined the baseline."""
         mode, case, _ = seen
         if not self.original.gives(mode, case, self._reference.answers(mode, [case])[0]):
             return [], False
-        trials = list(self._trials(self._experiments, *seen))
+        trials = list(self._trials(self._experiments, seen))
         chosen = self._best(seen, [[trial] for trial in trials])
         if not chosen and len(characters_of(case)) <= 32:
             rules = [trial for trial in trials if trial.experiment.scope == "rule"]
@@ -163,7 +179,7 @@ class Laboratory:
             ]
         elif found[0].experiment not in self._confirmed_locally:
             self._confirmed_locally.append(found[0].experiment)
-        return [trial.experiment for trial in found], general
+        return found, general
 
     def _best(
         self, seen: Observation, options: Iterable[list[Trial]], only_general: bool = False

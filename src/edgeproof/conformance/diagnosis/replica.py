@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -74,6 +74,19 @@ def longest_first(query: int, document: int, room: int) -> tuple[int, int]:
     return (long, short) if query > document else (short, long)
 
 
+class Unpadded(NamedTuple):
+    """A pair before padding: its ids, how many of them belong to the query's segment, and the padding to come."""
+
+    ids: Ids
+    first: int
+    padding: int
+
+
+def segments_of(pair: Unpadded, first: int = 0, second: int = 1, padding: int = 0) -> Ids:
+    kinds = [first if index < pair.first else second for index in range(len(pair.ids))]
+    return kinds + [padding] * pair.padding
+
+
 def unchanged(value: Any) -> Any:
     return value
 
@@ -90,6 +103,7 @@ class Replica:
     before: Ids
     after: Ids
     pair_template: tuple[Ids, Ids, Ids]
+    segments: Callable[[Unpadded], Ids]
     prepare: Callable[[str], str] = unchanged
     added_flags: int = 0
     parse_special: bool | None = None  # None obeys the request, and so does None for add_special.
@@ -99,6 +113,7 @@ class Replica:
     edit_ids: Callable[[Ids], Ids] = unchanged
     truncation: Truncation | None = longest_first  # None cuts the end off the whole sequence.
     pad: Callable[[Ids, int, int], tuple[Ids, Ids]] | None = None
+    pads_left: bool = False
     # Applied to both sides before they are compared, to ask "is this the only difference?".
     blur_text: Callable[[str], str] = unchanged
     blur_ids: Callable[[Ids], Any] = unchanged
@@ -127,6 +142,9 @@ class Replica:
             kind == "Unigram",
             *template_ids(tokenizer),
             template,
+            partial(segments_of, first=pair.type_ids[0], second=pair.type_ids[-1])
+            if pair.ids
+            else segments_of,
         )
 
     def normalize(self, text: str) -> str:
@@ -199,7 +217,8 @@ class Replica:
         wrapped = mode.add_special if self.add_special is None else self.add_special
         return self.edit_ids(self.before + body + self.after if wrapped else body)
 
-    def encode_pair(self, pair: Pair) -> tuple[Ids, Ids]:
+    def encode_pair(self, pair: Pair) -> list[Ids]:
+        """Ids, attention mask and segment ids."""
         query, document = self.body(pair.query), self.body(pair.document)
         before, between, after = self.pair_template
         room = max(pair.max_len - len(before + between + after), 0)
@@ -207,7 +226,9 @@ class Replica:
             kept = self.truncation(len(query), len(document), room)
             query, document = query[: kept[0]], document[: kept[1]]
         ids = (before + query + between + document + after)[: pair.max_len]
-        return (self.pad or pad_right)(ids, pair.max_len, self.reference.pair_encoder.pad_id)
+        padded, mask = (self.pad or pad_right)(ids, pair.max_len, self.reference.pair_encoder.pad_id)
+        segments = self.segments(Unpadded(ids, len(before + query + between), len(padded) - len(ids)))
+        return [padded, mask, segments[len(ids) :] + segments[: len(ids)] if self.pads_left else segments]
 
     def gives(self, mode: Mode, case: Case, answer: bytes) -> bool:
         try:
@@ -220,7 +241,8 @@ class Replica:
 
     def _gives(self, mode: Mode, case: Case, answer: bytes) -> bool:
         if isinstance(case, Pair):
-            return self.encode_pair(case) == tuple(map(column_ids, answer.split(b"\t")))
+            columns = list(map(column_ids, answer.split(b"\t")))
+            return self.encode_pair(case)[: len(columns)] == columns
         if mode.task == "decode":
             (expected,) = self.reference.answers(mode, [case])
             return self.blur_text(column_text(expected)) == self.blur_text(column_text(answer))

@@ -11,6 +11,7 @@ from edgeproof.conformance.byte_level import to_characters
 from edgeproof.conformance.diagnosis.experiment import (
     NORMALIZER,
     PRE_TOKENIZER,
+    CharacterEdit,
     Edit,
     Experiment,
     rule,
@@ -41,9 +42,10 @@ def suspects(case: Case) -> list[str]:
 
 
 def _each_character(id: str, stage: str, change: str, *makers: Callable[[str], Edit]) -> Experiment:
-    return Experiment(
-        id, stage, change, lambda _, case, __: (m(c) for c in suspects(case) for m in makers), "local"
-    )
+    def edits(_replica: Replica, case: Case, _actual: bytes) -> Iterator[Edit]:
+        return (CharacterEdit(suspect, make(suspect)) for suspect in suspects(case) for make in makers)
+
+    return Experiment(id, stage, change, edits, "local")
 
 
 def _first(function: Callable[[str], str]) -> Edit:
@@ -269,7 +271,10 @@ def _treated_as(stand_in: str, character: str) -> Edit:
 
         def split(text: str, first: bool) -> list[str]:
             pieces = replica.split(text.replace(character, stand_in), first)
-            return [piece.replace(spell(stand_in), spell(character)) for piece in pieces]
+            # In order, since another such edit may have put in the same stand-in.
+            originals = (spell(each) for each in text if each in (character, stand_in))
+            restore = partial(re.sub, re.escape(spell(stand_in)), lambda found: next(originals, found[0]))
+            return list(map(restore, pieces))
 
         return replace(replica, splitters=(Splitter({}, split),))
 

@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from edgeproof.conformance.candidates import Candidate
-from edgeproof.conformance.protocol import Answer, Case, Failure, Mode
+from edgeproof.conformance.protocol import Answer, Case, Failure, Mode, agrees
 from edgeproof.conformance.reference import Reference
 from edgeproof.conformance.search.coverage import Coverage
 from edgeproof.conformance.search.schedule import Batch
+from edgeproof.conformance.segments import SegmentWatch
 from edgeproof.progress import bar
 
 KEPT_PER_GENERATOR = 100_000
@@ -32,6 +33,7 @@ class Searcher:
         self._most_cases = most_cases
         self._kept: Counter[str] = Counter()
         self.coverage = Coverage(max(reference.tokenizer.get_vocab().values()) + 1)
+        self.segments = SegmentWatch()
         self.found: list[Disagreement] = []
         self.not_kept = 0
         self.skipped = 0
@@ -64,13 +66,15 @@ class Searcher:
         tried = len(actual)
         self.coverage.add(name, sum(map(len, batch.packs[:tried])), mode, cases[:tried], expected)
         self.skipped += sum(map(len, batch.packs[tried:]))
-        failed = [index for index in range(tried) if actual[index] != expected[index]]
+        if mode.task == "pair":
+            self.segments.see(expected, actual)
+        failed = [index for index in range(tried) if not agrees(expected[index], actual[index])]
         if self._kept[name] >= KEPT_PER_GENERATOR:
             self.not_kept += len(failed)
             return
         members = [member for index in failed if len(batch.packs[index]) > 1 for member in batch.packs[index]]
         answers = zip(members, *self._compare(mode, members), strict=False) if members else ()
-        guilty = {member: answer for member, right, answer in answers if answer != right}
+        guilty = {member: answer for member, right, answer in answers if not agrees(right, answer)}
         for index in failed:
             alone = [(member, guilty[member]) for member in batch.packs[index] if member in guilty]
             for case, answer in alone or [(cases[index], actual[index])]:

@@ -1,0 +1,92 @@
+"""Commands that say whether a study is fit to release."""
+
+from pathlib import Path
+
+import click
+
+from edgeproof.cli.options import examples, json_option, protect_inputs, save_json
+
+group = click.Group()
+_PREFIXES = {"fail": "FAIL", "accepted": "accepted", "unchecked": "not checked", "pass": "pass"}
+
+
+@group.command(epilog=examples("gate", "gate ../phone-study", "gate bench.json"))
+@click.argument("study", default=".", type=click.Path(exists=True, path_type=Path))
+def gate(study: Path) -> int:
+    """Exit with 1 unless every check, claim and job of the study is in order.
+
+    STUDY is a study folder or a result file. No baseline is needed.
+    """
+    from collections import Counter
+
+    from edgeproof.pipeline.current import gate
+    from edgeproof.results import blaming_damage
+    from edgeproof.text import printable
+
+    with blaming_damage([study]):
+        items = gate(study)
+    for item in sorted(items, key=lambda item: -list(_PREFIXES).index(item.outcome)):
+        message = f": {item.message}" if item.message else ""
+        click.echo(printable(f"{_PREFIXES[item.outcome]:<12}{item.suite}: {item.name}{message}"))
+    counts = Counter(item.outcome for item in items)
+    click.echo(
+        f"{counts['fail']} failing, {counts['pass']} passing, {counts['accepted']} accepted, "
+        f"{counts['unchecked']} not checked"
+    )
+    return int(bool(counts["fail"]))
+
+
+@group.command(epilog=examples("accept my-port character-dropped", "accept my-port"))
+@click.argument("check")
+@click.argument("causes", metavar="[CAUSE]...", nargs=-1)
+def accept(check: str, causes: tuple[str, ...]) -> None:
+    """Accept a check's causes for just the characters or inputs that they hit now.
+
+    It writes them to accepted.yaml, for you to review and commit. Without a CAUSE, it takes all that fail.
+    """
+    from edgeproof.pipeline.accept import accept
+
+    for line in accept(check, causes):
+        click.echo(line)
+
+
+@group.command(
+    epilog=examples(
+        "compare ../last-release .", "compare HEAD~1 HEAD --threshold 0.05", "compare old.json new.json"
+    )
+)
+@click.argument("old")
+@click.argument("new")
+@click.option(
+    "--threshold", type=click.FloatRange(0, 1, max_open=True), default=0.1, help="The slowdown that counts."
+)
+@click.option(
+    "--noise", type=click.FloatRange(0, 1), default=0.1, help="The deviation of a rate between whole runs."
+)
+@click.option(
+    "--quality-threshold", type=click.FloatRange(0), default=0.02, help="The rise in perplexity that counts."
+)
+@click.option(
+    "--allow-unmatched", is_flag=True, help="Name what could not be compared, but do not fail on it."
+)
+@json_option
+def compare(old: str, new: str, allow_unmatched: bool, json_path: Path | None, **thresholds: float) -> int:
+    """Exit with 1 if a tokenizer, the quality or the speed got worse, or could not be compared.
+
+    OLD and NEW are study folders, result files, or git revisions of this study.
+    """
+    from edgeproof.pipeline.current import open_current, open_reported
+    from edgeproof.results import blaming_damage
+    from edgeproof.text import printable
+    from edgeproof.verdicts.compare import compare
+
+    protect_inputs(json_path, old, new)
+    with blaming_damage([Path(old), Path(new)]):
+        result = compare(open_reported(old), open_current(new), **thresholds)
+    for prefix, key in (("", "notes"), ("NOT COMPARED ", "unmatched"), ("REGRESSION ", "regressions")):
+        for line in result[key]:
+            click.echo(prefix + printable(line))
+    unmatched = f"; {len(result['unmatched'])} could not be" if result["unmatched"] else ""
+    click.echo(f"{len(result['regressions'])} regressions in {result['compared']} things compared{unmatched}")
+    save_json(json_path, "compare", result)
+    return int(bool(result["regressions"] or (result["unmatched"] and not allow_unmatched)))

@@ -1,0 +1,32 @@
+"""Keeping track of whether pairs' segment ids were compared, since a TSV or a candidate may leave them out."""
+
+from collections.abc import Sequence
+
+from edgeproof.conformance.protocol import Answer, Failure, segment_column
+
+
+class SegmentWatch:
+    def __init__(self) -> None:
+        self._compared = self._skipped = False
+        self._model_has_them: bool | None = None
+
+    def see(self, expected: Sequence[bytes], actual: Sequence[Answer]) -> None:
+        for right, answer in zip(expected, actual, strict=True):
+            column = segment_column(right)
+            if column is not None and not self._model_has_them:
+                self._model_has_them = bool(column.strip(b"0,"))
+            if not isinstance(answer, Failure):
+                both = column is not None and segment_column(answer) is not None
+                self._compared, self._skipped = self._compared or both, self._skipped or not both
+
+    @property
+    def needs_the_tokenizer(self) -> bool:
+        """Only the tokenizer can tell whether a five-column TSV leaves anything out."""
+        return self._skipped and self._model_has_them is None
+
+    def state(self, model_has_them: bool | None = None) -> str | None:
+        """`checked`; `unchecked`; `unknown` if unchecked and the model may have none; or None with nothing to say."""
+        if not self._skipped:
+            return "checked" if self._compared else None
+        has_them = self._model_has_them if model_has_them is None else model_has_them
+        return {True: "unchecked", None: "unknown", False: None}[has_them]

@@ -1,0 +1,57 @@
+"""Writing down what a check's causes hit now, so that they are accepted for that and no more."""
+
+from collections.abc import Iterator, Sequence
+
+from edgeproof.config.accepted import ACCEPTED, save_pins
+from edgeproof.errors import EdgeproofError, nearest
+from edgeproof.pipeline.collect import collect
+from edgeproof.pipeline.planner import plan_study
+from edgeproof.verdicts.acceptance import Cause, some_characters
+from edgeproof.verdicts.study import Study
+from edgeproof.verdicts.tokenizer import Tokenizer
+from edgeproof.wording import plural
+
+
+def _finished(check: str) -> Tokenizer:
+    plan = plan_study()
+    if check not in plan.report["accept"]:
+        raise EdgeproofError(f"params.yaml has no check '{check}'. {nearest(check, plan.report['accept'])}")
+    tokenizer = next(each for each in Study(collect(plan)).tokenizers if each.name == check)
+    if tokenizer.missing:
+        raise EdgeproofError(
+            f"'{check}' has no current results to accept. Run `edgeproof run conformance` first."
+        )
+    return tokenizer
+
+
+def _extent(cause: Cause) -> str:
+    if cause.characters:
+        return f"{plural(len(cause.characters), 'character')}: {some_characters(cause.characters)}"
+    return plural(len(cause.inputs), "input") + " and those that a hunt makes up" * (cause.scope == "rule")
+
+
+def accept(check: str, ids: Sequence[str]) -> Iterator[str]:
+    """Yields what it has done."""
+    tokenizer = _finished(check)
+    causes = []
+    for id in ids or tokenizer.new_causes:
+        if id not in tokenizer.causes:
+            raise EdgeproofError(f"'{check}' has no cause '{id}'. {nearest(id, tokenizer.causes)}")
+        cause = tokenizer.causes[id]
+        if cause.unlisted_inputs:
+            raise EdgeproofError(
+                f"{id} hits {cause.unlisted_inputs:,} inputs that are not listed ({cause.text}), so it cannot be "
+                "accepted input by input. Name the other causes, and mend this one or list its id under `accept`."
+            )
+        causes.append(cause)
+    if not causes:
+        yield f"'{check}' has nothing to accept."
+        return
+    save_pins({(check, cause.id): (cause.characters, cause.inputs) for cause in causes})
+    for cause in causes:
+        yield f"{cause.id}: accepted for {_extent(cause)}"
+        if reach := cause.ordinary_reach():
+            yield f"  It reaches ordinary text: {reach}"
+    if not tokenizer.results.get("hunt", {}).get("complete", True):
+        yield "The hunt did not try every input, so a faster run may find more. Raise hunt_seconds to finish it."
+    yield f"Review {ACCEPTED}, then commit it."

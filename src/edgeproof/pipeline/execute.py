@@ -1,0 +1,84 @@
+"""Running one job, so that what is stored under a key was made from the inputs that the key names."""
+
+import shlex
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from edgeproof import results
+from edgeproof.children import die_with_parent
+from edgeproof.errors import EdgeproofError
+from edgeproof.files import Record, files_under, read_text, remove, tree_key, write_text
+from edgeproof.llama.gguf_header import parts_of
+from edgeproof.locks import target_lock
+from edgeproof.pipeline.jobs import Job, Plan, digest_file
+from edgeproof.pipeline.step import Step
+from edgeproof.pipeline.steps.timing import JOURNALS
+
+
+def _require_intact(path: Path) -> None:
+    if digest_file(path).exists() and read_text(digest_file(path)) != tree_key(parts_of(path)):
+        raise results.damaged(path)
+
+
+def _stamps(paths: list[Path]) -> dict[Path, tuple[int, int]]:
+    """A file that is swapped and swapped back has its old contents, but not its old change time."""
+    statuses = {file: file.stat() for path in paths for file in files_under(path)}
+    return {file: (status.st_ino, status.st_ctime_ns) for file, status in statuses.items()}
+
+
+@contextmanager
+def _inputs_as_planned(step: Step, output: Path) -> Iterator[None]:
+    def changed(paths: object) -> EdgeproofError:
+        return EdgeproofError(
+            f"{paths} changed after the study was planned, so nothing was stored. Run again."
+        )
+
+    watched = [each for each in step.inputs() if each.files]
+    paths = [Path(file) for each in watched for file in each.files]
+    before = _stamps(paths)
+    for each in step.inputs():
+        if each.is_made:
+            _require_intact(each.path)
+        if each.files and tree_key(map(Path, each.files)) != each.files_key:
+            raise changed(" or ".join(each.files[:5]))
+    yield
+    if touched := {file for file, _ in before.items() ^ _stamps(paths).items()}:
+        remove(JOURNALS / output.name)
+        if step.suffix != ".json":
+            remove(output)
+        raise changed(min(touched))
+
+
+def evaluate(job: Job) -> Record | None:
+    """Run the job. A result is returned, with its labels, and not stored."""
+    step, output = job.step, Path(job.output)
+    # A step that has this machine to itself takes the lock when it opens its rig.
+    lock = nullcontext() if step.occupies == "local" else target_lock("local", timing=False)
+    with lock, _inputs_as_planned(step, output):
+        result = step.run(output)
+    repeat = shlex.join(["edgeproof", "run", "--force", job.output])
+    return result and results.seal(step.rule, result | job.labels | {"file": job.output, "command": repeat})
+
+
+def run_job(job: Job) -> None:
+    path = Path(job.output)
+    digest_file(path).unlink(missing_ok=True)
+    if result := evaluate(job):
+        results.save(path, job.step.rule, result)
+        remove(JOURNALS / path.name)
+    elif job.step.suffix:
+        write_text(digest_file(path), tree_key(parts_of(path)))
+
+
+def run_step(output: str) -> None:
+    from edgeproof.pipeline.reporting import REPORTS, render_report
+
+    die_with_parent(signal.SIGTERM)
+    plan = Plan.load()
+    if Path(output).parent == REPORTS:
+        with target_lock("local", timing=False):
+            render_report(plan)
+    else:
+        run_job(plan.job(output))

@@ -1,0 +1,111 @@
+"""The jobs of one entry under `checks`."""
+
+import shlex
+from pathlib import Path
+
+from edgeproof.config import schema
+from edgeproof.conformance.candidates import GREEDY, PYTHON, split_command
+from edgeproof.models.locate import SHIPPED, ModelFiles
+from edgeproof.pipeline.jobs import Plan, slug
+from edgeproof.pipeline.plan_models import ModelPlanner
+from edgeproof.pipeline.step import Input
+from edgeproof.pipeline.steps.audit import AuditStep
+from edgeproof.pipeline.steps.candidate import CandidateSpec
+from edgeproof.pipeline.steps.check import CheckStep
+from edgeproof.pipeline.steps.corpus import CorpusSpec
+from edgeproof.pipeline.steps.hunt import HuntStep, ShardStep
+from edgeproof.pipeline.steps.reference import ReferenceStep
+
+_OUR_FOLDERS = ("data", "reports", "logs", ".venv", ".git", ".dvc", ".snakemake")
+
+
+def _files_named_by(check: schema.Check) -> list[Path]:
+    """The parts of the study that a candidate's command mentions. Editing one of them outdates the check."""
+    words = [
+        word
+        for command in (check.command, check.decode_command)
+        if command
+        for word in split_command(command)
+    ]
+    if check.model and check.model.startswith(PYTHON):
+        module = check.model.split(":")[1]
+        words += [module, module.split(".")[0], module.split(".")[0] + ".py"]
+    found = []
+    for path in (
+        Path(part) for word in words for part in word.replace("=", ":").split(":") if 0 < len(part) < 250
+    ):
+        is_own_folder = path.parts and not path.is_absolute() and path.parts[0] not in ("..", *_OUR_FOLDERS)
+        if path.is_file() or (is_own_folder and path.is_dir()):
+            found.append(path)
+    # `java -cp . Adapter` names a class, not a file.
+    return found + [
+        path for word in words if word.isidentifier() for path in sorted(Path().glob(f"{word}*.class"))
+    ]
+
+
+def _tokenizer(files: ModelFiles) -> Input:
+    if files.repo:
+        return Input(name=files.pinned, key=files.pinned)
+    present = files.tokenizer_files()
+    contents = Input.local(files.pinned, present.values())
+    return contents.model_copy(update={"key": f"{contents.key} {' '.join(present)}"})
+
+
+def _gguf(check: schema.Check, params: schema.Params, models: ModelPlanner) -> Input | None:
+    if check.model in params.models:
+        return next(iter(models.by_weights(check.model).values()))
+    if check.model and check.model != GREEDY and not check.model.startswith(PYTHON):
+        return models.gguf(Path(check.model.removeprefix(SHIPPED)).name, check.model)
+    return None
+
+
+def _candidate(check: schema.Check, gguf: Input | None) -> CandidateSpec:
+    is_program = not gguf and check.model != GREEDY
+    files = _files_named_by(check) + [Path(path).expanduser() for path in check.files]
+    return CandidateSpec(
+        model=gguf or (Input(name=check.model, key=check.model) if check.model else None),
+        command=check.command,
+        files=Input.local("files", files) if files else None,
+        may_read_more=is_program and "files" not in check.model_fields_set,
+        timeout=check.timeout,
+    )
+
+
+def add_check(plan: Plan, name: str, params: schema.Params, models: ModelPlanner) -> None:
+    check, hint = params.checks[name], slug(name)
+    tokenizer = _tokenizer(models.pin(check.tokenizer))
+    gguf = _gguf(check, params, models)
+    candidate = _candidate(check, gguf)
+    corpus = CorpusSpec(
+        file=Input.local(check.corpus) if check.corpus else None,
+        format=Path(check.corpus or "").suffix.lower(),
+        column=check.column,
+        pairs=check.pairs,
+    )
+    shown = check.model or shlex.join(split_command(check.command or ""))
+    labels = {"check": name, "candidate": shown, "tokenizer": tokenizer.name}
+
+    tokenizer_hint = slug(tokenizer.name.partition("@")[0].split("/")[-1])
+    tsv = plan.add(ReferenceStep(tokenizer=tokenizer, corpus=corpus), tokenizer_hint)
+    plan.add(
+        CheckStep(candidate=candidate, tokenizer=tokenizer, reference=tsv, pairs=check.pairs), hint, labels
+    )
+    if gguf:
+        plan.add(AuditStep(model=gguf, tokenizer=tokenizer), hint, labels)
+    if not check.hunt_seconds:
+        return
+    steps = (
+        ShardStep(
+            candidate=candidate,
+            tokenizer=tokenizer,
+            corpus=corpus,
+            decode_command=check.decode_command,
+            seconds=check.hunt_seconds,
+            seed=check.seed,
+            index=index,
+            count=check.shards,
+        )
+        for index in range(check.shards)
+    )
+    shards = [plan.add(step, hint) for step in steps]
+    plan.add(HuntStep(shards=shards, has_volatile_shards=candidate.may_read_more), hint, labels)

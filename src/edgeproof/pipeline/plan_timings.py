@@ -1,0 +1,125 @@
+"""The jobs that time a study's models: builds, weight scores, benchmarks and recommendations."""
+
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from edgeproof.bench.plan import check_size
+from edgeproof.bench.rig import open_target
+from edgeproof.bench.targets import NotAttached
+from edgeproof.config import schema
+from edgeproof.errors import EdgeproofError
+from edgeproof.files import Record, content_key, read_json, write_json
+from edgeproof.llama.native import Build, runner_key
+from edgeproof.models.locate import SHIPPED
+from edgeproof.pipeline.jobs import Plan, slug
+from edgeproof.pipeline.plan_models import ModelPlanner
+from edgeproof.pipeline.step import WORK, Input
+from edgeproof.pipeline.steps.bench import BenchStep
+from edgeproof.pipeline.steps.native import BuildSpec, NativeStep
+from edgeproof.pipeline.steps.recommend import Measured, RecommendStep
+from edgeproof.pipeline.steps.timing import MachineSpec
+from edgeproof.pipeline.steps.weights import WeightsStep
+from edgeproof.progress import say
+
+
+def _identify(name: str, settings: schema.Target) -> MachineSpec | None:
+    """An unplugged phone stands for the one that was there last, so that its results can still be read."""
+    memo = WORK / "machines" / f"{content_key(settings.kind, settings.serial)}.json"
+    try:
+        target = open_target(settings)
+        machine = target.machine()
+        found = MachineSpec(identity=target.identity(), id=machine["id"], serial=machine.get("serial"))
+    except NotAttached:
+        with suppress(OSError, ValueError):
+            last = MachineSpec.model_validate(read_json(memo))
+            say(
+                f"Nothing is attached for the target '{name}', so it stands for {last.serial}, as it last did."
+            )
+            return last
+        return None
+    except EdgeproofError:
+        return None  # Its jobs will say why.
+    if found.serial:
+        write_json(memo, found.model_dump())
+    return found
+
+
+class TimingPlanner:
+    def __init__(self, plan: Plan, params: schema.Params, models: ModelPlanner) -> None:
+        self._plan, self._params, self._models = plan, params, models
+        self._build = cache(self._add_build)
+        self._weight_scores = cache(self._add_weight_scores)
+        self._machine = cache(lambda name: _identify(name, params.targets[name]))
+        self._text = cache(lambda: Input.local(params.quality.text) if params.quality.text else None)
+        self._measured: dict[tuple[str, str], list[Measured]] = {}
+
+    def _add_build(self, name: str) -> BuildSpec:
+        settings = self._params.builds.get(name)
+        build = Build.of(settings.model_dump() if settings else None)
+        try:
+            libraries = Input.local(name, build.libraries() if settings else [], key=build.folder().name)
+            identity = build.identity()
+        except EdgeproofError:  # Its job will say why, and the rest of the study can still run.
+            libraries, identity = Input(name=name, key="absent"), "absent"
+        marker = self._plan.add(NativeStep(settings=settings, libraries=libraries), slug(name))
+        compiled = libraries.model_copy(update={"name": marker.name, "key": identity, "is_made": True})
+        return BuildSpec(name=name, settings=settings, compiled=compiled)
+
+    def _add_weight_scores(self, model: str) -> Input | None:
+        if not self._params.quality.tokens:
+            return None
+        step = WeightsStep(
+            models=self._models.by_weights(model),
+            unquantized=self._models.unquantized(model),
+            text=self._text(),
+            tokens=self._params.quality.weight_tokens,
+            runner=runner_key(),
+            compiled=self._build(schema.INSTALLED).compiled,
+        )
+        return self._plan.add(step, slug(model))
+
+    def _timing(self, model: str, target: str, builds: list[str]) -> dict[str, Any]:
+        """The fields of a TimingStep."""
+        return {
+            "models": self._models.by_weights(model),
+            "builds": list(map(self._build, builds)),
+            "target": self._params.targets[target],
+            "machine": self._machine(target),
+            "text": self._text(),
+        }
+
+    def add_benchmark(self, name: str) -> list[Record]:
+        """Returns what it asks for and no job can give."""
+        params, benchmark = self._params, self._params.benchmarks[name]
+        runnable = [model for model, entry in params.models.items() if not entry.source.startswith(SHIPPED)]
+        for model in benchmark.models or runnable:
+            check_size(benchmark, len(self._models.by_weights(model)), "this")
+            for target in benchmark.targets or params.targets:
+                step = BenchStep(
+                    **self._timing(model, target, benchmark.build or [params.targets[target].build]),
+                    benchmark=benchmark,
+                    quality=params.quality,
+                    weight_scores=self._weight_scores(model),
+                )
+                labels = {"benchmark": name, "model": model, "target": target}
+                output = self._plan.add(step, slug(*labels.values()), labels)
+                self._measured.setdefault((model, target), []).append(Measured(output=output, step=step))
+        if benchmark.models or runnable:
+            return []
+        return [
+            {"kind": "benchmark", "benchmark": name, "reason": "the study has no model with weights to time"}
+        ]
+
+    def add_recommendations(self, workload: schema.Workload) -> list[Record]:
+        """Returns what it asks for and no job can give."""
+        for (model, target), measured in self._measured.items():
+            benchmarks = sorted(measured, key=lambda each: each.output.key)
+            builds = dict.fromkeys(build.name for each in benchmarks for build in each.step.builds)
+            step = RecommendStep(
+                **self._timing(model, target, list(builds)), workload=workload, benchmarks=benchmarks
+            )
+            self._plan.add(step, slug(model, target), {"model": model, "target": target})
+        if self._measured:
+            return []
+        return [{"kind": "workload", "reason": "no benchmark gives it configurations to choose from"}]

@@ -1,0 +1,62 @@
+"""Keeping reports/ in step with the study, so that it never shows a pass that no longer holds."""
+
+from pathlib import Path
+
+from edgeproof.errors import EdgeproofError
+from edgeproof.files import PACKAGE, content_key, sha256, tree_key, write_text
+from edgeproof.pipeline.collect import collect, from_other_machines, merged_files
+from edgeproof.pipeline.jobs import Plan
+from edgeproof.report.junit import junit
+from edgeproof.verdicts import gate
+from edgeproof.verdicts.study import Study
+
+REPORTS = Path("reports")
+JUNIT = REPORTS / "junit.xml"
+_FINGERPRINT = REPORTS / ".fingerprint"
+_PRODUCTS = (
+    "index.html",
+    "report.md",
+    "results.json",
+    "metrics.json",
+    "junit.xml",
+    "tables",
+    "plots",
+    "engine",
+)
+
+
+def report_inputs_key(plan: Plan) -> str:
+    """Everything that shapes the report but the contents of this study's results."""
+    jobs = [(job.output, job.labels) for job in plan.reported]
+    return content_key(plan.report, jobs, tree_key(merged_files(plan)), tree_key([PACKAGE]))
+
+
+def _fingerprint(plan: Plan) -> str:
+    own = [sha256(Path(job.output)) for job in plan.reported if Path(job.output).exists()]
+    others = [result["checksum"] for job in plan.reported for result in from_other_machines(job)]
+    return content_key(report_inputs_key(plan), own, others, tree_key(REPORTS / name for name in _PRODUCTS))
+
+
+def report_is_current(plan: Plan) -> bool:
+    """The fingerprint covers the report's own files too, so a checkout or an edit cannot leave it lying."""
+    is_whole = not plan.report["missing"] and all(Path(job.output).exists() for job in plan.reported)
+    if not is_whole or not _FINGERPRINT.exists():
+        return False
+    return _FINGERPRINT.read_bytes() == _fingerprint(plan).encode()
+
+
+def render_report(plan: Plan) -> None:
+    from edgeproof.report.render import render
+
+    render(collect(plan), REPORTS)
+    write_text(_FINGERPRINT, _fingerprint(plan))
+
+
+def write_junit(plan: Plan | None, failure: str | None = None) -> None:
+    """What the gate says of the results so far, and the `failure` of the run itself."""
+    items = [gate.Item(gate.STUDY, "run", "fail", failure)] if failure else []
+    try:
+        items += gate.examine(Study(collect(plan))) if plan else []
+    except EdgeproofError as error:
+        items.append(gate.Item(gate.STUDY, "results", "fail", str(error)))
+    write_text(JUNIT, junit(items))

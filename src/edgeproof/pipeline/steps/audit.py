@@ -1,0 +1,18 @@
+"""What a GGUF stores, against the original tokenizer."""
+
+from pathlib import Path
+
+from edgeproof.files import Record
+from edgeproof.pipeline.step import Input, Step
+
+
+class AuditStep(Step):
+    rule, folder, stage = "audit", "data/results/conformance/audit", "conformance"
+
+    model: Input
+    tokenizer: Input
+
+    def run(self, output: Path) -> Record:
+        from edgeproof.conformance.audit import audit
+
+        return audit(self.model.path, self.tokenizer.name)

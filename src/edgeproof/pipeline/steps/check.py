@@ -1,0 +1,25 @@
+"""A candidate against a reference TSV, with a cause for each mismatch."""
+
+from pathlib import Path
+
+from edgeproof.files import Record
+from edgeproof.pipeline.step import Input
+from edgeproof.pipeline.steps.candidate import CandidateStep
+
+KEPT_MISMATCHES = 100
+
+
+class CheckStep(CandidateStep):
+    rule, folder = "check", "data/results/conformance/check"
+
+    reference: Input
+    pairs: bool
+
+    def run(self, output: Path) -> Record:
+        from edgeproof.conformance.check import check
+        from edgeproof.conformance.diagnosis.explainer import Explainer
+        from edgeproof.conformance.reference import Reference
+
+        with self.open_candidate(self.pairs) as candidate:
+            explainer = Explainer(candidate, Reference(self.tokenizer.name))
+            return check(candidate, self.reference.path, KEPT_MISMATCHES, explainer)

@@ -1,0 +1,60 @@
+"""A hunt: shards that can run anywhere, and their merging."""
+
+from pathlib import Path
+from typing import Annotated
+
+from edgeproof import results
+from edgeproof.config.schema import UNKEYED
+from edgeproof.files import Record
+from edgeproof.pipeline.step import Input, Step
+from edgeproof.pipeline.steps.candidate import CandidateStep
+from edgeproof.pipeline.steps.corpus import CorpusSpec
+
+
+class ShardStep(CandidateStep):
+    rule, folder = "hunt_shard", "data/results/conformance/shards"
+
+    corpus: CorpusSpec
+    decode_command: str | None
+    seconds: float
+    seed: int
+    index: int
+    count: int
+
+    def run(self, output: Path) -> Record:
+        from edgeproof.conformance.hunt import hunt
+        from edgeproof.conformance.reference import Reference
+
+        corpus = self.corpus
+        with self.open_candidate(corpus.pairs, self.decode_command) as candidate:
+            return hunt(
+                candidate,
+                Reference(self.tokenizer.name),
+                self.seconds,
+                seed=self.seed,
+                corpus=corpus.path,
+                column=corpus.column,
+                pairs=corpus.pairs,
+                shard=(self.index, self.count),
+            )
+
+
+class HuntStep(Step):
+    rule, folder, stage = "hunt", "data/results/conformance/hunt", "conformance"
+
+    shards: list[Input]
+    has_volatile_shards: Annotated[bool, UNKEYED]
+
+    @property
+    def is_volatile(self) -> bool:
+        return self.has_volatile_shards
+
+    def run(self, output: Path) -> Record:
+        from edgeproof.conformance.hunt import merge_shards
+
+        return merge_shards([results.load_intact(shard.path) for shard in self.shards])
+
+    def review(self, result: Record) -> Record | None:
+        # A volatile shard is deleted before it runs again, so one that is missing has failed since.
+        has_failed = self.is_volatile and not all(shard.path.exists() for shard in self.shards)
+        return None if has_failed else result

@@ -1,0 +1,18 @@
+"""Results that another tool measured."""
+
+from pathlib import Path
+
+from edgeproof.files import Record
+from edgeproof.pipeline.step import Input, Step
+
+
+class ImportStep(Step):
+    rule, folder, stage = "import", "data/results/bench/imported", "bench"
+
+    file: Input
+    shown_as: str  # The path, which each cell's id and source hold.
+
+    def run(self, output: Path) -> Record:
+        from edgeproof.bench.importers import import_file
+
+        return import_file(self.file.path)

@@ -1,0 +1,55 @@
+"""The race on the workload, among the configurations that one model's benchmarks on one target found sound."""
+
+from pathlib import Path
+from typing import Annotated
+
+from edgeproof import results
+from edgeproof.bench.choice import choose
+from edgeproof.config import schema
+from edgeproof.config.schema import UNKEYED
+from edgeproof.files import Record
+from edgeproof.pipeline.step import Input, Spec, inputs_in
+from edgeproof.pipeline.steps.bench import BenchStep
+from edgeproof.pipeline.steps.timing import JOURNALS, TimingStep, from_each_machine
+
+
+class Measured(Spec):
+    output: Input
+    step: Annotated[BenchStep, UNKEYED]  # For its limits and its names.
+
+    def on_machine(self, machine: str) -> Record | None:
+        path = self.output.path
+        if self.step.machine and self.step.machine.id == machine:
+            return results.load_intact(path) if path.exists() else None
+        return from_each_machine(path).get(machine)
+
+
+class RecommendStep(TimingStep):
+    rule, folder = "recommend", "data/results/bench/recommended"
+
+    workload: schema.Workload
+    benchmarks: list[Measured]
+
+    def inputs(self) -> list[Input]:
+        own = self.model_copy(update={"benchmarks": []})
+        return [*inputs_in(own), *(benchmark.output for benchmark in self.benchmarks)]
+
+    def _cells(self, outputs: list[Record]) -> list[Record]:
+        reviewed = (each.step.review(stored) for each, stored in zip(self.benchmarks, outputs, strict=True))
+        return [cell for result in reviewed for cell in result["cells"]]
+
+    def run(self, output: Path) -> Record:
+        from edgeproof.bench.recommend import recommend
+
+        cells = self._cells([results.load_intact(each.output.path) for each in self.benchmarks])
+        with self.rig(self.workload.timeout) as rig:
+            return recommend(rig, self.workload, cells, JOURNALS / output.name)
+
+    def review(self, result: Record) -> Record | None:
+        """The stored races still decide, unless changed limits let in a configuration that they left out."""
+        measured = [each.on_machine(result["machine"]["id"]) for each in self.benchmarks]
+        if None in measured:
+            return None
+        return choose(
+            self.with_current_names(result), self.workload, self._cells(list(filter(None, measured)))
+        )

@@ -1,0 +1,94 @@
+"""What the steps that time a model on a target share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from edgeproof import results
+from edgeproof.config import schema
+from edgeproof.config.schema import UNKEYED
+from edgeproof.errors import EdgeproofError
+from edgeproof.files import Record, content_key
+from edgeproof.pipeline.step import PER_MACHINE, WORK, Input, Spec, Step
+from edgeproof.pipeline.steps.native import BuildSpec
+from edgeproof.pipeline.steps.weights import weight_names
+
+if TYPE_CHECKING:
+    from edgeproof.bench.rig import Rig
+
+JOURNALS = WORK / "journals"
+
+
+class MachineSpec(Spec):
+    """What stood at the target when the study was planned."""
+
+    identity: str
+    id: Annotated[str, UNKEYED]  # As in its results.
+    serial: Annotated[str | None, UNKEYED]
+
+
+def from_each_machine(output: Path) -> dict[str, Record]:
+    """The newest result of the same timing from each machine: their names differ only in the last key."""
+    shared_key = output.stem.split("-")[-2]
+    paths = output.parent.glob(f"*-{shared_key}-*.json")
+    found = sorted(map(results.load_intact, paths), key=lambda result: result["measured_at"])
+    return {result["machine"]["id"]: result for result in found}
+
+
+def _with_builds_renamed(value: Any, names: dict[str, str]) -> Any:
+    """A build's name is in each cell, and opens each cell's id."""
+    if isinstance(value, list):
+        return [_with_builds_renamed(item, names) for item in value]
+    if not isinstance(value, dict):
+        return value
+    renamed = {key: _with_builds_renamed(item, names) for key, item in value.items()}
+    for key in ("build", "id", "a", "b") if "kv" in value or "ratio" in value else ():
+        text = f"{value.get(key)},"
+        if old := max((name for name in names if text.startswith(f"{name},")), key=len, default=None):
+            renamed[key] = names[old] + value[key].removeprefix(old)
+    return renamed
+
+
+class TimingStep(Step):
+    stage = "bench"
+
+    models: dict[str, Input]
+    builds: list[BuildSpec]
+    target: schema.Target
+    machine: Annotated[MachineSpec | None, PER_MACHINE]  # None where the target could not be reached.
+    text: Input | None
+
+    def file_name(self, hint: str) -> str:
+        return f"{hint}-{self.key(per_machine=False)}-{self.key()}{self.suffix}"
+
+    @property
+    def occupies(self) -> str:
+        if self.target.kind == "local":
+            return "local"
+        return f"phone_{content_key(self.machine.serial if self.machine else self.target.serial)}"
+
+    @contextmanager
+    def rig(self, timeout: float) -> Iterator["Rig"]:
+        from edgeproof.bench.rig import open_rig
+
+        builds = {spec.name: spec.build for spec in self.builds}
+        text = self.text.name if self.text else None
+        with open_rig(self.target, weight_names(self.models), builds, text, timeout) as rig:
+            self._require_planned_machine(rig)
+            yield rig
+            self._require_planned_machine(rig)
+
+    def _require_planned_machine(self, rig: "Rig") -> None:
+        if not self.machine or rig.target.identity() != self.machine.identity:
+            name = rig.target.machine()["name"]
+            raise EdgeproofError(f"{name} is not the machine that this run was planned for. Run again.")
+
+    def with_current_names(self, result: Record) -> Record:
+        """Builds and model files may have been renamed since."""
+        names = dict(zip(result["builds"], (spec.name for spec in self.builds), strict=True))
+        if any(old != new for old, new in names.items()):
+            builds = {names[old]: build for old, build in result["builds"].items()}
+            result = _with_builds_renamed(result, names) | {"builds": builds}
+        models = zip(result["models"].items(), self.models.values(), strict=True)
+        return result | {"models": {name: model | {"file": now.path.name} for (name, model), now in models}}

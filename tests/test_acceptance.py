@@ -1,0 +1,166 @@
+"""An accepted cause covers the fault that was seen, and no other."""
+
+import json
+import shutil
+
+import pytest
+from support import edgeproof, gate, load, write_params
+from tokenizers import Tokenizer
+
+from edgeproof.conformance.candidates import open_candidate
+from edgeproof.conformance.check import check
+from edgeproof.conformance.diagnosis.explainer import Explainer
+from edgeproof.conformance.export import write_reference
+from edgeproof.conformance.reference import Reference
+from edgeproof.verdicts.acceptance import is_everyday
+from edgeproof.verdicts.tokenizer import Tokenizer as Judged
+
+PORT = """
+from tokenizers import Tokenizer
+right = Tokenizer.from_file({path!r})
+def encode(text):
+    return right.encode(text.translate(dict.fromkeys(map(ord, {dropped!r})))).ids
+"""
+CORPUS = ["plain words", "zero\u200bwidth", "a soft\xadhyphen", "£5 at 20° in Tromsø"]
+
+
+@pytest.fixture
+def dropping(tiny_folder, tmp_path):
+    """Runs a study of a port that drops these characters, and keeps its report under their code points."""
+    (tmp_path / "corpus.jsonl").write_text("\n".join(map(json.dumps, CORPUS)))
+
+    def run(dropped, **settings):
+        (tmp_path / "port.py").write_text(
+            PORT.format(path=str(tiny_folder / "tokenizer.json"), dropped=dropped)
+        )
+        entry = {
+            "tokenizer": tiny_folder,
+            "model": "python:port.py:encode",
+            "files": [],
+            "corpus": "corpus.jsonl",
+        }
+        write_params(tmp_path, checks={"c": entry | {"hunt_seconds": 0} | settings})
+        edgeproof("run", cwd=tmp_path)
+        return shutil.copy(tmp_path / "reports/results.json", tmp_path / f"{dropped.encode().hex()}.json")
+
+    return run
+
+
+def test_a_plain_id_does_not_accept_ordinary_text(dropping, tmp_path):
+    before = dropping("\u200b", accept="character-dropped")
+    assert "accepted    c: character-dropped" in gate(tmp_path, 0)
+    assert "c: accepted" in (tmp_path / "reports/index.html").read_text()
+    for dropped, shown in (("abcdefghijklmnopqrstuvwxyz", "U+0061 a"), ("£¥°åø", "U+00A3 £")):
+        dropping("\u200b" + dropped, accept="character-dropped")
+        assert f"in ordinary text, and it hits {shown}" in gate(tmp_path, 1)
+        assert "**differs**" in (tmp_path / "reports/report.md").read_text()
+        assert f"now also hits {shown}" in edgeproof("compare", before, tmp_path, status=1).stdout
+    dropping("\u200b\xad", accept="character-dropped")
+    gate(tmp_path, 0)
+    assert "now also hits U+00AD" in edgeproof("compare", before, tmp_path, status=1).stdout
+
+
+def test_pinned_characters_are_accepted_until_the_set_grows(dropping, tmp_path):
+    before = dropping("\u200b£")
+    assert "not accepted" in gate(tmp_path, 1)
+    assert (
+        "Did you mean 'character-dropped'"
+        in edgeproof("accept", "c", "dropped", cwd=tmp_path, status=2).stderr
+    )
+    assert "It reaches ordinary text: U+00A3" in edgeproof("accept", "c", cwd=tmp_path).stdout
+    written = (tmp_path / "accepted.yaml").read_text()
+    assert "- U+200B # ZERO WIDTH SPACE" in written
+    edgeproof("gate", tmp_path)
+
+    (tmp_path / "accepted.yaml").write_bytes(
+        f"\ufeff# mine\n{written.lower()}".replace("\n", "\r\n").encode()
+    )
+    dropping("\u200b£\xad", accept="character-dropped")
+    assert "it now also hits U+00AD" in gate(tmp_path, 1)
+    edgeproof("accept", "c", "character-dropped", cwd=tmp_path)
+    edgeproof("run", cwd=tmp_path)
+    assert "# mine" in (tmp_path / "accepted.yaml").read_text() and gate(tmp_path, 0)
+    edgeproof("compare", before, tmp_path)
+
+    (tmp_path / "accepted.yaml").write_text(written.replace("U+200B", "ZWSP"))
+    assert "accepted.yaml, line 8" in edgeproof("gate", tmp_path, status=2).stderr
+
+
+def judged(tiny_folder, tmp_path, rows, port, seconds=30, **acceptance):
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    write_reference(str(tiny_folder), tmp_path / "a.tsv", tmp_path / "a.jsonl")
+    with open_candidate(port) as candidate:
+        explainer = Explainer(candidate, Reference(str(tiny_folder)), seconds)
+        result = check(candidate, tmp_path / "a.tsv", 1, explainer)
+    return Judged("c", acceptance.get("accept", []), acceptance.get("pinned", {}), {"check": result})
+
+
+@pytest.fixture(scope="module")
+def right(tiny_folder):
+    return Tokenizer.from_file(str(tiny_folder / "tokenizer.json"))
+
+
+@pytest.mark.parametrize("bug", ["by content", "by position"])
+def test_an_unrelated_bug_cannot_hide_behind_an_accepted_cause(tiny_folder, tmp_path, right, bug):
+    """Every row has the accepted character too."""
+    rows = [f"row\u200b{number}" for number in range(2000)] + [
+        f"row\u200b{number}!" for number in range(1000)
+    ]
+    calls = []
+
+    def port(text):
+        calls.append(text)
+        is_broken = "!" in text if bug == "by content" else len(calls) > 2600
+        return right.encode(text.replace("\u200b", "")).ids + [7, 7, 9] * is_broken
+
+    tokenizer = judged(tiny_folder, tmp_path, rows, port, 2, accept=["character-dropped"])
+    assert tokenizer.status == "differs" and "character-dropped" not in tokenizer.new_causes
+    counts = {cause["id"]: cause["count"] for cause in tokenizer.results["check"]["causes"]}
+    assert sum(counts.values()) >= 3000 > counts["character-dropped"] >= 2000
+
+
+def test_several_characters_and_a_rule_in_one_row_are_all_explained(tiny_folder, tmp_path, right):
+    def port(text):
+        return right.encode(text.lower().replace("\u200b", "").replace("\xad", "")).ids
+
+    tokenizer = judged(tiny_folder, tmp_path, ["A\u200bb\xadC " * 200], port)
+    assert set(tokenizer.causes) == {"character-dropped", "lowercase-added"}
+    assert tokenizer.causes["character-dropped"].characters == {0x200B, 0xAD}
+
+
+def test_pinned_inputs_are_accepted_until_the_set_grows(tiny_folder, tmp_path, right):
+    def port(text):
+        return right.encode(text).ids + [5, 6, 7] * ("ferry" in text)
+
+    first = judged(tiny_folder, tmp_path, ["a ferry", "a boat"], port, accept=["unknown-letter"])
+    assert first.new_causes["unknown-letter"].endswith("rows of your corpus")
+    pinned = {"unknown-letter": {"characters": [], "inputs": list(first.causes["unknown-letter"].inputs)}}
+    assert judged(tiny_folder, tmp_path, ["a boat", "a ferry"], port, pinned=pinned).status == "accepted"
+    grown = judged(tiny_folder, tmp_path, ["a ferry", "no ferry"], port, pinned=pinned)
+    assert grown.new_causes == {"unknown-letter": 'it now also hits "no ferry"'}
+
+
+def test_what_a_hunt_had_no_time_to_sort_is_not_accepted():
+    hunt = {"cases": 9, "findings": [], "unexamined": 3}
+    assert Judged("c", [], {}, {"hunt": hunt}).status == "differs"
+    assert Judged("c", [], {}, {"hunt": hunt | {"unexamined": 0}}).status == "identical"
+    assert Judged("c", [], {}, {"hunt": hunt | {"unexamined": 0}}, ["check"]).status == "incomplete"
+    assert Judged("c", [], {}, {"hunt": hunt | {"unexamined": 0, "cases": 0}}).status == "incomplete"
+
+
+def test_llama_cpps_real_faults_can_be_accepted_by_their_ids(tmp_path):
+    from common import MINILM
+
+    entry = {"tokenizer": MINILM, "model": "llama.cpp:bert-bge", "hunt_seconds": 0}
+    edgeproof("run", "conformance", cwd=write_params(tmp_path, checks={"c": entry}))
+    (result,) = map(load, tmp_path.glob("data/results/conformance/check/*.json"))
+    ids = [cause["id"] for cause in result["causes"]]
+    assert "nfd-incomplete" in ids and not any(id.startswith("un") for id in ids) and gate(tmp_path, 1)
+    edgeproof("run", "conformance", cwd=write_params(tmp_path, checks={"c": entry | {"accept": ids}}))
+    assert f"{len(ids)} accepted" in gate(tmp_path, 0)
+
+
+def test_everyday_characters():
+    assert all(map(is_everyday, "a \n£°åø€ж中한कก")) and not any(
+        map(is_everyday, "\0\x0b\x85\u200b\u2581\U000105c0")
+    )

@@ -1,0 +1,126 @@
+"""`compare`, on changed copies of the stored sample study."""
+
+import copy
+import math
+
+import pytest
+from support import SAMPLES, edgeproof
+
+from edgeproof import results
+from edgeproof.verdicts.compare import compare
+from edgeproof.verdicts.merge import merge_studies
+from edgeproof.verdicts.study import Study
+
+
+@pytest.fixture
+def record():
+    return results.load_study(SAMPLES / "v1" / "results.json")
+
+
+def of_kind(record, kind):
+    return [result for result in record["results"] if result["kind"] == kind]
+
+
+def cells(record):
+    return [cell for result in of_kind(record, "bench") for cell in result["cells"] if cell["status"] == "ok"]
+
+
+def slowed(record, factor):
+    record = copy.deepcopy(record)
+    for cell in cells(record):
+        cell["tokens_per_s"] /= factor
+    return record
+
+
+def test_the_gate_allows_for_noise_and_refuses_other_machines(record):
+    assert not compare(record, slowed(record, 1.2), 0.1, 0.1)["regressions"]
+    assert compare(record, slowed(record, 1.2), 0.1, 0.0)["regressions"]
+    assert not compare(record, slowed(record, 1.2), 0.3, 0.0)["regressions"]
+    much_slower = slowed(record, math.e)
+    assert "0.37× its earlier speed" in compare(record, much_slower, 0.1, 0.1)["regressions"][0]
+    for result in much_slower["results"]:
+        result.get("machine", {})["id"] = "elsewhere"
+    judged = compare(record, much_slower, 0.1, 0.1)
+    assert not judged["regressions"] and "different machine" in judged["unmatched"][0]
+
+
+def test_the_gate_fails_on_a_new_cause_and_on_quality(record):
+    worse = copy.deepcopy(record)
+    hunt = next(result for result in of_kind(worse, "hunt") if result["findings"])
+    hunt["findings"].append(hunt["findings"][0] | {"id": "brand-new"})
+    assert "new cause brand-new" in compare(record, worse, 0.1, 0.1)["regressions"][0]
+    worse["accept"][hunt["check"]] = ["brand-new"]
+    assert not compare(record, worse, 0.1, 0.1)["regressions"]
+    cells(worse)[0]["quality"] |= {"verdict": "fail", "reason": "rubbish"}
+    assert "fails quality: rubbish" in compare(record, worse, 0.1, 0.1)["regressions"][0]
+
+
+@pytest.mark.parametrize(
+    "change", [{"build": "newer"}, {"benchmark": "renamed"}, {"model": "other", "target": "pc"}]
+)
+def test_cells_are_matched_across_a_changed_build_or_name(record, change):
+    worse = slowed(record, 5.5)
+    for result in of_kind(worse, "bench"):
+        result |= {key: f"{result[key]}-{value}" for key, value in change.items() if key != "build"}
+        for cell in result["cells"]:
+            cell["build"] = change.get("build", cell["build"])
+    judged = compare(record, worse, 0.1, 0.1)
+    on_real_devices = [cell for cell in cells(record) if cell["device"] == "CPU"]
+    assert len(judged["regressions"]) == judged["speed_cells_judged"] == len(on_real_devices)
+    assert not judged["unmatched"]
+
+
+def test_what_cannot_be_matched_is_named_and_is_no_pass(record, tmp_path):
+    for cell in cells(record):
+        cell["ubatch"] = 64 if cell["kv"] == "q8_0" else cell["ubatch"]
+    record["results"] = [r for r in record["results"] if (r["kind"], r.get("check")) != ("hunt", "gpt2")]
+    results.save(tmp_path / "new.json", "study", record)
+    command = ("compare", SAMPLES / "v1", tmp_path / "new.json")
+    shown = edgeproof(*command, status=1).stdout
+    assert shown.count("no cell of NEW matches it") == 4 and "NOT COMPARED gpt2: no hunt any more" in shown
+    assert edgeproof(*command, "--allow-unmatched").stdout == shown
+
+
+def test_a_lost_cell_device_job_or_winner_is_a_regression(record):
+    def regressions(change):
+        worse = copy.deepcopy(record)
+        change(worse)
+        return " ".join(compare(record, worse, 0.1, 0.1)["regressions"])
+
+    def leave_the_device(study):
+        split = next(cell for cell in cells(study) if cell["mode"] == "split")
+        split["placement"]["buffers"]["prefill"]["matmuls"] = {"HTP0": 29, "HTP0-HOST": 182}
+
+    def refute(study):
+        for comparison in (c for result in of_kind(record, "bench") for c in result["comparisons"]):
+            comparison["verdict"] = "inconclusive"
+
+    assert regressions(lambda study: None) == ""
+    assert "now failed" in regressions(lambda study: cells(study)[0].update(status="failed", reason="x"))
+    assert "now runs mostly on the CPU" in regressions(leave_the_device)
+    assert "hunt c: no result" in regressions(
+        lambda study: study["missing"].append({"kind": "hunt", "check": "c"})
+    )
+    assert "nothing to ship" in regressions(lambda study: of_kind(study, "recommend")[0].update(winner=None))
+    assert "is now refuted" in regressions(refute)
+
+
+def test_quality_that_fell_within_its_limits_is_a_regression(record):
+    worse = copy.deepcopy(record)
+    for cell in cells(worse):
+        cell["quality"]["decode"]["perplexity"] *= 1.2
+    assert "quality fell; perplexity is 1.2×" in compare(record, worse, 0.1, 0.1)["regressions"][0]
+    assert not compare(worse, record, 0.1, 0.1)["regressions"]
+    for cell in cells(worse):
+        cell["quality"] = {"verdict": "unknown", "reason": "switched off"}
+    assert "no longer known" in compare(record, worse, 0.1, 0.1)["unmatched"][0]
+
+
+def test_a_merged_study_does_not_lend_its_acceptance(record):
+    other = copy.deepcopy(record)
+    for result in of_kind(other, "hunt"):
+        result["seed"] = 1
+    record["accept"]["gpt2"] = [finding["id"] for finding in of_kind(record, "hunt")[0]["findings"]]
+    statuses = {each.name: each.status for each in Study(merge_studies([record, other])).tokenizers}
+    assert (statuses["gpt2"], statuses["gpt2 (2)"]) == ("accepted", "differs")
+    assert len(Study(merge_studies([record, record])).tokenizers) == 2
