@@ -10,7 +10,8 @@ models:
     weights: [q4_0]
 
 # Each check compares a `model` or a `command` with its reference `tokenizer`.
-# To accept a known difference, list its id from the report: `accept: [decode-clean-up]`.
+# To accept a known difference, run `edgeproof accept CHECK CAUSE` with its id from the report.
+# A `command` is checked on every run, unless `files` lists all that it reads.
 checks:
   smollm2:
     tokenizer: HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac
