@@ -6,12 +6,10 @@ import re
 from xml.etree import ElementTree
 
 import pytest
-from support import SAMPLES, edgeproof, load, shared, tool
+from support import SAMPLES, edgeproof, shared, tool
 
 from edgeproof import results
 from edgeproof.bench.importers import import_file
-from edgeproof.config.load import load_params
-from edgeproof.conformance.tsv import read_batches
 from edgeproof.report.break_even import Curve
 from edgeproof.report.render import render
 from edgeproof.verdicts import claims
@@ -32,24 +30,6 @@ def of_kind(record, kind):
 
 def cells(record):
     return [cell for result in of_kind(record, "bench") for cell in result["cells"] if cell["status"] == "ok"]
-
-
-@pytest.mark.parametrize("folder", sorted(SAMPLES.iterdir()), ids=lambda folder: folder.name)
-def test_every_stored_format_still_opens(folder, tmp_path):
-    study = results.load_intact(folder / "results.json")
-    assert {result["kind"] for result in study["results"]} == {
-        "check",
-        "audit",
-        "hunt",
-        "bench",
-        "recommend",
-        "import",
-    }
-    edgeproof("report", folder / "results.json", "-o", tmp_path)
-    assert load(tmp_path / "results.json")["results"] == study["results"]
-    edgeproof("compare", folder, tmp_path)
-    assert load_params(folder / "params.yaml").claims
-    assert [batch.mode.task for batch in read_batches(folder / "reference.tsv")] == ["encode", "pair"]
 
 
 def test_a_newer_format_is_refused(tmp_path):

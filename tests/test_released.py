@@ -1,0 +1,195 @@
+"""What users of the first release rely on. Nothing here may be loosened, and the samples were written by that release."""
+
+import json
+import shutil
+
+import pytest
+from common import MINILM
+from support import SAMPLES, edgeproof, load
+
+import edgeproof as package
+from edgeproof.cli import edgeproof as commands
+from edgeproof.conformance.candidates import open_candidate
+from edgeproof.conformance.check import check
+from edgeproof.conformance.hunt import hunt
+from edgeproof.conformance.pairs import PairEncoder
+from edgeproof.conformance.reference import Reference
+from edgeproof.engine import Engine
+from edgeproof.errors import EdgeproofError
+
+V1 = SAMPLES / "v1"
+FLAGS = {
+    "init": "",
+    "run": "",
+    "report": "-o --output",
+    "compare": "--threshold --noise --json",
+    "prune": "--yes",
+    "plan": "",
+    "step": "",
+    "reference": "--corpus --column --pairs --max-len --add-special --no-add-special --parse-special "
+    "--no-parse-special -o --output ",
+    "check": "--command --timeout --tokenizer --json",
+    "encode-pair": "--max-len --truncation",
+    "hunt": "--command --timeout --tokenizer --decode-command --pairs --seconds --cases --seed --only "
+    "--corpus --column --json -o --output ",
+    "audit": "--tokenizer --json",
+    "convert": "-o --output --weights",
+    "bench": "--mode --device --kv --depth --phase --prompt --output --threads --prefill-threads "
+    "--flash-attn --ubatch --device-layers --seconds --precision --margin --block-tokens --seed "
+    "--sustain-seconds --self-check --corrupt-handoff --memory-mb --text --quality --no-quality "
+    "--json ",
+    "import": "--json",
+    "generate": "--raw --system --user --mode --device --kv --max-tokens --n-ctx --threads "
+    "--prefill-threads --thinking --config ",
+    "doctor": "",
+    "build": "--target",
+}
+EVERY_KEY = """
+title: t
+models: {m: {source: s, revision: r, weights: [q4_0], sha256: %s}}
+checks:
+  c: {tokenizer: t, command: c, decode_command: d, files: [f], pairs: true, corpus: c, column: c, timeout: 1,
+      hunt_seconds: 1, shards: 1, seed: 1, accept: [a]}
+benchmarks:
+  b: {models: [m], targets: [t], mode: [split], device: [HTP0+HTP1], device_layers: [all, 3], kv: [q8_0/f16],
+      flash_attn: [off], threads: [all], prefill_threads: [2], ubatch: [64], build: [x], phase: [request], depth: [1],
+      prompt: [1], output: 1, seconds: 1, precision: 0.1, margin: 0.1, block_tokens: 1, seed: 1, timeout: 1,
+      self_check: true, sustain_seconds: 1, corrupt_handoff: true}
+targets:
+  t: {kind: adb, serial: s, build: x, folder: /f/g, memory_mb: 1, max_temperature: 1, cool_seconds: 1, environment: {A: 1}}
+builds: {x: {prefix: p, toolchain: t, cmake_args: [-DA]}}
+quality: {tokens: 1, text: t, max_kl: 1, min_top1: 1, max_perplexity_ratio: 2}
+workload: {prompt_tokens: 1, output_tokens: 1, context: 2, memory_mb: 1, seconds: 1, precision: 0.1, margin: 0.1,
+           block_tokens: 1, seed: 1, timeout: 1}
+claims:
+  - {text: t, ratio: 1, tolerance: 1, against: {model: m, target: t, weights: q4_0, build: x, mode: cpu, device: D},
+     subject: {kv: f16, flash_attn: on, threads: 1, prefill_threads: 1, ubatch: 1}, where: {phase: decode, depth: 1, prompt: 1}}
+  - {text: t, subject: {threads: all}, expect: best}
+imports: [i]
+merge: [m]
+""" % ("a" * 64)
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_every_flag_is_still_there(command):
+    offered = {flag for each in commands.commands[command].params for flag in each.opts + each.secondary_opts}
+    assert set(FLAGS[command].split()) <= offered
+
+
+def test_every_key_of_params_yaml_is_still_taken(tmp_path):
+    from edgeproof.config.load import load_params
+
+    (tmp_path / "params.yaml").write_text(EVERY_KEY)
+    benchmark = load_params(tmp_path / "params.yaml").benchmarks["b"]
+    assert (benchmark.device_layers, benchmark.flash_attn, benchmark.kv) == ([-1, 3], [False], ["q8_0/f16"])
+    assert load_params(V1 / "params.yaml").claims
+
+
+def holds(new, old):
+    """Whether all of `old` is in `new`, unchanged."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+def shape_holds(new, old):
+    """Whether `new` has every key that `old` has, at every level."""
+    if isinstance(old, dict):
+        return all(key in new and shape_holds(new[key], value) for key, value in old.items())
+    return all(map(shape_holds, new[:1], old)) if isinstance(old, list) else True
+
+
+@pytest.mark.parametrize(
+    "name", ["results", "check", "check-pairs", "hunt-pairs", "audit", "bench", "import"]
+)
+def test_a_stored_result_opens_whole(name, tmp_path):
+    stored = load(V1 / f"{name}.json")
+    edgeproof("report", V1 / f"{name}.json", "-o", tmp_path)
+    assert holds(load(tmp_path / "results.json")["results"], stored.get("results", [stored]))
+    assert all(
+        warning[:40] in (tmp_path / "index.html").read_text() for warning in stored.get("warnings", [])
+    )
+    if name not in ("audit", "import"):  # Those hold nothing that `compare` judges.
+        edgeproof("compare", V1 / f"{name}.json", tmp_path)
+
+
+def test_results_keep_their_fields(smol, tmp_path):
+    (tmp_path / "table.md").write_text(
+        "| model | backend | ngl | test | t/s |\n| m | HTP | 99 | pp8 | 90.0 ± 1.0 |\n| m | HTP | 0 | pp8 | 30.0 ± 1.0 |\n"
+    )
+    cells = (
+        "--mode cpu,split --device HTP0,rpc-loopback --kv f16 --phase request --depth 0 --prompt 8 --output 2"
+    )
+    runs = {
+        "check": ("check", "llama.cpp:bert-bge", V1 / "texts.tsv"),
+        "audit": ("audit", smol, "--tokenizer", MINILM),
+        "import": ("import", "table.md"),
+        "bench": ("bench", smol, *cells.split(), "--seconds", 0, "--sustain-seconds", 0.1),
+        "compare": ("compare", V1 / "bench.json", V1 / "bench.json"),
+    }
+    for name, command in runs.items():
+        edgeproof(*command, "--json", "a.json", cwd=tmp_path, status=None)
+        assert shape_holds(load(tmp_path / "a.json"), load(V1 / f"{name}.json")), name
+
+
+def test_stored_tsvs_and_engine_files(smol, tmp_path):
+    with open_candidate(
+        lambda query, document, max_len: PairEncoder(MINILM).encode_pair(query, document, max_len)
+    ) as candidate:
+        assert check(candidate, V1 / "pairs.tsv")["identical"] == 1
+    assert edgeproof("check", "greedy", V1 / "reference.tsv", status=1).stdout.endswith("1 of 4 identical\n")
+    (tmp_path / "smollm2-q4_0.gguf").symlink_to(smol)
+    with Engine.load(shutil.copy(V1 / "engine.conf", tmp_path)) as engine:
+        assert (engine.mode, engine.fallback) == ("cpu", None) and engine.generate_raw(
+            "One, two,", 2
+        ) == " three,"
+        assert engine.last.stop == "max_tokens" and engine.last.prompt_tokens == len(
+            engine.prompt_ids("One, two,")
+        )
+
+
+def test_the_python_names_keep_their_homes_and_their_results_read_as_dicts():
+    assert (package.Engine, package.PairEncoder, package.EdgeproofError) == (
+        Engine,
+        PairEncoder,
+        EdgeproofError,
+    )
+    assert issubclass(EdgeproofError, ValueError)
+    with open_candidate("llama.cpp:bert-bge", timeout=30) as candidate:
+        checked = check(candidate, V1 / "texts.tsv", keep=5)
+        hunted = hunt(
+            candidate, Reference(MINILM), 600, seed=1, only=["sentences"], most_cases=62, shard=(0, 1)
+        )
+    (mismatch,) = checked["mismatches"]
+    assert (checked["total"], checked.get("identical"), mismatch["text"], mismatch["line"]) == (
+        2,
+        1,
+        "한국어",
+        8,
+    )
+    assert "error" not in mismatch and json.loads(json.dumps(checked)) == checked | {}
+    assert {"nfd-incomplete", "marks-stripped"} == {finding["id"] for finding in hunted["findings"]}
+    assert shape_holds(
+        hunted["findings"][0]["ordinary_text"], load(V1 / "hunt-pairs.json")["findings"][0]["ordinary_text"]
+    )
+    assert json.loads(json.dumps(hunted))["complete"] is hunted["complete"]
+
+
+def test_a_references_own_names():
+    from edgeproof.conformance.protocol import Mode
+
+    reference = Reference(MINILM)
+    assert reference.encode(Mode(), ["a"]) == [[101, 1037, 102]] == [reference.tokenizer.encode("a").ids]
+    assert (reference.requests(Mode(), ["a"]), reference.answers(Mode(), ["a"])) == (
+        [b"YQ=="],
+        [b"101,1037,102"],
+    )
+    assert reference.identity["tokenizers"] == "0.23.3" and reference.spec["model"]["type"] == "WordPiece"
+    assert (reference.files.pinned, reference.added_tokens[0], reference.pair_length("a", "b")) == (
+        MINILM,
+        "[PAD]",
+        5,
+    )
+    assert reference.pair_encoder.pad_id == 0
