@@ -11,9 +11,9 @@ from pathlib import Path
 
 from edgeproof.bench.rig import Rig, open_rig
 from edgeproof.config.schema import INSTALLED, Target
-from edgeproof.files import cache_dir
 from edgeproof.llama.native import Build
 from edgeproof.models.convert import convert
+from edgeproof.system.files import cache_dir
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac"
 GPT2 = "openai-community/gpt2@607a30d783dfa663caf39e06633721c8d4cfcd7e"

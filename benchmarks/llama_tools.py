@@ -5,9 +5,9 @@ import os
 import subprocess
 from pathlib import Path
 
-from edgeproof.files import atomic, cache_dir, content_key
 from edgeproof.llama import installed
 from edgeproof.llama.source import SHA256, source_tree
+from edgeproof.system.files import atomic, cache_dir, content_key
 
 SOURCES = {
     "llama-bench": ["tools/llama-bench/llama-bench.cpp", "tools/llama-bench/main.cpp"],

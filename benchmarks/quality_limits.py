@@ -11,8 +11,8 @@ from edgeproof.bench.evidence import SANITY_TEXT
 from edgeproof.bench.rig import open_rig
 from edgeproof.bench.weights import score_on_this_machine
 from edgeproof.config.schema import INSTALLED, Quality, Target
-from edgeproof.files import read_text
 from edgeproof.llama.native import Build
+from edgeproof.system.files import read_text
 from edgeproof.verdicts.quality import bits_per_byte
 
 LIMITS = Quality()

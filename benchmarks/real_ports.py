@@ -6,7 +6,7 @@ import sys
 from common import GPT2, MINILM, ROOT, XLMR, hunt
 
 from edgeproof.models.locate import ModelFiles
-from edgeproof.text import escape
+from edgeproof.system.text import escape
 
 PORTS = ROOT / "examples" / "ports"
 COMMANDS = {

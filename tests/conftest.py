@@ -12,9 +12,9 @@ from hypothesis import settings
 from llama_tools import run_tool
 from support import write_tiny_llama
 
-from edgeproof.files import PACKAGE, cache_dir
 from edgeproof.llama.source import source_tree
 from edgeproof.models.convert import convert
+from edgeproof.system.files import PACKAGE, cache_dir
 
 settings.register_profile("seeded", derandomize=True, max_examples=150, deadline=None, database=None)
 settings.load_profile("seeded")

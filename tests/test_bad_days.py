@@ -19,9 +19,9 @@ from support import (
     write_params,
 )
 
-from edgeproof.files import cache_dir
 from edgeproof.llama.native import Build
-from edgeproof.locks import target_lock
+from edgeproof.system.files import cache_dir
+from edgeproof.system.locks import target_lock
 
 
 @pytest.fixture

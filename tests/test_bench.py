@@ -13,8 +13,8 @@ from edgeproof.bench.recommend import recommend
 from edgeproof.bench.rig import open_rig
 from edgeproof.bench.runner import RunnerFailed
 from edgeproof.config.schema import Benchmark, Quality, Target, Workload
-from edgeproof.files import cache_dir
 from edgeproof.llama.native import Build
+from edgeproof.system.files import cache_dir
 
 SMALL = {
     "mode": "cpu",

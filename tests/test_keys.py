@@ -7,11 +7,11 @@ from functools import reduce
 import pytest
 from support import LENIENT, QUICK, edgeproof, load, write_params
 
-from edgeproof.files import PACKAGE
 from edgeproof.llama import installed
 from edgeproof.pipeline.code import files_run_by
 from edgeproof.pipeline.planner import plan_study
 from edgeproof.pipeline.steps import STEPS
+from edgeproof.system.files import PACKAGE
 
 SECTIONS = {
     "models": {"m": {"source": "tiny", "weights": "q8_0"}},
@@ -80,7 +80,7 @@ def test_a_key_covers_the_code_that_runs():
     assert {"conformance/worker.py", "conformance/sentences.json", "llama/vocabulary.py"} <= code_of("check")
     assert {"bench/sanity.txt", "verdicts/intervals.py"} <= code_of("bench")
     assert not any(name.startswith(("bench/importers", "conformance")) for name in code_of("recommend"))
-    judging = ("report/", "cli/", "wording", "verdicts/gate", "verdicts/compare", "verdicts/claims")
+    judging = ("report/", "cli/", "wording/conformance", "verdicts/gate", "verdicts/compare", "verdicts/claims")
     assert not any(name.startswith(judging) for rule in STEPS for name in code_of(rule))
 
 

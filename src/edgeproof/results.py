@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record, content_key, read_json, write_json
+from edgeproof.system.files import Record, content_key, read_json, write_json
 
 SCHEMA_VERSION = 1
 STUDY_FILE = "reports/results.json"

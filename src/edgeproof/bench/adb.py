@@ -10,13 +10,13 @@ from functools import cached_property
 from pathlib import Path
 
 from edgeproof.bench.targets import LOAD_SAMPLE_SECONDS, NotAttached, Target
-from edgeproof.children import die_with_parent
 from edgeproof.config import schema
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import MIB, Record, content_key, sha256, tree_key
 from edgeproof.llama.native import RUNNER, Build
-from edgeproof.locks import target_lock
-from edgeproof.progress import say
+from edgeproof.system.children import die_with_parent
+from edgeproof.system.files import MIB, Record, content_key, sha256, tree_key
+from edgeproof.system.locks import target_lock
+from edgeproof.system.progress import say
 
 SPARE_BYTES = 256 * MIB  # For saved states.
 COMMAND_SECONDS = 600

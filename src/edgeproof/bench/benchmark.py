@@ -11,7 +11,7 @@ from edgeproof.bench.summary import summarize
 from edgeproof.bench.sustained import sustain
 from edgeproof.bench.weights import score_weights
 from edgeproof.config.schema import Benchmark, Quality
-from edgeproof.files import Record
+from edgeproof.system.files import Record
 from edgeproof.verdicts.benchmark import judge_benchmark
 
 

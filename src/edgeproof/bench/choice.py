@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from edgeproof.bench.plan import Configuration
 from edgeproof.config.schema import Workload
-from edgeproof.files import MIB, Record
+from edgeproof.system.files import MIB, Record
 from edgeproof.verdicts import placement
 from edgeproof.verdicts.benchmark import judge_run
 from edgeproof.verdicts.quality import weights_kl, worst_kl

@@ -6,7 +6,7 @@ from pathlib import Path
 from edgeproof.bench.plan import Configuration
 from edgeproof.bench.rig import Rig
 from edgeproof.bench.runner import RunnerFailed
-from edgeproof.files import Record, content_key, read_text
+from edgeproof.system.files import Record, content_key, read_text
 from edgeproof.verdicts.quality import PATHS, SWITCHED_OFF
 
 LEAST_QUALITY_DEPTH = 256  # With an empty cache, neither its type nor its handoff would be tested.

@@ -15,8 +15,8 @@ from edgeproof.bench.rig import Rig
 from edgeproof.bench.runner import Runner, RunnerFailed
 from edgeproof.config.schema import Method, Quality
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record, content_key
-from edgeproof.progress import bar, say
+from edgeproof.system.files import Record, content_key
+from edgeproof.system.progress import bar, say
 from edgeproof.verdicts import intervals
 
 ROUNDS = {"decode": 4, "prefill": 2, "request": 2}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from edgeproof.config.schema import Benchmark
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record
+from edgeproof.system.files import Record
 
 MAX_CELLS = 5000
 CPU = "CPU"

@@ -10,7 +10,7 @@ from edgeproof.bench.plan import Cell, Configuration, Pairing, Work
 from edgeproof.bench.rig import Rig
 from edgeproof.bench.summary import summarize
 from edgeproof.config.schema import Workload
-from edgeproof.files import Record
+from edgeproof.system.files import Record
 
 SELECTION_SHARE = 0.6
 _EVIDENCE = ("placement", "quality", "kv_bytes_per_token")

@@ -10,9 +10,9 @@ from edgeproof.bench.runner import Runner, RunnerFailed
 from edgeproof.bench.targets import LocalTarget, Target
 from edgeproof.config import schema
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import MIB, Record, cache_dir, content_key, read_text, sha256, write_text
 from edgeproof.llama.gguf_header import parts_of, read_runnable
 from edgeproof.llama.native import Build
+from edgeproof.system.files import MIB, Record, cache_dir, content_key, read_text, sha256, write_text
 
 CHARACTERS_PER_TOKEN = 8  # Generous, so that the excerpt is always long enough.
 

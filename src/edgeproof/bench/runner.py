@@ -6,8 +6,8 @@ from time import monotonic
 from typing import Self
 
 from edgeproof.bench.targets import Target
-from edgeproof.children import LineProcess
-from edgeproof.files import Record
+from edgeproof.system.children import LineProcess
+from edgeproof.system.files import Record
 
 
 class RunnerFailed(Exception):

@@ -4,7 +4,7 @@ from statistics import geometric_mean
 
 from edgeproof.bench.measure import Measurement
 from edgeproof.bench.plan import Cell
-from edgeproof.files import Record
+from edgeproof.system.files import Record
 from edgeproof.verdicts import intervals, placement
 
 

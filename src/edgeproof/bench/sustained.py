@@ -6,8 +6,8 @@ from time import monotonic
 from edgeproof.bench.plan import Cell, Configuration, Work
 from edgeproof.bench.rig import Rig
 from edgeproof.bench.runner import RunnerFailed
-from edgeproof.files import Record
-from edgeproof.progress import say
+from edgeproof.system.files import Record
+from edgeproof.system.progress import say
 
 LONGEST_WINDOW_SECONDS = 10
 LEAST_WINDOWS = 6

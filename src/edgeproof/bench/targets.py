@@ -11,11 +11,11 @@ import psutil
 
 from edgeproof.config import schema
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record, cache_dir
 from edgeproof.llama.native import RUNNER, Build
-from edgeproof.locks import target_lock
-from edgeproof.machine import this_machine
-from edgeproof.progress import say
+from edgeproof.system.files import Record, cache_dir
+from edgeproof.system.locks import target_lock
+from edgeproof.system.machine import this_machine
+from edgeproof.system.progress import say
 
 LOAD_SAMPLE_SECONDS = 0.1
 SHARE_OF_FREE_MEMORY = 0.7

@@ -8,10 +8,10 @@ from statistics import fmean
 from edgeproof.bench.rig import CHARACTERS_PER_TOKEN, Rig, open_rig
 from edgeproof.bench.runner import RunnerFailed
 from edgeproof.config.schema import INSTALLED, Target
-from edgeproof.files import Record, content_key
 from edgeproof.llama.native import Build
 from edgeproof.models.quantize import stored_weight_type
-from edgeproof.progress import say
+from edgeproof.system.files import Record, content_key
+from edgeproof.system.progress import say
 
 WINDOW_TOKENS = 512
 

@@ -169,7 +169,7 @@ def generate(
 @group.command(epilog=examples("doctor"))
 def doctor() -> None:
     """List devices and phones, and what is missing."""
-    from edgeproof.doctor import examine
+    from edgeproof.pipeline.doctor import examine
 
     for finding in examine():
         click.echo(f"{'ok' if finding.ok else 'missing':<8}{finding.subject}: {finding.detail}")

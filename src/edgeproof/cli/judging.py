@@ -21,7 +21,7 @@ def gate(study: Path) -> int:
 
     from edgeproof.pipeline.current import gate
     from edgeproof.results import blaming_damage
-    from edgeproof.text import printable
+    from edgeproof.system.text import printable
 
     with blaming_damage([study]):
         items = gate(study)
@@ -77,7 +77,7 @@ def compare(old: str, new: str, allow_unmatched: bool, json_path: Path | None, *
     """
     from edgeproof.pipeline.current import open_current, open_reported
     from edgeproof.results import blaming_damage
-    from edgeproof.text import printable
+    from edgeproof.system.text import printable
     from edgeproof.verdicts.compare import compare
 
     protect_inputs(json_path, old, new)

@@ -3,9 +3,9 @@
 from click import echo
 from tabulate import tabulate
 
-from edgeproof.files import MIB, Record
-from edgeproof.labels import labeller, work_label
-from edgeproof.text import escape
+from edgeproof.system.files import MIB, Record
+from edgeproof.system.text import escape
+from edgeproof.wording.labels import labeller, work_label
 
 
 def _details(cell: Record) -> str:

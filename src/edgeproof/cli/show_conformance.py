@@ -4,9 +4,9 @@ from itertools import zip_longest
 
 from click import echo
 
-from edgeproof import wording
-from edgeproof.files import Record
-from edgeproof.text import escape, quoted_input
+from edgeproof.system.files import Record
+from edgeproof.system.text import escape, quoted_input
+from edgeproof.wording import conformance as wording
 
 
 def show_check(result: Record, shown: int) -> None:

@@ -14,7 +14,7 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from edgeproof.config.load import load_section
 from edgeproof.config.schema import Section
-from edgeproof.files import read_text, write_text
+from edgeproof.system.files import read_text, write_text
 
 ACCEPTED = Path("accepted.yaml")
 _HEADING = """\

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML, YAMLError
 
 from edgeproof.config.schema import INSTALLED, Params
 from edgeproof.errors import EdgeproofError, nearest
-from edgeproof.files import Record, read_text
+from edgeproof.system.files import Record, read_text
 
 PARAMS = Path("params.yaml")
 Location = Sequence[str | int]

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable, Sequence
 
-from edgeproof.children import LineProcess
 from edgeproof.conformance.protocol import Answer, Failure
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import MIB
-from edgeproof.text import escape
+from edgeproof.system.children import LineProcess
+from edgeproof.system.files import MIB
+from edgeproof.system.text import escape
 
 FLOOD_BYTES = MIB
 MAX_ANSWER_BYTES = 128 * MIB

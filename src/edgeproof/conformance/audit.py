@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record, content_key, sha256
 from edgeproof.llama.gguf_header import read_metadata
 from edgeproof.models.locate import ModelFiles
 from edgeproof.models.pre_tokenizers import KNOWN_NAMES, pre_tokenizer_name
@@ -22,6 +21,7 @@ from edgeproof.models.tokenizer_metadata import (
     TokenizerMetadata,
     components,
 )
+from edgeproof.system.files import Record, content_key, sha256
 
 SHOWN = 10
 _TYPE_NAMES = dict(enumerate(("normal", "unknown", "control", "user-defined", "unused", "byte"), 1))

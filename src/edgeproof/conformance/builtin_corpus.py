@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
 
-from edgeproof.files import read_json
+from edgeproof.system.files import read_json
 
 SENTENCES: dict[str, list[str]] = read_json(Path(__file__).with_name("sentences.json"))
 ORDINARY = [sentence for sentences in SENTENCES.values() for sentence in sentences]

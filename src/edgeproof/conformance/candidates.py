@@ -12,8 +12,8 @@ from typing import Any, Self
 from edgeproof.conformance.adapter import Adapter
 from edgeproof.conformance.protocol import DECODE, PAIR, PLAIN_ANSWER, Answer, Failure, Mode, tidy_ids
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record
-from edgeproof.text import escape
+from edgeproof.system.files import Record
+from edgeproof.system.text import escape
 
 DEFAULT_TIMEOUT = 10.0
 PYTHON, GREEDY = "python:", "greedy"

@@ -8,8 +8,8 @@ from edgeproof.conformance.protocol import agrees, case_of, describe
 from edgeproof.conformance.segments import SegmentWatch
 from edgeproof.conformance.tsv import read_batches
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import MIB, Record
-from edgeproof.progress import bar
+from edgeproof.system.files import MIB, Record
+from edgeproof.system.progress import bar
 
 if TYPE_CHECKING:
     from edgeproof.conformance.diagnosis.explainer import Explainer

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import MIB, Record, not_utf8
+from edgeproof.system.files import MIB, Record, not_utf8
 
 MAX_LINE_BYTES = 8 * MIB
 HEADER_WITHIN_LINES = 20

@@ -9,8 +9,8 @@ from edgeproof.conformance.corpus import read_pairs, read_texts
 from edgeproof.conformance.protocol import Case, Mode, Pair
 from edgeproof.conformance.reference import Reference
 from edgeproof.conformance.tsv import BATCH_CASES, comment_lines
-from edgeproof.files import atomic
-from edgeproof.progress import bar
+from edgeproof.system.files import atomic
+from edgeproof.system.progress import bar
 
 Entry = tuple[Mode, str, Case]  # With its category.
 

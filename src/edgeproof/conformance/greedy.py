@@ -1,8 +1,8 @@
 """A deliberately wrong tokenizer: the shortcuts that hand-written reranker ports commonly take."""
 
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import read_json
 from edgeproof.models.locate import ModelFiles
+from edgeproof.system.files import read_json
 
 
 class Greedy:

@@ -14,7 +14,7 @@ from edgeproof.conformance.reference import Reference
 from edgeproof.conformance.search import schedule
 from edgeproof.conformance.search.coverage import Coverage
 from edgeproof.conformance.search.searcher import Searcher
-from edgeproof.files import Record
+from edgeproof.system.files import Record
 
 # Shares of the budget. With nothing to explain, the search has all of it.
 SEARCH_UNTIL = (0.6, 0.9)

@@ -9,9 +9,9 @@ import numpy as np
 from tokenizers import Encoding, Tokenizer
 
 from edgeproof.errors import EdgeproofError, nearest
-from edgeproof.files import read_json
 from edgeproof.models.locate import ModelFiles
 from edgeproof.models.tokenizer_metadata import load_tokenizer, read_object
+from edgeproof.system.files import read_json
 
 TRUNCATIONS = ("longest_first", "only_first", "only_second")
 MAX_LEN_LIMIT = 1 << 20

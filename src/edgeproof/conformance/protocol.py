@@ -5,7 +5,7 @@ from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from edgeproof.files import Record
+from edgeproof.system.files import Record
 
 
 class Mode(NamedTuple):

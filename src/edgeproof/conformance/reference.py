@@ -12,9 +12,9 @@ import tokenizers
 from edgeproof.conformance.pairs import PairEncoder
 from edgeproof.conformance.protocol import Case, Mode, Pair, ids_column, pair_answer, request_for, text_column
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record, sha256
 from edgeproof.models.locate import ModelFiles
 from edgeproof.models.tokenizer_metadata import load_tokenizer
+from edgeproof.system.files import Record, sha256
 
 # Left unset, `tokenizers` prints a warning each time that we start a candidate.
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "true")

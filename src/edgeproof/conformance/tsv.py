@@ -9,8 +9,8 @@ from pathlib import Path
 
 from edgeproof.conformance.protocol import PLAIN_IDS, Mode, tidy_ids
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import MIB, not_utf8
-from edgeproof.text import escape
+from edgeproof.system.files import MIB, not_utf8
+from edgeproof.system.text import escape
 
 MAX_LINE_BYTES = 64 * MIB
 BATCH_CASES = 2048

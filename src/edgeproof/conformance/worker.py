@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from edgeproof.conformance.protocol import case_of, column_ids, ids_column, pair_answer
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record
+from edgeproof.system.files import Record
 
 Handler = Callable[[bytes], bytes]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record
+from edgeproof.system.files import Record
 
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 TENSOR_COUNT = "GGUF.tensor_count"

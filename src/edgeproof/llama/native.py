@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from edgeproof.children import run_to_end
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import BUNDLE, Record, cache_dir, content_key, tree_key
 from edgeproof.llama import installed
 from edgeproof.llama.source import source_tree
-from edgeproof.locks import locked
-from edgeproof.machine import usable_cores
-from edgeproof.progress import say
+from edgeproof.system.children import run_to_end
+from edgeproof.system.files import BUNDLE, Record, cache_dir, content_key, tree_key
+from edgeproof.system.locks import locked
+from edgeproof.system.machine import usable_cores
+from edgeproof.system.progress import say
 
 NATIVE = BUNDLE / "native"
 RUNNER = "edgeproof-runner"

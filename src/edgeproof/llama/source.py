@@ -5,11 +5,11 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from edgeproof.children import run_to_end
 from edgeproof.errors import EdgeproofError, nearest
-from edgeproof.files import atomic, cache_dir
-from edgeproof.locks import locked
-from edgeproof.progress import say
+from edgeproof.system.children import run_to_end
+from edgeproof.system.files import atomic, cache_dir
+from edgeproof.system.locks import locked
+from edgeproof.system.progress import say
 
 VERSION = "0.3.38"
 SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"

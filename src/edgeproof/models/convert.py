@@ -10,12 +10,12 @@ from safetensors import SafetensorError, safe_open
 
 from edgeproof.config.weight_types import weight_type
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record, atomic, read_json
 from edgeproof.models.locate import ModelFiles
 from edgeproof.models.pre_tokenizers import llama_cpp_name
 from edgeproof.models.quantize import quantize
 from edgeproof.models.tokenizer_metadata import USER_DEFINED, TokenizerMetadata, read_object
-from edgeproof.progress import bar
+from edgeproof.system.files import Record, atomic, read_json
+from edgeproof.system.progress import bar
 
 _REQUIRED = (
     "num_hidden_layers",

@@ -9,9 +9,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import cache_dir, read_text, sha256, write_text
-from edgeproof.locks import locked
-from edgeproof.progress import say
+from edgeproof.system.files import cache_dir, read_text, sha256, write_text
+from edgeproof.system.locks import locked
+from edgeproof.system.progress import say
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
 _SHA256 = re.compile(r"[0-9a-f]{64}")

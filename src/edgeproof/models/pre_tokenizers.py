@@ -1,7 +1,7 @@
 """The byte-level pre-tokenizers that llama.cpp has built in, recognised by their structure."""
 
-from edgeproof.files import Record
 from edgeproof.models.tokenizer_metadata import components
+from edgeproof.system.files import Record
 
 GPT2_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 LLAMA3_PATTERN = (

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from tokenizers import Tokenizer
 
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record, read_json, read_text
 from edgeproof.models.locate import ModelFiles
+from edgeproof.system.files import Record, read_json, read_text
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 # The GGUF spelling of "separator" is llama.cpp's.

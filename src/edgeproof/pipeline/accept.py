@@ -9,7 +9,7 @@ from edgeproof.pipeline.planner import plan_study
 from edgeproof.verdicts.acceptance import Cause, some_characters
 from edgeproof.verdicts.study import Study
 from edgeproof.verdicts.tokenizer import Tokenizer
-from edgeproof.wording import plural
+from edgeproof.wording.conformance import plural
 
 
 def _finished(check: str) -> Tokenizer:

@@ -5,7 +5,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from edgeproof.files import PACKAGE, content_key, sha256
+from edgeproof.system.files import PACKAGE, content_key, sha256
 
 # The libraries whose version can change a result, by the name under which they are imported.
 _LIBRARIES = {

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from edgeproof import results
 from edgeproof.config.load import PARAMS
-from edgeproof.files import Record
 from edgeproof.pipeline.jobs import Job, Plan
 from edgeproof.pipeline.planner import settings_key
 from edgeproof.pipeline.steps.timing import TimingStep, from_each_machine
+from edgeproof.system.files import Record
 from edgeproof.verdicts.merge import merge_studies
 
 OUTDATED_REPORT = {"kind": "report", "reason": "it is older than its study; run the study again"}

@@ -9,14 +9,14 @@ from edgeproof import results
 from edgeproof.config.accepted import ACCEPTED
 from edgeproof.config.load import PARAMS
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record, content_key, write_text
 from edgeproof.pipeline.collect import OUTDATED_REPORT, collect, load_reported, noting_age
 from edgeproof.pipeline.execute import evaluate
 from edgeproof.pipeline.jobs import Job, Plan
 from edgeproof.pipeline.planner import plan_study
 from edgeproof.pipeline.reporting import JUNIT
-from edgeproof.progress import say
 from edgeproof.report.junit import junit
+from edgeproof.system.files import Record, content_key, write_text
+from edgeproof.system.progress import say
 from edgeproof.verdicts.gate import Item, examine
 from edgeproof.verdicts.study import Study
 

@@ -7,14 +7,14 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from edgeproof import results
-from edgeproof.children import die_with_parent
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record, files_under, read_text, remove, tree_key, write_text
 from edgeproof.llama.gguf_header import parts_of
-from edgeproof.locks import target_lock
 from edgeproof.pipeline.jobs import Job, Plan, digest_file
 from edgeproof.pipeline.step import Step
 from edgeproof.pipeline.steps.timing import JOURNALS
+from edgeproof.system.children import die_with_parent
+from edgeproof.system.files import Record, files_under, read_text, remove, tree_key, write_text
+from edgeproof.system.locks import target_lock
 
 
 def _require_intact(path: Path) -> None:

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record, read_json, write_json
 from edgeproof.pipeline.step import WORK, Input, Step
 from edgeproof.pipeline.steps import STEPS
+from edgeproof.system.files import Record, read_json, write_json
 
 PLAN_FILE = WORK / "plan.json"
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from edgeproof.config import schema
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import content_key
 from edgeproof.llama import source
 from edgeproof.llama.gguf_header import parts_of
 from edgeproof.models.locate import HUB, SHIPPED, ModelFiles, hub_gguf, local_gguf, verify_sha256
@@ -14,6 +13,7 @@ from edgeproof.pipeline.jobs import Plan, slug
 from edgeproof.pipeline.step import Input
 from edgeproof.pipeline.steps.model import ModelStep
 from edgeproof.pipeline.steps.weights import STORED
+from edgeproof.system.files import content_key
 
 _UNQUANTIZED_TYPES = {"f32", "bf16", "f16"}
 

@@ -9,7 +9,6 @@ from edgeproof.bench.rig import open_target
 from edgeproof.bench.targets import NotAttached
 from edgeproof.config import schema
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record, content_key, read_json, write_json
 from edgeproof.llama.native import Build, runner_key
 from edgeproof.models.locate import SHIPPED
 from edgeproof.pipeline.jobs import Plan, slug
@@ -20,7 +19,8 @@ from edgeproof.pipeline.steps.native import BuildSpec, NativeStep
 from edgeproof.pipeline.steps.recommend import Measured, RecommendStep
 from edgeproof.pipeline.steps.timing import MachineSpec
 from edgeproof.pipeline.steps.weights import WeightsStep
-from edgeproof.progress import say
+from edgeproof.system.files import Record, content_key, read_json, write_json
+from edgeproof.system.progress import say
 
 
 def _identify(name: str, settings: schema.Target) -> MachineSpec | None:

@@ -8,13 +8,13 @@ from edgeproof.config import schema
 from edgeproof.config.accepted import ACCEPTED, load_accepted
 from edgeproof.config.load import PARAMS, load_params, read_yaml
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record, content_key
 from edgeproof.pipeline.jobs import Plan, slug
 from edgeproof.pipeline.plan_checks import add_check
 from edgeproof.pipeline.plan_models import ModelPlanner
 from edgeproof.pipeline.plan_timings import TimingPlanner
 from edgeproof.pipeline.step import Input
 from edgeproof.pipeline.steps.import_results import ImportStep
+from edgeproof.system.files import Record, content_key
 
 MAX_JOBS = 20_000
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import PACKAGE, content_key, sha256, tree_key, write_text
 from edgeproof.pipeline.collect import collect, from_other_machines, merged_files
 from edgeproof.pipeline.jobs import Plan
 from edgeproof.report.junit import junit
+from edgeproof.system.files import PACKAGE, content_key, sha256, tree_key, write_text
 from edgeproof.verdicts import gate
 from edgeproof.verdicts.study import Study
 

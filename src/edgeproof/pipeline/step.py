@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict
 
 from edgeproof.config.schema import UNKEYED
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record, content_key, tree_key
 from edgeproof.pipeline.code import code_key
+from edgeproof.system.files import Record, content_key, tree_key
 
 WORK = Path("data/work")
 # Marks a field that differs from machine to machine. Results that differ only in these meet in one report.

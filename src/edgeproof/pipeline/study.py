@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import BUNDLE, read_text, write_text
+from edgeproof.system.files import BUNDLE, read_text, write_text
 
 _IGNORES = {
     ".gitignore": ["/.snakemake/", "/logs/", "/data/*", "/reports/*"],

@@ -11,14 +11,14 @@ from typing import Any, NoReturn
 
 from edgeproof.config.load import PARAMS
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import remove, write_json, write_text
-from edgeproof.locks import try_lock
 from edgeproof.pipeline.collect import own_result
 from edgeproof.pipeline.jobs import Job, Plan
 from edgeproof.pipeline.planner import plan_study
 from edgeproof.pipeline.reporting import render_report, report_inputs_key, report_is_current, write_junit
 from edgeproof.pipeline.step import WORK, inputs_in
 from edgeproof.pipeline.steps import STEPS
+from edgeproof.system.files import remove, write_json, write_text
+from edgeproof.system.locks import try_lock
 from edgeproof.verdicts.study import job_name
 
 EDGEPROOF = shlex.join([sys.executable, "-m", "edgeproof"]).replace("{", "{{").replace("}", "}}")

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from edgeproof.files import Record
-from edgeproof.labels import labeller
+from edgeproof.system.files import Record
 from edgeproof.verdicts.study import compared, reverse
+from edgeproof.wording.labels import labeller
 
 
 class Curve(NamedTuple):

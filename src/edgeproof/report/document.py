@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
-from edgeproof.files import Record
+from edgeproof.system.files import Record
 
 _TONES = {
     "good": ("identical", "pass", "confirmed", "faster", "accelerated", "ship"),

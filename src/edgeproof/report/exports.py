@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from edgeproof.files import Record
-from edgeproof.labels import work_label
 from edgeproof.results import SCHEMA_VERSION
-from edgeproof.text import printable
+from edgeproof.system.files import Record
+from edgeproof.system.text import printable
 from edgeproof.verdicts import placement
 from edgeproof.verdicts.claims import Ruling
 from edgeproof.verdicts.study import Study, measured
+from edgeproof.wording.labels import work_label
 
 
 def _inert(value: object) -> object:

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from edgeproof.files import Record
-from edgeproof.text import printable
+from edgeproof.system.files import Record
+from edgeproof.system.text import printable
 from edgeproof.verdicts.study import Style
 
 WIDTH = 4.3

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from statistics import median
 
-from edgeproof.files import Record
-from edgeproof.labels import labeller, work_label
 from edgeproof.report import figures
 from edgeproof.report.document import Block, Figure, Note, Section, Table
+from edgeproof.system.files import Record
 from edgeproof.verdicts.study import Study, compared
+from edgeproof.wording.labels import labeller, work_label
 
 TITLE = "Measured elsewhere"
 MOST_ROWS, MOST_COLUMNS, MOST_FIGURES = 24, 9, 4

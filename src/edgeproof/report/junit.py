@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from edgeproof.text import printable
+from edgeproof.system.text import printable
 from edgeproof.verdicts.gate import Item
 
 _ELEMENTS = {"fail": "failure", "accepted": "skipped", "unchecked": "skipped"}

@@ -2,7 +2,7 @@
 
 import re
 
-from edgeproof.files import content_key
+from edgeproof.system.files import content_key
 
 
 def file_stem(*names: str) -> str:

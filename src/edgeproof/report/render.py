@@ -10,12 +10,12 @@ from pathlib import Path
 import jinja2
 
 from edgeproof import results
-from edgeproof.files import Record, write_json, write_text
 from edgeproof.report import exports, imported_section, speed_sections, summary, tokenizer_section
 from edgeproof.report.document import BADGE_COLUMNS, Section, Table, tone
 from edgeproof.report.junit import junit
 from edgeproof.report.names import file_stem
-from edgeproof.text import printable
+from edgeproof.system.files import Record, write_json, write_text
+from edgeproof.system.text import printable
 from edgeproof.verdicts import claims, gate
 from edgeproof.verdicts.study import Study
 

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from edgeproof.files import MIB, Record
-from edgeproof.labels import contrast, labeller, work_label
 from edgeproof.report import break_even, figures
 from edgeproof.report.document import Figure
+from edgeproof.system.files import MIB, Record
 from edgeproof.verdicts import placement
 from edgeproof.verdicts.quality import worst_kl
 from edgeproof.verdicts.study import Study, Style, Subject, compared, measured
+from edgeproof.wording.labels import contrast, labeller, work_label
 
 MOST_ROWS = 12
 MOST_SERIES = 8

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator
 
-from edgeproof.files import MIB, Record
-from edgeproof.labels import labeller, work_label
 from edgeproof.report import break_even
 from edgeproof.report.document import Block, Note, Section, Table
 from edgeproof.report.speed_figures import subject_figures
+from edgeproof.system.files import MIB, Record
 from edgeproof.verdicts import placement
 from edgeproof.verdicts.quality import bits_per_byte
 from edgeproof.verdicts.study import Study, Subject, compared, measured
+from edgeproof.wording.labels import labeller, work_label
 
 SPEED = "Speed, memory and quality"
 RATIO_FORMATS = {"ratio": ".3f", "low": ".3f", "high": ".3f"}

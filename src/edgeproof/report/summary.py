@@ -3,17 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from edgeproof.files import MIB, Record
-from edgeproof.labels import labeller, place
 from edgeproof.report import speed_sections, tokenizer_section
 from edgeproof.report.document import Card, Verdict
 from edgeproof.report.names import file_stem
+from edgeproof.system.files import MIB, Record
 from edgeproof.verdicts import placement
 from edgeproof.verdicts.benchmark import advice_status, quality_fault
 from edgeproof.verdicts.claims import Ruling
 from edgeproof.verdicts.study import Study, Subject, job_name, measured
 from edgeproof.verdicts.tokenizer import Tokenizer
-from edgeproof.wording import plural
+from edgeproof.wording.conformance import plural
+from edgeproof.wording.labels import labeller, place
 
 CLAIMS = "Claims"
 

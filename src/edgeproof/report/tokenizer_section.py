@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from edgeproof import wording
-from edgeproof.files import Record
 from edgeproof.report import figures
 from edgeproof.report.document import Block, Difference, Figure, Note, Section, Table
-from edgeproof.text import quoted_input
+from edgeproof.system.files import Record
+from edgeproof.system.text import quoted_input
 from edgeproof.verdicts.study import Study
 from edgeproof.verdicts.tokenizer import Tokenizer
+from edgeproof.wording import conformance as wording
 
 TITLE = "Tokenizers"
 MATRIX_COLUMNS = 6

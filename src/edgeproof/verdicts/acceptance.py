@@ -4,9 +4,9 @@ import string
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from edgeproof.files import Record
 from edgeproof.results import UNEXAMINED, UNEXPLAINED
-from edgeproof.text import escape, is_visible, quoted_input
+from edgeproof.system.files import Record
+from edgeproof.system.text import escape, is_visible, quoted_input
 
 # Each holds the characters that people need for one family of languages.
 _CODE_PAGES = ("cp874", *(f"cp125{number}" for number in range(9)))

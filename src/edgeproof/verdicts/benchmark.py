@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from statistics import fmean, median
 
 from edgeproof.config.schema import Method, Quality
-from edgeproof.files import Record
-from edgeproof.labels import labeller
+from edgeproof.system.files import Record
 from edgeproof.verdicts import intervals, placement
 from edgeproof.verdicts.quality import SANITY_UNTESTED, SWITCHED_OFF, judge_quality
+from edgeproof.wording.labels import labeller
 
 DRIFT = 0.1
 BUSY_CORES = 0.3

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from edgeproof.files import Record
-from edgeproof.labels import contrast, labeller, work_label
+from edgeproof.system.files import Record
 from edgeproof.verdicts import placement
 from edgeproof.verdicts.study import Study, Subject, compared, reverse
+from edgeproof.wording.labels import contrast, labeller, work_label
 
 CONFIRMED, REFUTED, INCONCLUSIVE, NOT_MEASURABLE = (
     "confirmed",

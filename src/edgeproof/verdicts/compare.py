@@ -6,7 +6,7 @@ from statistics import variance
 from typing import Literal, NamedTuple
 
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record
+from edgeproof.system.files import Record
 from edgeproof.verdicts import claims, intervals, placement
 from edgeproof.verdicts.acceptance import Cause, is_everyday, some_characters, some_inputs
 from edgeproof.verdicts.matching import Located, located_cells, match

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from edgeproof import wording
-from edgeproof.labels import place
 from edgeproof.verdicts import claims, placement
 from edgeproof.verdicts.benchmark import advice_status, faults
 from edgeproof.verdicts.quality import SWITCHED_OFF
 from edgeproof.verdicts.study import Study, Subject, job_name, measured
 from edgeproof.verdicts.tokenizer import Tokenizer
+from edgeproof.wording import conformance as wording
+from edgeproof.wording.labels import place
 
 STUDY = "study"
 

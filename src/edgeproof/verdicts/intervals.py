@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from edgeproof.files import Record
+from edgeproof.system.files import Record
 
 # A 95% interval is drawn at 96%: stopping once it looks narrow costs up to one point of coverage.
 ALPHA = 0.04

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from edgeproof.files import Record
-from edgeproof.labels import work_label
+from edgeproof.system.files import Record
 from edgeproof.verdicts.study import Study, Subject
+from edgeproof.wording.labels import work_label
 
 # What may differ between counterparts, the least telling first.
 _LOOSE = ("build", "benchmark", "target", "weights", "model")

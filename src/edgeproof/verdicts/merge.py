@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from edgeproof.files import Record, content_key
 from edgeproof.results import CONFORMANCE_KINDS
+from edgeproof.system.files import Record, content_key
 
 
 def _subject(result: Record) -> tuple[object, ...]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from edgeproof.files import Record
+from edgeproof.system.files import Record
 
 CPU_BELOW, PARTIAL_BELOW = 0.05, 0.5
 LOOPBACK = "rpc-loopback"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from edgeproof.config.schema import Quality
-from edgeproof.files import Record
+from edgeproof.system.files import Record
 
 PATHS = ("prefill", "decode")
 SWITCHED_OFF = "switched off"

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from edgeproof.files import Record
-from edgeproof.labels import labeller
 from edgeproof.results import CONFORMANCE_KINDS
+from edgeproof.system.files import Record
 from edgeproof.verdicts import placement
 from edgeproof.verdicts.tokenizer import Tokenizer
+from edgeproof.wording.labels import labeller
 
 # Paul Tol's colour-blind-safe "muted" scheme. Past its end, the marker tells configurations apart.
 COLOURS = ("#332288", "#CC6677", "#117733", "#DDAA33", "#44AA99", "#AA4499", "#66AACC", "#882255", "#999933")

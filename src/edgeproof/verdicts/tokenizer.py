@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from edgeproof.files import Record
+from edgeproof.system.files import Record
 from edgeproof.verdicts.acceptance import Cause, gather_causes, objection
 
 

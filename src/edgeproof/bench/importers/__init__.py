@@ -6,7 +6,7 @@ from pathlib import Path
 from edgeproof.bench.importers import llama_bench, pocketpal
 from edgeproof.bench.importers.cells import compare_within
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record, read_text, sha256
+from edgeproof.system.files import Record, read_text, sha256
 
 MAX_FILE_MIB = 64
 

@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import Any
 
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record, content_key
+from edgeproof.system.files import Record, content_key
 from edgeproof.verdicts import placement
 
 MOST_PAIRS_PER_GROUP = 12

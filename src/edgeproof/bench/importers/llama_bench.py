@@ -7,7 +7,7 @@ from pathlib import PureWindowsPath
 from edgeproof.bench.importers.cells import cell, kv_name, number, switch, whole
 from edgeproof.bench.importers.llama_bench_formats import rows
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record
+from edgeproof.system.files import Record
 from edgeproof.verdicts import placement
 
 _CPU_BACKENDS = {"cpu", "blas", "amx", "zendnn", ""}

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterator
 
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record
+from edgeproof.system.files import Record
 
 Row = tuple[int, Record]  # With its line number.
 _OBJECT_START = re.compile(r'\{\s*"')

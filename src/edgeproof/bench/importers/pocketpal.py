@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from edgeproof.bench.importers.cells import cell, kv_name, number, switch, whole
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import MIB, Record
+from edgeproof.system.files import MIB, Record
 from edgeproof.verdicts import placement
 
 _DEVICES = {"cpu": "CPU", "hexagon": "HTP", "gpu": "GPUOpenCL", "opencl": "GPUOpenCL"}

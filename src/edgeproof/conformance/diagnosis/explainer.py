@@ -14,8 +14,8 @@ from edgeproof.conformance.diagnosis.laboratory import Observation, Trial
 from edgeproof.conformance.diagnosis.sorter import Sorter
 from edgeproof.conformance.protocol import Answer, Case, Failure, Mode, characters_of
 from edgeproof.conformance.reference import Reference
-from edgeproof.files import Record
 from edgeproof.results import UNEXPLAINED
+from edgeproof.system.files import Record
 
 # For answers that known causes do not reproduce. Once it is spent, such answers stay unexplained.
 EXPERIMENT_SECONDS = 30.0

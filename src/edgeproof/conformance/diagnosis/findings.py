@@ -13,7 +13,7 @@ from edgeproof.conformance.diagnosis.groups import Group
 from edgeproof.conformance.diagnosis.laboratory import Laboratory
 from edgeproof.conformance.protocol import characters_of, describe
 from edgeproof.conformance.reference import Reference
-from edgeproof.files import Record
+from edgeproof.system.files import Record
 
 NAMED_CHARACTERS = 12
 _NAMELESS = {"Cc": "(control)", "Co": "(private use)", "Cn": "(unassigned)"}

@@ -9,8 +9,8 @@ from edgeproof.conformance.diagnosis.laboratory import Trial
 from edgeproof.conformance.protocol import Answer, Case, Failure, Mode, characters_of, describe_input
 from edgeproof.conformance.search.schedule import ORDINARY
 from edgeproof.conformance.search.unicode_inputs import swept_character
-from edgeproof.files import content_key
-from edgeproof.text import quoted_input
+from edgeproof.system.files import content_key
+from edgeproof.system.text import quoted_input
 
 UNKNOWN = "unknown"
 CORPUS = "corpus"

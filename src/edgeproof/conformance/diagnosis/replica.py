@@ -15,8 +15,8 @@ from tokenizers import Tokenizer
 
 from edgeproof.conformance.protocol import Case, Mode, Pair, column_ids, column_text
 from edgeproof.conformance.reference import Reference
-from edgeproof.files import Record
 from edgeproof.models.tokenizer_metadata import components, template_ids
+from edgeproof.system.files import Record
 
 Ids = list[int]
 Truncation = Callable[[int, int, int], tuple[int, int]]

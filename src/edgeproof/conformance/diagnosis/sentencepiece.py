@@ -3,7 +3,7 @@
 from sentencepiece import SentencePieceNormalizer, SentencePieceProcessor
 
 from edgeproof.conformance.reference import Reference
-from edgeproof.progress import say
+from edgeproof.system.progress import say
 
 
 class SentencePiece:

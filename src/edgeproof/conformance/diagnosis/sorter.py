@@ -15,7 +15,7 @@ from edgeproof.conformance.protocol import Answer, Case, Failure, Mode, agrees, 
 from edgeproof.conformance.reference import Reference
 from edgeproof.conformance.search.schedule import CASE_OVERHEAD, ORDINARY
 from edgeproof.conformance.search.searcher import Disagreement
-from edgeproof.progress import bar
+from edgeproof.system.progress import bar
 
 SHRINK_SECONDS = 8.0
 KEPT_EXAMPLES = 8

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgeproof.conformance.protocol import Case, Mode, characters_of
-from edgeproof.files import Record
+from edgeproof.system.files import Record
 
 
 def _mark(seen: np.ndarray, values: np.ndarray) -> None:

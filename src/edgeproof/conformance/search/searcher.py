@@ -11,7 +11,7 @@ from edgeproof.conformance.reference import Reference
 from edgeproof.conformance.search.coverage import Coverage
 from edgeproof.conformance.search.schedule import Batch
 from edgeproof.conformance.segments import SegmentWatch
-from edgeproof.progress import bar
+from edgeproof.system.progress import bar
 
 KEPT_PER_GENERATOR = 100_000
 # Restarts are slow, and one fault can cause thousands. A batch is left after this many.

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from edgeproof.files import Record
 from edgeproof.pipeline.step import Input, Step
+from edgeproof.system.files import Record
 
 
 class AuditStep(Step):

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from edgeproof import results
 from edgeproof.config import schema
-from edgeproof.files import Record
 from edgeproof.pipeline.step import Input
 from edgeproof.pipeline.steps.timing import JOURNALS, TimingStep
+from edgeproof.system.files import Record
 from edgeproof.verdicts.benchmark import judge_benchmark
 
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from edgeproof.files import Record
 from edgeproof.pipeline.step import Input
 from edgeproof.pipeline.steps.candidate import CandidateStep
+from edgeproof.system.files import Record
 
 KEPT_MISMATCHES = 100
 

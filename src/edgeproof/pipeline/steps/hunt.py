@@ -5,10 +5,10 @@ from typing import Annotated
 
 from edgeproof import results
 from edgeproof.config.schema import UNKEYED
-from edgeproof.files import Record
 from edgeproof.pipeline.step import Input, Step
 from edgeproof.pipeline.steps.candidate import CandidateStep
 from edgeproof.pipeline.steps.corpus import CorpusSpec
+from edgeproof.system.files import Record
 
 
 class ShardStep(CandidateStep):

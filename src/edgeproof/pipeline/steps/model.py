@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from edgeproof.config.schema import UNKEYED
-from edgeproof.files import atomic
 from edgeproof.llama.gguf_header import parts_of
 from edgeproof.pipeline.step import Input, Step
+from edgeproof.system.files import atomic
 
 
 class ModelStep(Step):

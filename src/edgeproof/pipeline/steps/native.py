@@ -5,9 +5,9 @@ from typing import Annotated
 
 from edgeproof.config import schema
 from edgeproof.config.schema import UNKEYED
-from edgeproof.files import write_text
 from edgeproof.llama.native import Build
 from edgeproof.pipeline.step import PER_MACHINE, WORK, Input, Spec, Step
+from edgeproof.system.files import write_text
 
 
 class BuildSpec(Spec):

@@ -7,10 +7,10 @@ from edgeproof import results
 from edgeproof.bench.choice import choose
 from edgeproof.config import schema
 from edgeproof.config.schema import UNKEYED
-from edgeproof.files import Record
 from edgeproof.pipeline.step import Input, Spec, inputs_in
 from edgeproof.pipeline.steps.bench import BenchStep
 from edgeproof.pipeline.steps.timing import JOURNALS, TimingStep, from_each_machine
+from edgeproof.system.files import Record
 
 
 class Measured(Spec):

@@ -9,10 +9,10 @@ from edgeproof import results
 from edgeproof.config import schema
 from edgeproof.config.schema import UNKEYED
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record, content_key
 from edgeproof.pipeline.step import PER_MACHINE, WORK, Input, Spec, Step
 from edgeproof.pipeline.steps.native import BuildSpec
 from edgeproof.pipeline.steps.weights import weight_names
+from edgeproof.system.files import Record, content_key
 
 if TYPE_CHECKING:
     from edgeproof.bench.rig import Rig

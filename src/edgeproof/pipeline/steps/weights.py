@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Annotated
 
 from edgeproof.config.schema import UNKEYED
-from edgeproof.files import Record
 from edgeproof.pipeline.step import Input, Step
+from edgeproof.system.files import Record
 
 STORED = "stored"
 

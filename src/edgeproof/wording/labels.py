@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from edgeproof.files import Record
+from edgeproof.system.files import Record
 
 SETTINGS: dict[str, Callable[[Record], str]] = {
     "weights": lambda cell: f"{cell['weights']} weights",

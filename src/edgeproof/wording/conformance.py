@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from edgeproof.files import Record
-from edgeproof.text import SHOWN_CHARACTERS, escape
+from edgeproof.system.files import Record
+from edgeproof.system.text import SHOWN_CHARACTERS, escape
 
 TOKENS_BEFORE, TOKENS_AFTER = 3, 8
 

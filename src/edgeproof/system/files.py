@@ -15,7 +15,7 @@ from edgeproof.errors import EdgeproofError
 
 Record = dict[str, Any]
 MIB = 1 << 20
-PACKAGE = Path(__file__).parent
+PACKAGE = Path(__file__).parents[1]
 # The workflow and native/ sit inside a wheel, and at the top of a checkout.
 BUNDLE = PACKAGE / "bundle" if (PACKAGE / "bundle").is_dir() else PACKAGE.parents[1]
 

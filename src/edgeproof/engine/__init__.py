@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import Record
 from edgeproof.llama.native import Build
 from edgeproof.models.locate import find_gguf
+from edgeproof.system.files import Record
 
 Messages = Sequence[Mapping[str, str]]
 OnText = Callable[[str], object]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from edgeproof.files import content_key
+from edgeproof.system.files import content_key
 
 
 def try_lock(path: Path, shared: bool = False) -> tuple[int, bool]:

@@ -2,7 +2,7 @@
 
 import unicodedata
 
-from edgeproof.files import Record
+from edgeproof.system.files import Record
 
 SHOWN_CHARACTERS = 60
 _INVISIBLE_LETTERS = "\u115f\u1160\u3164\uffa0\u2800"

@@ -11,10 +11,10 @@ from edgeproof.bench.targets import LocalTarget
 from edgeproof.config.load import PARAMS, load_params
 from edgeproof.config.schema import Target
 from edgeproof.errors import EdgeproofError
-from edgeproof.files import cache_dir
 from edgeproof.llama import installed
 from edgeproof.llama.native import Build
-from edgeproof.machine import this_machine
+from edgeproof.system.files import cache_dir
+from edgeproof.system.machine import this_machine
 
 _TOOLS = {
     "c++": "bench and generate need a C++17 compiler",

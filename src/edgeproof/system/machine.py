@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from edgeproof.files import Record, content_key
+from edgeproof.system.files import Record, content_key
 
 
 def usable_cores() -> int:

@@ -1,0 +1,1 @@
+"""Files, locks, child processes, progress and the showing of text."""
