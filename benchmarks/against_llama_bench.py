@@ -6,8 +6,8 @@ from statistics import fmean
 from common import local_rig, smollm2, verdict
 from llama_tools import llama_bench
 
-from edgeproof.bench.plan import Configuration
 from edgeproof.bench.rig import Rig
+from edgeproof.config.axes import Configuration
 from edgeproof.verdicts import intervals
 
 PAIRS, REPEATS = 48, 3

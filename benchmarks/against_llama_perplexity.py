@@ -7,8 +7,8 @@ from pathlib import Path
 from common import local_rig, smollm2
 from llama_tools import run_tool
 
-from edgeproof.bench.plan import Configuration
 from edgeproof.bench.rig import default_text
+from edgeproof.config.axes import Configuration
 
 CONTEXT = 1024
 # llama-perplexity scores the second half of a chunk.

@@ -14,10 +14,10 @@ from statistics import stdev
 from common import run_parts, smollm2
 from llama_tools import llama_bench
 
-from edgeproof.bench.measure import balanced_rounds
-from edgeproof.bench.plan import Configuration
+from edgeproof.bench.replicate import balanced_rounds
 from edgeproof.bench.rig import Rig
 from edgeproof.bench.runner import Runner
+from edgeproof.config.axes import Configuration
 from edgeproof.verdicts import intervals
 
 DEPTH, BLOCK, GENERATION = 2048, 8, 256

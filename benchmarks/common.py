@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from edgeproof.bench.rig import Rig, open_rig
-from edgeproof.config.schema import INSTALLED, Target
+from edgeproof.config.schema import INSTALLED, TargetSettings
 from edgeproof.llama.native import Build
 from edgeproof.models.convert import convert
 from edgeproof.system.files import cache_dir
@@ -45,7 +45,7 @@ def randomise(model: Path, name: str) -> None:
 
 @contextmanager
 def local_rig() -> Iterator[Rig]:
-    with open_rig(Target(), {"q4_0": smollm2()}, {INSTALLED: Build()}) as rig:
+    with open_rig(TargetSettings(), {"q4_0": smollm2()}, {INSTALLED: Build()}) as rig:
         yield rig
 
 

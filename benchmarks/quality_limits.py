@@ -10,8 +10,9 @@ from common import randomise, smollm2, verdict
 from edgeproof.bench.evidence import SANITY_TEXT
 from edgeproof.bench.rig import open_rig
 from edgeproof.bench.weights import score_on_this_machine
-from edgeproof.config.schema import INSTALLED, Quality, Target
+from edgeproof.config.schema import INSTALLED, Quality, TargetSettings
 from edgeproof.llama.native import Build
+from edgeproof.results.evidence import Prediction
 from edgeproof.system.files import read_text
 from edgeproof.verdicts.quality import bits_per_byte
 
@@ -20,15 +21,17 @@ DAMAGE = ("ffn_down", "attn_q", "blk.0.ffn_down", "blk.15.ffn_down", "blk.29.ffn
 
 
 def bits(model: Path) -> float:
-    with open_rig(Target(), {"any": model}, {INSTALLED: Build()}) as rig:
-        return bits_per_byte(rig.predict(rig.baseline("any"), read_text(SANITY_TEXT), "reference", "sanity"))
+    with open_rig(TargetSettings(), {"any": model}, {INSTALLED: Build()}) as rig:
+        return bits_per_byte(
+            Prediction(**rig.predict(rig.baseline("any"), read_text(SANITY_TEXT), "reference", "sanity"))
+        )
 
 
 quantized = {weights: smollm2(weights) for weights in ("q8_0", "q4_k_m", "q4_0", "q2_k")}
 for weights, score in score_on_this_machine(quantized, smollm2("f16"), None, LIMITS.weight_tokens).items():
     side = "least" if weights == "q2_k" else "most"
-    what = f"{weights} perplexity over f16's (KL {score['kl']:.3f})"
-    verdict(what, score["perplexity_ratio"], **{side: LIMITS.max_weights_perplexity_ratio})
+    what = f"{weights} perplexity over f16's (KL {score.kl:.3f})"
+    verdict(what, score.perplexity_ratio, **{side: LIMITS.max_weights_perplexity_ratio})
 for model in [smollm2("f16"), *quantized.values(), *map(Path, sys.argv[1:])]:
     verdict(f"bits a byte, {model.stem}", bits(model), most=LIMITS.max_bits_per_byte)
 with tempfile.TemporaryDirectory() as folder:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from common import EDGEPROOF, ROOT, smollm2, timed, verdict
 
-from edgeproof import results
 from edgeproof.report.render import render
+from edgeproof.results.reading import parse_study
 
 SIZES = (5, 25, 50)
 BENCHMARKS = 5  # Of 8 cells each, so 40 cells a model.
@@ -24,14 +24,14 @@ def planning(models: int, folder: Path) -> float:
 
 
 def rendering(models: int, folder: Path) -> float:
-    study = results.load_study(ROOT / "tests/formats/v1/results.json")
+    study = json.loads((ROOT / "tests/formats/v1/results.json").read_text())
     stored = next(result for result in study["results"] if result.get("benchmark") == "kv-cache")
     stored = stored | {"cells": [cell for cell in stored["cells"] if cell["status"] == "ok"]}
     copies = [
         stored | {"model": f"m{m}", "benchmark": f"b{b}"} for m in range(models) for b in range(BENCHMARKS)
     ]
     began = time.monotonic()
-    render(study | {"results": copies}, folder / "reports")
+    render(parse_study(study | {"results": copies}, "copies"), folder / "reports")
     return time.monotonic() - began
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from common import local_rig, smollm2, verdict
 
 from edgeproof import Engine
-from edgeproof.bench.measure import balanced_rounds
-from edgeproof.bench.plan import Configuration
+from edgeproof.bench.replicate import balanced_rounds
 from edgeproof.bench.rig import Rig
+from edgeproof.config.axes import Configuration
 from edgeproof.conformance.builtin_corpus import SENTENCES
 from edgeproof.verdicts import intervals
 

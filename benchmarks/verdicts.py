@@ -1,42 +1,43 @@
 """How often a verdict is wrong, how often a real slowdown is seen, and how soon a ratio is precise."""
 
 import time
+from unittest.mock import patch
 
 from common import run_parts, smollm2, verdict
 from llama_tools import llama_bench
 
 from edgeproof.bench.benchmark import run_benchmark
-from edgeproof.bench.measure import Measurement
-from edgeproof.bench.plan import Cell, Configuration, Work, one_axis_apart
+from edgeproof.bench.evidence import examine_cells
+from edgeproof.bench.ledger import Ledger
+from edgeproof.bench.plan import Cell, one_axis_apart
 from edgeproof.bench.rig import Rig
 from edgeproof.bench.runner import Runner
 from edgeproof.bench.summary import summarize
+from edgeproof.bench.timing import time_cells
+from edgeproof.config.axes import Configuration
 from edgeproof.config.schema import Benchmark, Method, Quality
+from edgeproof.config.work import Work
 
 BLOCK = 9
 
 
-class Slowed(Measurement):
+def slowed_block(runner: Runner, cell: Cell) -> dict:
     """The twin really decodes ten tokens for every nine that it is credited with, so it is 10% slower."""
-
-    def block(self, runner: Runner, cell: Cell) -> dict:
-        return runner.ask(f"decode {BLOCK + cell.twin}")
+    return runner.ask(f"decode {BLOCK + cell.twin}")
 
 
-def twin_verdict(rig: Rig, kind: type[Measurement], method: Method) -> str:
+def twin_verdict(rig: Rig, method: Method) -> str:
     configuration, work = Configuration("q4_0", "installed", threads=rig.cores), Work("decode", 0, 0, BLOCK)
-    measurement = kind(
-        rig, [Cell(configuration, work), Cell(configuration, work, twin=True)], one_axis_apart, method
-    )
-    measurement.examine(Quality(tokens=0))
-    measurement.time()
-    return summarize(measurement)["comparisons"][0]["verdict"]
+    ledger = Ledger(rig, [Cell(configuration, work), Cell(configuration, work, twin=True)], one_axis_apart)
+    examine_cells(rig, ledger, 0)
+    time_cells(rig, ledger, method)
+    return summarize(ledger, method.margin).comparisons[0].verdict
 
 
 def false_wins(rig: Rig, runs: int = 40) -> None:
     ours = theirs = 0
     for seed in range(runs):
-        ours += twin_verdict(rig, Measurement, Method(seconds=8, seed=seed)) in ("faster", "slower")
+        ours += twin_verdict(rig, Method(seconds=8, seed=seed)) in ("faster", "slower")
         a, b = llama_bench(smollm2(), rig.cores, "-p", 0, "-n", "16,16")
         theirs += abs(a["avg_ts"] - b["avg_ts"]) > a["stddev_ts"] + b["stddev_ts"]
     verdict(f"share of {runs} self-comparisons that name a winner", ours / runs, most=0.05)
@@ -44,7 +45,8 @@ def false_wins(rig: Rig, runs: int = 40) -> None:
 
 
 def power(rig: Rig, runs: int = 20) -> None:
-    seen = sum(twin_verdict(rig, Slowed, Method(seconds=15, seed=seed)) == "slower" for seed in range(runs))
+    with patch("edgeproof.bench.replicate.time_block", slowed_block):
+        seen = sum(twin_verdict(rig, Method(seconds=15, seed=seed)) == "slower" for seed in range(runs))
     verdict(f"share of {runs} planted 10% slowdowns detected", seen / runs, least=0.9)
 
 

@@ -4,14 +4,16 @@ import json
 import shutil
 
 import pytest
-from support import edgeproof, gate, load, write_params
+from support import SAMPLES, edgeproof, gate, load, write_params
 from tokenizers import Tokenizer
 
 from edgeproof.conformance.candidates import open_candidate
-from edgeproof.conformance.check import check
+from edgeproof.conformance.check import run_check
 from edgeproof.conformance.diagnosis.explainer import Explainer
 from edgeproof.conformance.export import write_reference
 from edgeproof.conformance.reference import Reference
+from edgeproof.results.conformance import HuntResult
+from edgeproof.results.study import PinRecord
 from edgeproof.verdicts.acceptance import is_everyday
 from edgeproof.verdicts.tokenizer import Tokenizer as Judged
 
@@ -91,8 +93,8 @@ def judged(tiny_folder, tmp_path, rows, port, seconds=30, **acceptance):
     write_reference(str(tiny_folder), tmp_path / "a.tsv", tmp_path / "a.jsonl")
     with open_candidate(port) as candidate:
         explainer = Explainer(candidate, Reference(str(tiny_folder)), seconds)
-        result = check(candidate, tmp_path / "a.tsv", 1, explainer)
-    return Judged("c", acceptance.get("accept", []), acceptance.get("pinned", {}), {"check": result})
+        result = run_check(candidate, tmp_path / "a.tsv", 1, explainer)
+    return Judged("c", acceptance.get("accept", []), acceptance.get("pinned", {}), result)
 
 
 @pytest.fixture(scope="module")
@@ -115,7 +117,7 @@ def test_an_unrelated_bug_cannot_hide_behind_an_accepted_cause(tiny_folder, tmp_
 
     tokenizer = judged(tiny_folder, tmp_path, rows, port, 2, accept=["character-dropped"])
     assert tokenizer.status == "differs" and "character-dropped" not in tokenizer.new_causes
-    counts = {cause["id"]: cause["count"] for cause in tokenizer.results["check"]["causes"]}
+    counts = {cause["id"]: cause["count"] for cause in tokenizer.check["causes"]}
     assert sum(counts.values()) >= 3000 > counts["character-dropped"] >= 2000
 
 
@@ -134,18 +136,18 @@ def test_pinned_inputs_are_accepted_until_the_set_grows(tiny_folder, tmp_path, r
 
     first = judged(tiny_folder, tmp_path, ["a ferry", "a boat"], port, accept=["unknown-letter"])
     assert first.new_causes["unknown-letter"].endswith("rows of your corpus")
-    pinned = {"unknown-letter": {"characters": [], "inputs": list(first.causes["unknown-letter"].inputs)}}
+    pinned = {"unknown-letter": PinRecord(characters=[], inputs=list(first.causes["unknown-letter"].inputs))}
     assert judged(tiny_folder, tmp_path, ["a boat", "a ferry"], port, pinned=pinned).status == "accepted"
     grown = judged(tiny_folder, tmp_path, ["a ferry", "no ferry"], port, pinned=pinned)
     assert grown.new_causes == {"unknown-letter": 'it now also hits "no ferry"'}
 
 
 def test_what_a_hunt_had_no_time_to_sort_is_not_accepted():
-    hunt = {"cases": 9, "findings": [], "unexamined": 3}
-    assert Judged("c", [], {}, {"hunt": hunt}).status == "differs"
-    assert Judged("c", [], {}, {"hunt": hunt | {"unexamined": 0}}).status == "identical"
-    assert Judged("c", [], {}, {"hunt": hunt | {"unexamined": 0}}, ["check"]).status == "incomplete"
-    assert Judged("c", [], {}, {"hunt": hunt | {"unexamined": 0, "cases": 0}}).status == "incomplete"
+    clean = HuntResult(**load(SAMPLES / "v1/hunt-pairs.json")).replace(findings=[], segment_ids="checked")
+    assert Judged("c", [], {}, hunt=clean).status == "identical"
+    assert Judged("c", [], {}, hunt=clean.replace(unexamined=3)).status == "differs"
+    assert Judged("c", [], {}, hunt=clean, missing=["check"]).status == "incomplete"
+    assert Judged("c", [], {}, hunt=clean.replace(cases=0)).status == "incomplete"
 
 
 def test_llama_cpps_real_faults_can_be_accepted_by_their_ids(tmp_path):

@@ -9,7 +9,8 @@ from support import ROOT, byte_tsv, edgeproof, need, python_command, run, tool
 from edgeproof import EdgeproofError
 from edgeproof.conformance.candidates import open_candidate
 from edgeproof.conformance.check import check
-from edgeproof.conformance.protocol import Pair, pair_answer, request_for
+from edgeproof.conformance.protocol import Pair, pair_answer
+from edgeproof.conformance.tasks.pair import request_for
 from edgeproof.models.locate import ModelFiles
 
 TEMPLATES = ROOT / "examples" / "adapters"

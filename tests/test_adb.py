@@ -5,7 +5,7 @@ import pytest
 from phones import Lab
 from support import EDGEPROOF, LENIENT, QUICK, descendants, load, wait_for, write_params
 
-from edgeproof.bench.adb import parse_conditions
+from edgeproof.bench.targets.adb import parse_conditions
 from edgeproof.llama.native import Build
 
 
@@ -130,7 +130,7 @@ def test_two_phones_measure_at_once_while_shards_go_to_a_cluster(lab, tiny, tiny
 def test_the_hottest_real_zone_is_the_temperature():
     text = "cpu  10 0 10 80 0 0 0 0\ncpu  15 0 15 90 0 0 0 0\n  level: 7\n  temperature: 312\n"
     zones = "zone cpu-0-0 41500\nzone cpu-hw-trip-0 95000\nzone nsphvx-0 52000\nzone vbat 3900\n"
-    assert parse_conditions(text + zones) == {
+    assert parse_conditions(text + zones).to_dict() == {
         "temperature_c": 52,
         "battery_percent": 7,
         "battery_c": 31.2,
@@ -148,7 +148,7 @@ def test_another_phone_is_measured_again_and_an_unplugged_one_still_reports(lab,
     folder = study(lab, tiny, {"phone": target(None, home)})
     lab.run([*EDGEPROOF, "run"], folder)
     lab.run(["adb", "disconnect", first])
-    assert f"it stands for {first}" in lab.run([*EDGEPROOF, "gate"], folder).stderr
+    assert "it stands for Test 6001" in lab.run([*EDGEPROOF, "gate"], folder).stderr
     second, _, _ = lab.plug_in(6002)
     lab.run([*EDGEPROOF, "gate"], folder, status=1)
     lab.run([*EDGEPROOF, "run"], folder)

@@ -7,14 +7,17 @@ import pytest
 from support import EDGEPROOF, LENIENT, descendants, edgeproof, load, wait_for
 
 from edgeproof.bench.benchmark import run_benchmark
-from edgeproof.bench.choice import screen
-from edgeproof.bench.plan import Configuration, expand, one_axis_apart
+from edgeproof.bench.plan import expand, one_axis_apart
 from edgeproof.bench.recommend import recommend
 from edgeproof.bench.rig import open_rig
 from edgeproof.bench.runner import RunnerFailed
-from edgeproof.config.schema import Benchmark, Quality, Target, Workload
+from edgeproof.config.axes import Configuration
+from edgeproof.config.schema import Benchmark, Quality, TargetSettings, Workload
 from edgeproof.llama.native import Build
+from edgeproof.results.bench import MeasuredCell
 from edgeproof.system.files import cache_dir
+from edgeproof.verdicts.choice import screen
+from edgeproof.wording.notices import with_warnings
 
 SMALL = {
     "mode": "cpu",
@@ -29,12 +32,14 @@ SMALL = {
 
 
 def rig_for(model, **target):
-    return open_rig(Target(**target), {"f16": model}, {"installed": Build()})
+    return open_rig(TargetSettings(**target), {"f16": model}, {"installed": Build()})
 
 
 def measured(model, quality=0, target=None, **settings):
     with rig_for(model, **target or {}) as rig:
-        return run_benchmark(rig, Benchmark(**SMALL | settings), Quality(**LENIENT | {"tokens": quality}))
+        return with_warnings(
+            run_benchmark(rig, Benchmark(**SMALL | settings), Quality(**LENIENT | {"tokens": quality}))
+        )
 
 
 def test_the_command_stores_samples_and_gives_htp_no_number(tiny, tmp_path):
@@ -192,10 +197,8 @@ def test_a_corrupted_handoff_fails_quality_and_is_never_recommended(smol):
         for path in ("prefill", "decode")
     }
     on_htp = split | {"device": "HTP0", "placement": {"buffers": buffers}}
-    sound, excluded = screen([cpu, on_htp])
-    assert list(sound) == [Configuration.of(cpu)] and excluded[Configuration.of(on_htp)].startswith(
-        "quality: fail"
-    )
+    sound, excluded = screen([cpu := MeasuredCell(**cpu), on_htp := MeasuredCell(**on_htp)])
+    assert list(sound) == [cpu.configuration] and excluded[on_htp.configuration].startswith("quality: fail")
 
 
 def test_quality_is_scored_on_the_users_text(tiny, tmp_path, monkeypatch):
@@ -204,7 +207,7 @@ def test_quality_is_scored_on_the_users_text(tiny, tmp_path, monkeypatch):
     perplexities = set()
     for word in ("one ", "other "):
         (tmp_path / "text.txt").write_text(word * 500)
-        with open_rig(Target(), {"f16": tiny}, {"installed": Build()}, "~/text.txt") as rig:
+        with open_rig(TargetSettings(), {"f16": tiny}, {"installed": Build()}, "~/text.txt") as rig:
             (cell,) = run_benchmark(rig, Benchmark(**SMALL), Quality(tokens=8))["cells"]
         assert cell["quality"]["real_text"]
         perplexities.add(cell["quality"]["decode"]["perplexity"])
@@ -212,7 +215,7 @@ def test_quality_is_scored_on_the_users_text(tiny, tmp_path, monkeypatch):
 
 
 def test_the_recommendation_is_confirmed_and_loads(tiny, tmp_path):
-    cells = measured(tiny, 16, mode="cpu,split", device="HTP0,rpc-loopback", kv="f16,q8_0")["cells"]
+    cells = measured(tiny, 16, mode="cpu,split", device="HTP0,rpc-loopback", kv="f16,q8_0").cells
     workload = {"prompt_tokens": 16, "output_tokens": 4, "context": 64, "seconds": 0}
     with rig_for(tiny) as rig:
         advice = recommend(rig, Workload(**workload), cells)

@@ -1,20 +1,25 @@
 """`compare`, on changed copies of the stored sample study."""
 
 import copy
+import json
 import math
 
 import pytest
-from support import SAMPLES, edgeproof
+from support import SAMPLES, edgeproof, load
 
-from edgeproof import results
-from edgeproof.verdicts.compare import compare
+from edgeproof.results.study import StudyResult
+from edgeproof.verdicts import compare as comparing
 from edgeproof.verdicts.merge import merge_studies
 from edgeproof.verdicts.study import Study
 
 
 @pytest.fixture
 def record():
-    return results.load_study(SAMPLES / "v1" / "results.json")
+    return load(SAMPLES / "v1" / "results.json")
+
+
+def compare(old, new, *thresholds):
+    return comparing.compare(StudyResult(**old), StudyResult(**new), *thresholds)
 
 
 def of_kind(record, kind):
@@ -74,7 +79,7 @@ def test_what_cannot_be_matched_is_named_and_is_no_pass(record, tmp_path):
     for cell in cells(record):
         cell["ubatch"] = 64 if cell["kv"] == "q8_0" else cell["ubatch"]
     record["results"] = [r for r in record["results"] if (r["kind"], r.get("check")) != ("hunt", "gpt2")]
-    results.save(tmp_path / "new.json", "study", record)
+    (tmp_path / "new.json").write_text(json.dumps(record))
     command = ("compare", SAMPLES / "v1", tmp_path / "new.json")
     shown = edgeproof(*command, status=1).stdout
     assert shown.count("no cell of NEW matches it") == 4 and "NOT COMPARED gpt2: no hunt any more" in shown
@@ -96,7 +101,9 @@ def test_a_lost_cell_device_job_or_winner_is_a_regression(record):
             comparison["verdict"] = "inconclusive"
 
     assert regressions(lambda study: None) == ""
-    assert "now failed" in regressions(lambda study: cells(study)[0].update(status="failed", reason="x"))
+    assert "now failed" in regressions(
+        lambda study: cells(study)[0].update(status="failed", reason="x", tokens_per_s=None)
+    )
     assert "now runs mostly on the CPU" in regressions(leave_the_device)
     assert "hunt c: no result" in regressions(
         lambda study: study["missing"].append({"kind": "hunt", "check": "c"})
@@ -121,6 +128,9 @@ def test_a_merged_study_does_not_lend_its_acceptance(record):
     for result in of_kind(other, "hunt"):
         result["seed"] = 1
     record["accept"]["gpt2"] = [finding["id"] for finding in of_kind(record, "hunt")[0]["findings"]]
-    statuses = {each.name: each.status for each in Study(merge_studies([record, other])).tokenizers}
+    statuses = {
+        each.name: each.status
+        for each in Study(merge_studies([StudyResult(**record), StudyResult(**other)])).tokenizers
+    }
     assert (statuses["gpt2"], statuses["gpt2 (2)"]) == ("accepted", "differs")
-    assert len(Study(merge_studies([record, record])).tokenizers) == 2
+    assert len(Study(merge_studies([StudyResult(**record)] * 2)).tokenizers) == 2

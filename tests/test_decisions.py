@@ -5,14 +5,16 @@ import random
 import pytest
 from support import LENIENT, QUICK
 
-from edgeproof.bench import measure
+from edgeproof.bench import recommend as racing
+from edgeproof.bench import replicate, timing
 from edgeproof.bench.benchmark import run_benchmark
-from edgeproof.bench.choice import choose
 from edgeproof.bench.recommend import recommend
 from edgeproof.bench.rig import open_rig
-from edgeproof.config.schema import Benchmark, Quality, Target, Workload
+from edgeproof.config.schema import Benchmark, Quality, TargetSettings, Workload
 from edgeproof.llama.native import Build
 from edgeproof.models.convert import convert
+from edgeproof.verdicts.choice import choose
+from edgeproof.wording.notices import warnings
 
 WORKLOAD = Workload(prompt_tokens=8, output_tokens=2, context=64, seconds=0)
 LOOSE = Quality(**LENIENT, max_kl=9, min_top1=0, max_perplexity_ratio=9)
@@ -30,16 +32,18 @@ def models(tiny, tiny_folder, tmp_path_factory):
 def script(monkeypatch):
     """Takes a function from a cell and the number of its race to its seconds."""
     clock, races, rng = [0.0], [], random.Random(0)
-    monkeypatch.setattr(measure, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(timing, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(
+        racing, "time_cells", lambda *arguments: (races.append(1), timing.time_cells(*arguments))
+    )
 
     def install(seconds_of, noise=0.002):
-        def block(measurement, _runner, cell):
-            races.extend([measurement] * (measurement not in races))
+        def block(_runner, cell):
             seconds = seconds_of(cell, len(races) - 1) * rng.lognormvariate(0, noise)
             clock[0] += seconds
             return {"seconds": seconds, "prefill_s": seconds / 2, "decode_s": seconds / 2}
 
-        monkeypatch.setattr(measure.Measurement, "block", block)
+        monkeypatch.setattr(replicate, "time_block", block)
 
     return install
 
@@ -50,23 +54,23 @@ def script(monkeypatch):
 )
 def test_timing_stops_when_precise_or_out_of_time(tiny, script, noise, seconds, stopped, replicates):
     script(lambda cell, _race: 1.0, noise)  # So a replicate of two cells takes about 8 s.
-    with open_rig(Target(), {"f16": tiny}, {"installed": Build()}) as rig:
+    with open_rig(TargetSettings(), {"f16": tiny}, {"installed": Build()}) as rig:
         benchmark = Benchmark(**QUICK | {"kv": "f16,q8_0", "seconds": seconds})
         result = run_benchmark(rig, benchmark, Quality(tokens=0))
     (group,), (comparison,) = result["groups"].values(), result["comparisons"]
     assert group["stopped"] == stopped and comparison["replicates"] in replicates
-    assert any("Time ran out" in warning for warning in result["warnings"]) == (stopped == "time")
+    assert any("Time ran out" in warning for warning in warnings(result)) == (stopped == "time")
 
 
 @pytest.fixture(scope="module")
 def cells(models):
-    with open_rig(Target(), models, {"installed": Build()}) as rig:
-        return run_benchmark(rig, Benchmark(**QUICK), LOOSE)["cells"]
+    with open_rig(TargetSettings(), models, {"installed": Build()}) as rig:
+        return run_benchmark(rig, Benchmark(**QUICK), LOOSE).cells
 
 
 def raced(models, cells, script, *races):
     script(lambda cell, race: races[min(race, len(races) - 1)][cell.configuration.weights])
-    with open_rig(Target(), models, {"installed": Build()}) as rig:
+    with open_rig(TargetSettings(), models, {"installed": Build()}) as rig:
         return recommend(rig, WORKLOAD, cells)
 
 
@@ -93,7 +97,7 @@ def test_a_winner_that_a_fresh_run_overturns_is_not_confirmed(models, cells, scr
 
 
 def test_stored_races_decide_again_only_for_those_that_ran(models, cells, script):
-    failing = cells[2] | {"quality": cells[2]["quality"] | {"verdict": "fail", "reason": "x"}}
+    failing = cells[2].replace(quality=cells[2].quality.replace(verdict="fail", reason="x"))
     advice = raced(models, [*cells[:2], failing], script, {"f16": 2, "q8_0": 1})
     assert outcome(advice) == ("q8_0", [], True) and choose(advice, WORKLOAD, cells) is None
     assert (

@@ -12,7 +12,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 
 from edgeproof.conformance.candidates import open_candidate
 from edgeproof.conformance.diagnosis.replica import Replica
-from edgeproof.conformance.diagnosis.shrink import shrink
+from edgeproof.conformance.diagnosis.shrink import patient, shrink_text
 from edgeproof.conformance.hunt import hunt, merge_shards
 from edgeproof.conformance.protocol import PAIR, Mode, Pair
 from edgeproof.conformance.reference import Reference
@@ -177,7 +177,7 @@ def test_shards_add_up_to_the_whole_and_runs_repeat():
     options = {"cases": None, "only": ["sentences", "class-edges"]}
     whole, again = (hunted("llama.cpp:gpt-2", GPT2, **options) for _ in range(2))
     merged = merge_shards(
-        [hunted("llama.cpp:gpt-2", GPT2, shard=(index, 2), **options) for index in range(2)]
+        [hunted("llama.cpp:gpt-2", GPT2, shard=(index, 2), **options).record for index in range(2)]
     )
     assert whole | {"seconds": 0} == again | {"seconds": 0}
     assert merged["coverage"] == whole["coverage"] and merged["complete"]
@@ -196,12 +196,12 @@ def test_shrinking_reaches_the_cause(before, after):
     def first_failing(cases):
         return next((case for case in cases if "x" in case and "y" in case), None)
 
-    assert sorted(shrink(f"{before}xy{after}", first_failing, 0, lambda: False)) == ["x", "y"]
+    assert sorted(shrink_text(f"{before}xy{after}", patient(first_failing, lambda: False))) == ["x", "y"]
 
 
 @cache
 def replica(tokenizer):
-    return Replica.of(reference(tokenizer))
+    return Replica.of(reference(tokenizer), reference(tokenizer).stages)
 
 
 PIECES = st.lists(

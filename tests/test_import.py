@@ -121,9 +121,11 @@ def test_forms_of_one_result(read, text):
     ]
 
 
-@pytest.mark.parametrize("rate", ["1,214.5", "1.214,5", "1\xa0214,5", "1214,5"])
-def test_rates_as_spreadsheets_write_them(read, rate):
-    assert read(CSV.replace("12.50", rate))["cells"][0]["tokens_per_s"] == 1214.5
+def test_a_decimal_comma_is_read_and_grouped_digits_are_not_guessed_at(read):
+    assert read(CSV.replace("12.50", "1214,5"))["cells"][0]["tokens_per_s"] == 1214.5
+    for rate in ("1,214.5", "1.214,5", "1\xa0214,5"):
+        with pytest.raises(EdgeproofError, match="line 2: .*without grouping"):
+            read(CSV.replace("12.50", rate))
 
 
 @pytest.mark.parametrize(
@@ -154,6 +156,6 @@ def test_what_cannot_be_read_is_named(read, text, message):
 def test_no_damage_breaks_the_importer(read, text, at, cut, insert):
     at %= len(text)
     try:
-        assert json.dumps(read(text[:at] + insert + text[at + cut :]), allow_nan=False)
+        assert json.dumps(read(text[:at] + insert + text[at + cut :]).to_dict(), allow_nan=False)
     except EdgeproofError as error:
         assert "results.txt" in str(error)

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from edgeproof.bench.measure import ROUNDS, balanced_rounds, waves
+from edgeproof.bench.replicate import ROUNDS, balanced_rounds, waves
 from edgeproof.verdicts import intervals
 
 RUNS = 1500

@@ -80,7 +80,7 @@ def test_a_key_covers_the_code_that_runs():
     assert {"conformance/worker.py", "conformance/sentences.json", "llama/vocabulary.py"} <= code_of("check")
     assert {"bench/sanity.txt", "verdicts/intervals.py"} <= code_of("bench")
     assert not any(name.startswith(("bench/importers", "conformance")) for name in code_of("recommend"))
-    judging = ("report/", "cli/", "wording/conformance", "verdicts/gate", "verdicts/compare", "verdicts/claims")
+    judging = ("report/", "cli/", "wording", "verdicts/gate", "verdicts/compare", "verdicts/claims")
     assert not any(name.startswith(judging) for rule in STEPS for name in code_of(rule))
 
 

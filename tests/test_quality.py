@@ -9,8 +9,9 @@ from support import LENIENT, QUICK, edgeproof, gate, load, write_params
 from edgeproof.bench.benchmark import run_benchmark
 from edgeproof.bench.importers import import_file
 from edgeproof.bench.rig import open_rig
-from edgeproof.config.schema import Benchmark, Quality, Target
+from edgeproof.config.schema import Benchmark, Quality, TargetSettings
 from edgeproof.llama.native import Build
+from edgeproof.results.evidence import Graphs, QualityEvidence, WeightScore
 from edgeproof.verdicts import placement
 from edgeproof.verdicts.quality import judge_quality
 
@@ -113,13 +114,13 @@ SOUND = {
     ],
 )
 def test_a_pass_needs_every_piece_of_evidence(change, weights, verdict, reason):
-    judged = judge_quality(SOUND | change, Quality(), weights)
+    judged = judge_quality(QualityEvidence(**SOUND | change), Quality(), weights and WeightScore(**weights))
     assert judged["verdict"] == verdict and reason in (judged["reason"] or "")
 
 
 def test_a_text_that_is_too_short_gives_no_pass(tiny, tmp_path):
     (tmp_path / "a.txt").write_text("Too short.")
-    with open_rig(Target(), {"f16": tiny}, {"installed": Build()}, str(tmp_path / "a.txt")) as rig:
+    with open_rig(TargetSettings(), {"f16": tiny}, {"installed": Build()}, str(tmp_path / "a.txt")) as rig:
         (cell,) = run_benchmark(rig, Benchmark(**QUICK), Quality(**LENIENT))["cells"]
     assert cell["quality"]["verdict"] == "unknown" and "random tokens" in cell["quality"]["reason"]
 
@@ -143,12 +144,12 @@ def graph(**work):
     ],
 )
 def test_placement_follows_the_work_in_the_graphs_that_were_timed(prefill, decode, mode, phase, verdict):
-    assert placement.judge_graphs({"prefill": prefill, "decode": decode}, mode, phase)["verdict"] == verdict
+    assert placement.judge_graphs(Graphs(prefill=prefill, decode=decode), mode, phase)["verdict"] == verdict
 
 
 def test_work_is_weighted_by_size_and_the_embedding_table_does_not_count(tiny):
     benchmark = Benchmark(**QUICK | {"mode": "accel", "device": "rpc-loopback", "device_layers": [-1, 2]})
-    with open_rig(Target(), {"f16": tiny}, {"installed": Build()}) as rig:
+    with open_rig(TargetSettings(), {"f16": tiny}, {"installed": Build()}) as rig:
         whole, part = (
             cell["placement"] for cell in run_benchmark(rig, benchmark, Quality(tokens=0))["cells"]
         )

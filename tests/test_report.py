@@ -2,16 +2,19 @@
 
 import copy
 import csv
+import json
 import re
 from xml.etree import ElementTree
 
 import pytest
-from support import SAMPLES, edgeproof, shared, tool
+from support import SAMPLES, edgeproof, load, shared, tool
 
-from edgeproof import results
 from edgeproof.bench.importers import import_file
-from edgeproof.report.break_even import Curve
-from edgeproof.report.render import render
+from edgeproof.config.schema import Claim
+from edgeproof.report import render as rendering
+from edgeproof.report.break_even import Curve, Point
+from edgeproof.results.bench import Ratio
+from edgeproof.results.study import StudyResult
 from edgeproof.verdicts import claims
 from edgeproof.verdicts.study import Study
 
@@ -21,7 +24,15 @@ HOSTILE += "$\\frac{1$ [a](http://x.example) @someone \u202e\x00\n# 日本"
 
 @pytest.fixture
 def record():
-    return results.load_study(SAMPLES / "v1" / "results.json")
+    return load(SAMPLES / "v1" / "results.json")
+
+
+def render(record, folder):
+    rendering.render(StudyResult(**record), folder)
+
+
+def judged(claim, record):
+    return claims.judge(Claim(**claim), Study(StudyResult(**record)))
 
 
 def of_kind(record, kind):
@@ -37,10 +48,22 @@ def test_a_newer_format_is_refused(tmp_path):
     assert "Upgrade edgeproof" in edgeproof("report", tmp_path / "a.json", cwd=tmp_path, status=2).stderr
 
 
-def test_a_damaged_result_is_named(tmp_path):
-    (tmp_path / "a.json").write_text('{"schema_version": 1, "kind": "bench"}')
-    for command in (("report", "a.json"), ("compare", "a.json", "a.json")):
-        assert "a.json is damaged" in edgeproof(*command, cwd=tmp_path, status=2).stderr
+@pytest.mark.parametrize(
+    ("damage", "named"),
+    [
+        (lambda result: result.pop("cells"), "cells: Field required"),
+        (lambda result: result["cells"][0].update(tokens_per_s="fast"), "cells.0.ok.tokens_per_s"),
+        (lambda result: result["cells"][0].update(replicates=[]), "cells.0.ok.replicates"),
+        (lambda result: result["cells"][0]["quality"].update(verdict="fine"), "quality.verdict"),
+        (lambda result: result["comparisons"][0].update(a="gone"), "the cell 'gone'"),
+        (lambda result: result.update(models={}), "not among its models"),
+    ],
+)
+def test_a_damaged_result_is_refused_by_validation(tmp_path, damage, named):
+    damage(result := load(SAMPLES / "v1/bench.json"))
+    (tmp_path / "a.json").write_text(json.dumps(result))
+    message = edgeproof("report", "a.json", cwd=tmp_path, status=2).stderr
+    assert "a.json is damaged" in message and named in message
 
 
 def test_one_benchmark_makes_a_report(tiny, tmp_path):
@@ -54,11 +77,14 @@ def test_one_benchmark_makes_a_report(tiny, tmp_path):
 
 
 def hostile(record):
-    record["title"] = record["claims"][0]["text"] = HOSTILE
+    record["title"] = HOSTILE
+    record["claims"][0]["text"] = HOSTILE.replace("\0", "")  # params.yaml cannot hold one.
     for result in record["results"]:
         result |= {key: HOSTILE for key in ("check", "model", "benchmark", "command") if key in result}
         for finding in result.get("findings", []) + result.get("mismatches", []):
             finding["text"] = HOSTILE
+    for result in of_kind(record, "bench"):
+        result["models"][HOSTILE] = result["models"]["q4_0"]
     for cell in cells(record):
         cell["weights"] = HOSTILE if cell["kv"] == "q8_0" else cell["weights"]
     of_kind(record, "bench")[0]["cells"][2] |= {"status": "failed", "reason": HOSTILE, "log": HOSTILE}
@@ -74,9 +100,7 @@ def crowded(record):
 
 
 def with_phone_data(record):
-    record["results"].append(
-        results.seal("import", import_file(shared("pocketpal-poco-myron.json"))) | {"file": "a"}
-    )
+    record["results"].append(import_file(shared("pocketpal-poco-myron.json")).to_dict() | {"file": "a"})
     return record
 
 
@@ -176,14 +200,13 @@ def test_claims(record, claim, verdict):
         "where": {"phase": "decode"},
         "tolerance": 0.05,
     }
-    assert claims.judge(base | claim, Study(record)).verdict == verdict
+    assert judged(base | claim, record).verdict == verdict
 
 
 def test_break_even_is_interpolated_and_never_extrapolated():
     def curve(*savings):
-        return Curve(
-            {}, [{"prompt": 100 * (i + 1), "saving_s": s, "verdict": "faster"} for i, s in enumerate(savings)]
-        )
+        faster = Ratio.model_construct(verdict="faster")
+        return Curve(None, [Point(100 * (i + 1), faster, saving) for i, saving in enumerate(savings)])
 
     assert curve(-0.1, 0.3).tokens == 125 and "about 125" in curve(-0.1, 0.3).sentence
     assert curve(-0.3, -0.1).tokens is None and "does not pay at up to 200" in curve(-0.3, -0.1).sentence
@@ -235,9 +258,9 @@ def test_a_claim_is_not_confirmed_on_part_of_its_evidence(record):
         "where": {"phase": "prefill"},
         "expect": "slower",
     }
-    assert claims.judge(claim, Study(record)).verdict == "confirmed"
+    assert judged(claim, record).verdict == "confirmed"
     broken = copy.deepcopy(record)
     next(cell for cell in cells(broken) if cell["kv"] == "q8_0")["quality"]["verdict"] = "fail"
-    assert claims.judge(claim, Study(broken)).verdict == "inconclusive"
+    assert judged(claim, broken).verdict == "inconclusive"
     record["missing"] = [{"kind": "bench", "benchmark": "more", "model": "other", "target": "local"}]
-    assert claims.judge(claim, Study(record)).reason.endswith("but the benchmark more has no result")
+    assert judged(claim, record).reason.endswith("but the benchmark more has no result")

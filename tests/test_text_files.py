@@ -11,7 +11,8 @@ from support import byte_tsv
 
 from edgeproof import EdgeproofError
 from edgeproof.conformance.corpus import read_pairs, read_texts
-from edgeproof.conformance.protocol import Mode, case_of
+from edgeproof.conformance.protocol import Mode
+from edgeproof.conformance.tasks import TASKS
 from edgeproof.conformance.tsv import read_batches
 
 TEXTS = ["  spaced ", "e\u0301, not é", 'a "quote"; and\u2028more', "007"]
@@ -29,7 +30,7 @@ def saved(folder, name, data):
 
 def cases(path):
     return [
-        (b.mode, case_of(r), e)
+        (b.mode, TASKS[b.mode.task].case_of(r), e)
         for b in read_batches(path)
         for r, e in zip(b.requests, b.expected, strict=True)
     ]

@@ -6,15 +6,29 @@ from typing import TYPE_CHECKING, Any
 from edgeproof.errors import EdgeproofError
 
 if TYPE_CHECKING:
+    from edgeproof.api.speed import bench, compare
+    from edgeproof.api.tokenizers import audit, check, hunt, reference
+    from edgeproof.conformance.candidates import open_candidate
     from edgeproof.conformance.pairs import PairEncoder
+    from edgeproof.conformance.reference import Reference
     from edgeproof.engine import Engine
 
-__all__ = ["EdgeproofError", "Engine", "PairEncoder"]
-_HOMES = {"Engine": "edgeproof.engine", "PairEncoder": "edgeproof.conformance.pairs"}
+__all__ = [
+    "EdgeproofError", "Engine", "PairEncoder", "Reference",
+    "audit", "bench", "check", "compare", "hunt", "open_candidate", "reference",
+]  # fmt: skip
+_HOMES = {
+    **dict.fromkeys(("audit", "check", "hunt", "reference"), "api.tokenizers"),
+    **dict.fromkeys(("bench", "compare"), "api.speed"),
+    "open_candidate": "conformance.candidates",
+    "PairEncoder": "conformance.pairs",
+    "Reference": "conformance.reference",
+    "Engine": "engine",
+}
 
 
 def __getattr__(name: str) -> Any:
     """These load on first use, so that `edgeproof --help` imports nothing heavy."""
     if name not in _HOMES:
         raise AttributeError(f"module 'edgeproof' has no attribute '{name}'")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module(f"edgeproof.{_HOMES[name]}"), name)

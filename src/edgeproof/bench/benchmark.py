@@ -4,14 +4,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from edgeproof.bench.measure import Measurement
+from edgeproof.bench.evidence import examine_cells
+from edgeproof.bench.ledger import Ledger
 from edgeproof.bench.plan import expand, one_axis_apart
 from edgeproof.bench.rig import Rig
 from edgeproof.bench.summary import summarize
 from edgeproof.bench.sustained import sustain
+from edgeproof.bench.timing import time_cells
 from edgeproof.bench.weights import score_weights
 from edgeproof.config.schema import Benchmark, Quality
-from edgeproof.system.files import Record
+from edgeproof.results.bench import BenchResult
+from edgeproof.results.evidence import WeightScore
 from edgeproof.verdicts.benchmark import judge_benchmark
 
 
@@ -20,8 +23,8 @@ def run_benchmark(
     benchmark: Benchmark,
     quality: Quality,
     journal: Path | None = None,
-    weight_scores: Mapping[str, Record] | None = None,
-) -> Record:
+    weight_scores: Mapping[str, WeightScore] | None = None,
+) -> BenchResult:
     """Without `weight_scores`, the rig's weight types are scored here, against the best of them."""
     if weight_scores is None:
         weight_scores = score_weights(rig, quality.weight_tokens) if quality.tokens else {}
@@ -30,17 +33,15 @@ def run_benchmark(
     if benchmark.self_check:
         first_of_each_work = {cell.work: cell for cell in reversed(cells) if not rig.why_unavailable(cell)}
         cells += [replace(cell, twin=True) for cell in reversed(first_of_each_work.values())]
-    measurement = Measurement(rig, cells, one_axis_apart, benchmark, journal)
-    measurement.examine(quality)
-    measurement.time()
-    result = {
-        **rig.provenance(),
-        "settings": benchmark.model_dump() | {"quality": quality.model_dump()},
-        **summarize(measurement),
-        "sustained": sustain(
-            rig, measurement.alive(cells), benchmark.sustain_seconds, benchmark.block_tokens
-        ),
-    }
-    for weights, model in result["models"].items():
-        model["score"] = weight_scores.get(weights)
+    ledger = Ledger(rig, cells, one_axis_apart, journal)
+    examine_cells(rig, ledger, quality.tokens)
+    time_cells(rig, ledger, benchmark)
+    result = BenchResult(
+        **rig.provenance().fields(),
+        **summarize(ledger, benchmark.margin).fields(),
+        settings=benchmark.model_dump(),
+        sustained=sustain(rig, ledger.alive(cells), benchmark.sustain_seconds, benchmark.block_tokens),
+    )
+    for weights, model in result.models.items():
+        model.score = weight_scores.get(weights)
     return judge_benchmark(result, benchmark, quality)

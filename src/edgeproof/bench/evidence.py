@@ -1,13 +1,17 @@
 """The untimed pass: where a configuration really runs, and how its output compares. It judges nothing."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgeproof.bench.plan import Configuration
+from edgeproof.bench.ledger import Evidence, Ledger
 from edgeproof.bench.rig import Rig
 from edgeproof.bench.runner import RunnerFailed
-from edgeproof.system.files import Record, content_key, read_text
-from edgeproof.verdicts.quality import PATHS, SWITCHED_OFF
+from edgeproof.config.axes import Configuration
+from edgeproof.results.evidence import Graphs, Prediction, QualityEvidence, Score
+from edgeproof.system.files import content_key, read_text
+from edgeproof.system.progress import say
+from edgeproof.verdicts.quality import SWITCHED_OFF
 
 LEAST_QUALITY_DEPTH = 256  # With an empty cache, neither its type nor its handoff would be tested.
 PLACEMENT_CONTEXT = 128
@@ -18,7 +22,7 @@ SANITY_TEXT = Path(__file__).with_name("sanity.txt")
 class Examiner:
     def __init__(self, rig: Rig, tokens: int, depths: Sequence[int]) -> None:
         self._rig, self._tokens, self._depths = rig, tokens, sorted(set(depths))
-        self._references: dict[str, Record] = {}
+        self._references: dict[str, QualityEvidence] = {}
 
     def _window(self, weights: str) -> tuple[int, int]:
         """The depth at which quality is scored, and over how many tokens."""
@@ -26,11 +30,11 @@ class Examiner:
         tokens = min(self._tokens, trained // 2)
         return min(max([LEAST_QUALITY_DEPTH, *self._depths]), trained - tokens), tokens
 
-    def _write_reference(self, weights: str) -> Record:
+    def _write_reference(self, weights: str) -> QualityEvidence:
         """Score CPU with F16 KV, by itself. Where nothing can be compared with it, `obstacle` says why."""
         depth, tokens = self._window(weights)
         if not tokens:
-            return {"obstacle": SWITCHED_OFF}
+            return QualityEvidence(obstacle=SWITCHED_OFF)
         baseline = self._rig.baseline(weights)
         try:
             sanity = self._rig.predict(baseline, read_text(SANITY_TEXT), "reference", "sanity")
@@ -38,34 +42,55 @@ class Examiner:
                 self._rig.deepen(runner, baseline, depth)
                 reference = runner.ask(f"reference {tokens} {content_key(weights)}")
         except RunnerFailed as failure:
-            return {"obstacle": f"the CPU reference failed: {failure}"}
-        return {
-            "obstacle": "the CPU reference gives non-finite logits" if reference["non_finite"] else None,
-            "sanity": sanity,
-            "reference": reference,
-            "depth": depth,
-            "real_text": runner.greeting["text_tokens"] > depth + tokens,
-        }
+            return QualityEvidence(obstacle=f"the CPU reference failed: {failure}")
+        return QualityEvidence(
+            obstacle="the CPU reference gives non-finite logits" if reference["non_finite"] else None,
+            sanity=Prediction(**sanity) if sanity else None,
+            reference=Prediction(**reference),
+            depth=depth,
+            real_text=runner.greeting["text_tokens"] > depth + tokens,
+        )
 
-    def examine(self, configuration: Configuration) -> Record:
+    def examine(self, configuration: Configuration) -> Evidence:
         """Raises RunnerFailed if the configuration cannot run."""
         weights = configuration.weights
         depth, tokens = self._window(weights)
         if weights not in self._references:
             self._references[weights] = self._write_reference(weights)
-        quality = dict(self._references[weights])
+        quality = self._references[weights].replace()
         context = max(depth + tokens + 1 if tokens else 0, PLACEMENT_CONTEXT)
         with self._rig.start(configuration, context, observe=True) as runner:
             seen = runner.ask("placement")
-            if not quality["obstacle"]:
+            if not quality.obstacle:
                 self._rig.deepen(runner, configuration, depth)
-                quality |= {
-                    path: runner.ask(f"score-{path} {tokens} {content_key(weights)}") for path in PATHS
-                }
-            peak = runner.ask("memory")["peak_bytes"]
-        return {
-            "placement": {"buffers": {path: seen[path] for path in PATHS}},
-            "quality": quality,
-            "kv_bytes_per_token": seen["kv_bytes_per_token"],
-            "estimated_bytes": peak,
-        }
+                quality.prefill = Score(**runner.ask(f"score-prefill {tokens} {content_key(weights)}"))
+                quality.decode = Score(**runner.ask(f"score-decode {tokens} {content_key(weights)}"))
+            return Evidence(
+                graphs=Graphs(prefill=seen["prefill"], decode=seen["decode"]),
+                quality=quality,
+                kv_bytes_per_token=seen["kv_bytes_per_token"],
+                peak_bytes=runner.ask("memory")["peak_bytes"],
+            )
+
+
+def examine_cells(rig: Rig, ledger: Ledger, tokens: int) -> None:
+    """Give each cell that can run its evidence. Cells that differ only in threads or work share theirs."""
+    for reason, count in Counter(ledger[cell].reason for cell in ledger.cells).items():
+        if reason:
+            say(f"Skipping {count} of {len(ledger.cells)} cells: {reason}")
+    alive = ledger.alive(ledger.cells)
+    sharing = defaultdict(list)
+    for cell in (cell for cell in alive if not ledger[cell].evidence):
+        sharing[cell.configuration.apart_from_threads()].append(cell)
+    examiner = Examiner(rig, tokens, [cell.work.depth for cell in alive])
+    for configuration, cells in sharing.items():
+        say(f"Checking placement and quality: {configuration.mode}, {configuration.kv} KV")
+        evidence = None
+        # One crash may be chance, and costs one cell. A second is the configuration's own.
+        for risked in (cells[:1], cells[1:]):
+            if risked and not evidence:
+                with ledger.at_stake(*risked):
+                    evidence = examiner.examine(configuration)
+        for cell in ledger.alive(cells):
+            ledger[cell].evidence = evidence
+        ledger.save()

@@ -5,14 +5,17 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from edgeproof.bench.plan import Cell, Configuration, shape_value, why_invalid
+from edgeproof.bench.plan import Cell, shape_value, why_invalid
 from edgeproof.bench.runner import Runner, RunnerFailed
-from edgeproof.bench.targets import LocalTarget, Target
+from edgeproof.bench.targets import open_target
+from edgeproof.bench.targets.target import Target
 from edgeproof.config import schema
+from edgeproof.config.axes import Configuration
 from edgeproof.errors import EdgeproofError
 from edgeproof.llama.gguf_header import parts_of, read_runnable
 from edgeproof.llama.native import Build
-from edgeproof.system.files import MIB, Record, cache_dir, content_key, read_text, sha256, write_text
+from edgeproof.results.bench import BuildInfo, ModelInfo, Provenance
+from edgeproof.system.files import MIB, Json, cache_dir, content_key, read_text, sha256, write_text
 
 CHARACTERS_PER_TOKEN = 8  # Generous, so that the excerpt is always long enough.
 
@@ -39,44 +42,45 @@ class Rig:
         self._metadata = {weights: read_runnable(path) for weights, path in models.items()}
         self._launchers = {name: target.install(build) for name, build in builds.items()}
         self._environment = [f"env.{name}={value}" for name, value in target.settings.environment.items()]
-        self.builds: dict[str, Record] = {
-            name: self._ask_about(name) | {"identity": build.identity()} for name, build in builds.items()
+        self.builds = {
+            name: BuildInfo(**self._ask_about(name), identity=build.identity())
+            for name, build in builds.items()
         }
         self._staged_models = {weights: target.stage(parts_of(path)) for weights, path in models.items()}
         self._staged_texts: dict[str, str] = {}
         self._scratch = target.empty_scratch()
         self._saved_states: set[str] = set()
         self.memory_budget = target.memory_budget()
-        self.cores: int = next(iter(self.builds.values()))["cores"]
+        self.cores: int = next(iter(self.builds.values())).cores
         self.corrupt_handoff = False
 
-    def _ask_about(self, build: str) -> Record:
+    def _ask_about(self, build: str) -> Json:
         try:
             with Runner(self.target, [*self._launchers[build], "info", *self._environment], 120) as runner:
                 return runner.greeting
         except RunnerFailed as failure:
             raise EdgeproofError(
-                f"The runner of build '{build}' cannot start on this target: {failure}. {failure.fields['log']} "
+                f"The runner of build '{build}' cannot start on this target: {failure}. {failure.log} "
                 "A phone needs a build for its own processor; see docs/phones.md."
             ) from None
 
-    def provenance(self) -> Record:
+    def provenance(self) -> Provenance:
         models = {
-            weights: {
-                "file": path.name,
-                "sha256": sha256(path),
-                "bytes": self.model_bytes(weights),
-                "architecture": self._metadata[weights].get("general.architecture"),
-            }
+            weights: ModelInfo(
+                file=path.name,
+                sha256=sha256(path),
+                bytes=self.model_bytes(weights),
+                architecture=self._metadata[weights].get("general.architecture"),
+            )
             for weights, path in self.models.items()
         }
-        return {
-            "measured_at": datetime.now(UTC).isoformat(timespec="seconds"),
-            "machine": self.target.machine(),
-            "builds": self.builds,
-            "models": models,
-            "text": content_key(self.text),
-        }
+        return Provenance(
+            measured_at=datetime.now(UTC).isoformat(timespec="seconds"),
+            machine=self.target.machine(),
+            builds=self.builds,
+            models=models,
+            text=content_key(self.text),
+        )
 
     def model_bytes(self, weights: str) -> int:
         return sum(part.stat().st_size for part in parts_of(self.models[weights]))
@@ -86,7 +90,7 @@ class Rig:
 
     def why_unavailable(self, cell: Cell) -> str | None:
         configuration = cell.configuration
-        offered = self.builds[configuration.build]["devices"]
+        offered = self.builds[configuration.build].devices
         for device in configuration.device.split("+"):
             if device.lower() not in map(str.lower, offered):
                 return f"no device '{device}' on this target; llama.cpp offers {', '.join(offered)}"
@@ -112,7 +116,7 @@ class Rig:
         excerpt = self.text[: 1 << (context * CHARACTERS_PER_TOKEN + 1024).bit_length()]
         options = configuration.engine_options() | {
             "model": self._staged_models[configuration.weights],
-            "n_ctx": context,
+            "n_ctx": str(context),
             "text": self._staged(text or excerpt),
             "scratch": self._scratch,
         }
@@ -121,12 +125,13 @@ class Rig:
             for name, on in (("observe", observe), ("corrupt_handoff", self.corrupt_handoff))
             if on
         }
-        words = [*self._launchers[configuration.build], "serve", *(f"{k}={v}" for k, v in options.items())]
-        return Runner(self.target, words + self._environment, self.timeout)
+        words = [*self._launchers[configuration.build], "serve"]
+        settings = [f"{key}={value}" for key, value in options.items()]  # They come last, so an axis wins.
+        return Runner(self.target, [*words, *self._environment, *settings], self.timeout)
 
     def predict(
         self, configuration: Configuration, text: str, verb: str, file: str, most_tokens: int = 1024
-    ) -> Record | None:
+    ) -> Json | None:
         """The runner's `reference` or `score-prefill` on a text from its start; None if that has no tokens."""
         context = min(most_tokens + 1, self.trained_context(configuration.weights))
         with self.start(configuration, context, text=text) as runner:
@@ -141,17 +146,9 @@ class Rig:
             self._saved_states.add(name)
 
 
-def open_target(settings: schema.Target) -> Target:
-    if settings.kind == "adb":
-        from edgeproof.bench.adb import AdbTarget
-
-        return AdbTarget(settings)
-    return LocalTarget(settings)
-
-
 @contextmanager
 def open_rig(
-    settings: schema.Target,
+    settings: schema.TargetSettings,
     models: Mapping[str, Path],
     builds: Mapping[str, Build],
     text: str | None = None,

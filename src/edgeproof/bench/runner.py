@@ -3,11 +3,11 @@
 import json
 from collections.abc import Sequence
 from time import monotonic
-from typing import Self
+from typing import Literal, Self
 
-from edgeproof.bench.targets import Target
+from edgeproof.bench.targets.target import Target
 from edgeproof.system.children import LineProcess
-from edgeproof.system.files import Record
+from edgeproof.system.files import Json
 
 
 class RunnerFailed(Exception):
@@ -15,11 +15,8 @@ class RunnerFailed(Exception):
 
     def __init__(self, reason: str, log: str = "", unavailable: bool = False) -> None:
         super().__init__(reason)
-        self.fields: Record = {
-            "status": "unavailable" if unavailable else "failed",
-            "reason": reason,
-            "log": log,
-        }
+        self.status: Literal["unavailable", "failed"] = "unavailable" if unavailable else "failed"
+        self.log = log
 
 
 class Runner:
@@ -39,17 +36,17 @@ class Runner:
     def __exit__(self, error_type: object, *_: object) -> None:
         self._process.close(0 if error_type else 10)
 
-    def ask(self, command: str) -> Record:
+    def ask(self, command: str) -> Json:
         self._process.send(command.encode() + b"\n")
         return self._reply()
 
-    def _reply(self) -> Record:
+    def _reply(self) -> Json:
         deadline = monotonic() + self._timeout
         while not self._process.ended and monotonic() < deadline:
             # Some backends print to standard output too.
             for line in self._process.poll(deadline - monotonic()):
                 try:
-                    reply: Record = json.loads(line[max(line.find(b"{"), 0) :])
+                    reply: Json = json.loads(line[max(line.find(b"{"), 0) :])
                 except ValueError:
                     continue
                 if isinstance(reply, dict):

@@ -1,51 +1,78 @@
-"""A finished Measurement as a result: its cells and their comparisons."""
+"""A finished ledger as a run: its cells and their comparisons."""
 
+from collections.abc import Iterable
 from statistics import geometric_mean
 
-from edgeproof.bench.measure import Measurement
+from edgeproof.bench.ledger import Ledger
 from edgeproof.bench.plan import Cell
-from edgeproof.system.files import Record
+from edgeproof.results.bench import AnyCell, Comparison, Handoff, MeasuredCell, Run, UnmeasuredCell
+from edgeproof.system.files import Json
 from edgeproof.verdicts import intervals, placement
 
 
-def _typical(replicates: list[Record], name: str) -> float:
-    values = [value for replicate in replicates for value in replicate[name]]
+def _typical(by_replicate: Iterable[list[float]]) -> float:
+    values = [value for blocks in by_replicate for value in blocks]
     return geometric_mean(values) if all(values) else 0.0
 
 
-def _cell_record(measurement: Measurement, cell: Cell) -> Record:
-    outcome = {key: value for key, value in measurement.outcomes[cell.id].items() if key != "estimated_bytes"}
-    record = {"id": cell.id, **cell.configuration.record(), **cell.work._asdict(), "twin": cell.twin}
-    record |= {"tokens_per_s": None, "placement": placement.judge(None), **outcome}
-    record["placement"] = placement.rejudged(record)
-    if outcome["status"] != "ok":
-        return record
-    replicates = outcome["replicates"]
-    record["tokens_per_s"], record["low"], record["high"] = intervals.interval(measurement.log_rates(cell))
-    record["peak_memory_bytes"] = max(replicate["peak_bytes"] for replicate in replicates)
-    if cell.work.phase != "decode" and cell.configuration.mode == "split":
-        record["handoff"] = {
-            "bytes": replicates[0]["handoff_bytes"][0],
-            "seconds": _typical(replicates, "handoff_s"),
-        }
-    if cell.work.phase == "prefill":
-        record["time_to_first_token_s"] = _typical(replicates, "seconds")
-    if cell.work.phase == "request":
-        record["time_to_first_token_s"] = _typical(replicates, "prefill_s")
-        record["decode_s"] = _typical(replicates, "decode_s")
-        record["latency_s"] = _typical(replicates, "seconds")
-    return record
+def _add_latencies(cell: MeasuredCell) -> None:
+    replicates, phase = cell.replicates, cell.work.phase
+    if phase != "decode" and cell.configuration.mode == "split":
+        seconds = _typical(each.handoff_s for each in replicates)
+        cell.handoff = Handoff(bytes=replicates[0].handoff_bytes[0], seconds=seconds)
+    if phase == "prefill":
+        cell.time_to_first_token_s = _typical(each.seconds for each in replicates)
+    if phase == "request":
+        cell.time_to_first_token_s = _typical(each.prefill_s for each in replicates)
+        cell.decode_s = _typical(each.decode_s for each in replicates)
+        cell.latency_s = _typical(each.seconds for each in replicates)
 
 
-def summarize(measurement: Measurement) -> Record:
-    pairings = measurement.pairings(measurement.cells)
+def _cell_record(ledger: Ledger, cell: Cell) -> AnyCell:
+    outcome, configuration = ledger[cell], cell.configuration.resolved()
+    evidence = outcome.evidence
+    where = placement.judge_graphs(evidence.graphs, configuration.mode, cell.work.phase) if evidence else None
+    shared: Json = {
+        "id": cell.id,
+        "configuration": configuration,
+        "work": cell.work,
+        "twin": cell.twin,
+        "placement": where or placement.judge(None),
+        "replicates": outcome.replicates,
+    }
+    if outcome.status != "ok":
+        reason = str(outcome.reason)
+        return UnmeasuredCell(
+            **shared, status=outcome.status, reason=reason, log=outcome.log, tokens_per_s=None
+        )
+    assert evidence, "the untimed pass comes first"
+    rate = intervals.interval(ledger.log_rates(cell))
+    measured = MeasuredCell(
+        **shared,
+        status="ok",
+        reason=None,
+        tokens_per_s=rate.ratio,
+        low=rate.low,
+        high=rate.high,
+        quality=evidence.quality,
+        kv_bytes_per_token=evidence.kv_bytes_per_token,
+        peak_memory_bytes=max(replicate.peak_bytes for replicate in outcome.replicates),
+    )
+    _add_latencies(measured)
+    return measured
+
+
+def summarize(ledger: Ledger, margin: float) -> Run:
+    pairings = ledger.pairings(ledger.cells)
     comparisons = [
-        {"kind": kind, "a": a.id, "b": b.id, **a.work._asdict()}
-        | intervals.judge(measurement.log_ratios(a, b), measurement.method.margin, len(pairings))
+        Comparison(
+            kind=kind,
+            a=a.id,
+            b=b.id,
+            work=a.work,
+            **intervals.judge(ledger.log_ratios(a, b), margin, len(pairings)).fields(),
+        )
         for kind, a, b in pairings
     ]
-    return {
-        "cells": [_cell_record(measurement, cell) for cell in measurement.cells],
-        "comparisons": comparisons,
-        "groups": measurement.groups,
-    }
+    cells = [_cell_record(ledger, cell) for cell in ledger.cells]
+    return Run(cells=cells, comparisons=comparisons, groups=ledger.groups)

@@ -3,25 +3,22 @@
 from collections.abc import Sequence
 from time import monotonic
 
-from edgeproof.bench.plan import Cell, Configuration, Work
+from edgeproof.bench.plan import Cell
 from edgeproof.bench.rig import Rig
 from edgeproof.bench.runner import RunnerFailed
-from edgeproof.system.files import Record
+from edgeproof.config.axes import Configuration
+from edgeproof.config.work import Work
+from edgeproof.results.bench import Trace, Window
 from edgeproof.system.progress import say
 
 LONGEST_WINDOW_SECONDS = 10
 LEAST_WINDOWS = 6
 
 
-def _trace(rig: Rig, configuration: Configuration, work: Work, seconds: float) -> Record:
-    windows: list[Record] = []
-    trace = {
-        **configuration.record(),
-        "depth": work.depth,
-        "status": "ok",
-        "reason": None,
-        "windows": windows,
-    }
+def _trace(rig: Rig, configuration: Configuration, work: Work, seconds: float) -> Trace:
+    trace = Trace(
+        configuration=configuration.resolved(), depth=work.depth, status="ok", reason=None, windows=[]
+    )
     rig.target.cool_down()
     try:
         with rig.start(configuration, work.context) as runner:
@@ -34,13 +31,15 @@ def _trace(rig: Rig, configuration: Configuration, work: Work, seconds: float) -
                 ):
                     blocks.append(runner.ask(work.command)["seconds"])
                 rate = work.output * len(blocks) / sum(blocks)
-                windows.append({"at_s": monotonic() - began, "tokens_per_s": rate, **rig.target.conditions()})
+                trace.windows.append(
+                    Window(at_s=monotonic() - began, tokens_per_s=rate, **rig.target.conditions().fields())
+                )
     except RunnerFailed as failure:
-        trace |= failure.fields
+        trace.status, trace.reason, trace.log = failure.status, str(failure), failure.log
     return trace
 
 
-def sustain(rig: Rig, cells: Sequence[Cell], seconds: float, block_tokens: int) -> list[Record]:
+def sustain(rig: Rig, cells: Sequence[Cell], seconds: float, block_tokens: int) -> list[Trace]:
     """One trace for each configuration, at its greatest depth, each from a cool start."""
     deepest = {
         cell.configuration: cell.work.depth for cell in sorted(cells, key=lambda cell: cell.work.depth)

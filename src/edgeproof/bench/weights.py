@@ -7,10 +7,11 @@ from statistics import fmean
 
 from edgeproof.bench.rig import CHARACTERS_PER_TOKEN, Rig, open_rig
 from edgeproof.bench.runner import RunnerFailed
-from edgeproof.config.schema import INSTALLED, Target
+from edgeproof.config.schema import INSTALLED, TargetSettings
 from edgeproof.llama.native import Build
 from edgeproof.models.quantize import stored_weight_type
-from edgeproof.system.files import Record, content_key
+from edgeproof.results.evidence import WeightScore
+from edgeproof.system.files import Json
 from edgeproof.system.progress import say
 
 WINDOW_TOKENS = 512
@@ -24,7 +25,7 @@ def _windows(text: str, tokens: int) -> list[str]:
     return [text[start : start + size] for start in starts]
 
 
-def _predictions(rig: Rig, weights: str, verb: str, tokens: int) -> list[Record]:
+def _predictions(rig: Rig, weights: str, verb: str, tokens: int) -> list[Json]:
     say(f"Scoring the weights: {weights}")
     found = [
         rig.predict(rig.baseline(weights), window, verb, f"weights-{index}", min(tokens, WINDOW_TOKENS))
@@ -35,61 +36,67 @@ def _predictions(rig: Rig, weights: str, verb: str, tokens: int) -> list[Record]
     return list(filter(None, found))
 
 
-def _totals(predictions: Sequence[Record]) -> Record:
-    return {key: sum(each[key] for each in predictions) for key in ("tokens", "non_finite")}
-
-
-def _own_score(predictions: Sequence[Record]) -> Record:
-    totals = _totals(predictions)
-    return totals | {"perplexity": _exp(sum(each["nats"] for each in predictions) / totals["tokens"])}
-
-
-def _compared_score(predictions: Sequence[Record]) -> Record:
-    totals = _totals(predictions)
-    if totals["non_finite"]:
-        return totals
-    tokens = [each["tokens"] for each in predictions]
-    means = {key: fmean([each[key] for each in predictions], tokens) for key in ("kl", "top1")}
-    for key in ("perplexity", "perplexity_ratio"):
-        # The runner writes null for a value that overflows.
-        logs = [math.inf if each[key] is None else math.log(max(each[key], 1e-300)) for each in predictions]
-        means[key] = _exp(fmean(logs, tokens))
-    return totals | means
-
-
 def _exp(value: float) -> float:
     """Capped, since JSON has no infinity."""
     return math.exp(min(value, 700))
 
 
-def score_weights(rig: Rig, tokens: int, best: str | None = None) -> dict[str, Record]:
+def _own_score(windows: Sequence[Json]) -> WeightScore:
+    tokens, non_finite, nats = (
+        sum(each[key] for each in windows) for key in ("tokens", "non_finite", "nats")
+    )
+    return WeightScore(against=None, tokens=tokens, non_finite=non_finite, perplexity=_exp(nats / tokens))
+
+
+def _compared_score(windows: Sequence[Json], against: str) -> WeightScore:
+    tokens = [each["tokens"] for each in windows]
+    score = WeightScore(
+        against=against, tokens=sum(tokens), non_finite=sum(each["non_finite"] for each in windows)
+    )
+
+    def geometric_mean(key: str) -> float:
+        # The runner writes null for a value that overflows.
+        logs = [math.inf if each[key] is None else math.log(max(each[key], 1e-300)) for each in windows]
+        return _exp(fmean(logs, tokens))
+
+    if not score.non_finite:
+        score.kl, score.top1 = (fmean([each[key] for each in windows], tokens) for key in ("kl", "top1"))
+        score.perplexity, score.perplexity_ratio = (
+            geometric_mean("perplexity"),
+            geometric_mean("perplexity_ratio"),
+        )
+    return score
+
+
+def _score(rig: Rig, weights: str, against: str | None, tokens: int) -> WeightScore:
+    try:
+        windows = _predictions(rig, weights, "score-prefill" if against else "reference", tokens)
+    except RunnerFailed as failure:
+        return WeightScore(against=against, obstacle=str(failure))
+    score = _compared_score(windows, against) if against else _own_score(windows)
+    return score.replace(obstacle="the logits are not finite" if score.non_finite else None)
+
+
+def score_weights(rig: Rig, tokens: int, best: str | None = None) -> dict[str, WeightScore]:
     """A score for each of the rig's weight types. Unless `best` names the yardstick, it is the largest file."""
     best = best or max(rig.models, key=rig.model_bytes)
-    scores: dict[str, Record] = {}
-    for weights in sorted(rig.models, key=lambda weights: weights != best):
-        score: Record = {"against": None if weights == best else best, "text": content_key(rig.text)}
-        try:
-            if weights == best:
-                score |= _own_score(_predictions(rig, weights, "reference", tokens))
-            elif scores[best]["obstacle"]:
-                raise RunnerFailed(scores[best]["obstacle"])
-            else:
-                score |= _compared_score(_predictions(rig, weights, "score-prefill", tokens))
-            score["obstacle"] = "the logits are not finite" if score["non_finite"] else None
-        except RunnerFailed as failure:
-            score["obstacle"] = str(failure)
-        scores[weights] = score
+    scores = {best: _score(rig, best, None, tokens)}
+    for weights in (weights for weights in rig.models if weights != best):
+        obstacle = scores[best].obstacle
+        scores[weights] = (
+            WeightScore(against=best, obstacle=obstacle) if obstacle else _score(rig, weights, best, tokens)
+        )
     return scores
 
 
 def score_on_this_machine(
     models: Mapping[str, Path], unquantized: Path | None, text: str | None, tokens: int
-) -> dict[str, Record]:
+) -> dict[str, WeightScore]:
     """Against `unquantized` where there is one, which is then not among the results."""
     yardstick = {}
     if unquantized:
         declared = stored_weight_type(unquantized)
         yardstick["the unquantized model" if declared in models else declared] = unquantized
-    with open_rig(Target(), {**models, **yardstick}, {INSTALLED: Build()}, text) as rig:
+    with open_rig(TargetSettings(), {**models, **yardstick}, {INSTALLED: Build()}, text) as rig:
         scores = score_weights(rig, tokens, next(iter(yardstick), None))
     return {weights: scores[weights] for weights in models}

@@ -1,14 +1,13 @@
 """The command line: arguments and printing only. Commands import their work late, so --help is quick."""
 
 import io
-import os
 import signal
 import sys
 
 import click
 
 from edgeproof.cli import benchmarking, judging, study, tokenizing
-from edgeproof.errors import EdgeproofError
+from edgeproof.errors import EdgeproofError, os_error_message
 
 EXAMPLES = """\b
 Examples:
@@ -47,6 +46,7 @@ def main() -> None:
     except EdgeproofError as error:
         print(f"Error: {error}", file=sys.stderr)
     except OSError as error:
-        where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
-        print(f"Error: {where}{error.strerror or error}.", file=sys.stderr)
+        print(f"Error: {os_error_message(error)}", file=sys.stderr)
+    except MemoryError:
+        print("Error: there is not enough memory for this input.", file=sys.stderr)
     sys.exit(2)

@@ -1,13 +1,25 @@
 """Commands about models and their speed."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from edgeproof.cli.options import FILE, command_line, examples, json_option, protect_inputs, save_json
+from edgeproof.cli.options import FILE, command_line, examples, json_option, save_json
+from edgeproof.config.axes import AXES
+from edgeproof.system.files import protect_inputs
 
 group = click.Group()
+
+
+def axis_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for name, axis in reversed(AXES.items()):
+        if axis.help:
+            command = click.option(f"--{name.replace('_', '-')}", default=axis.listed, help=axis.help)(
+                command
+            )
+    return command
 
 
 @group.command(epilog=examples("convert HuggingFaceTB/SmolLM2-135M-Instruct -o smol.gguf --weights q4_0"))
@@ -30,20 +42,13 @@ def convert(source: str, output: Path, weights: str) -> None:
     )
 )
 @click.argument("model")
-@click.option("--mode", default="cpu,accel", help="cpu, accel, split.")
-@click.option("--device", default="HTP0", help="ggml devices for accel and split, or rpc-loopback.")
-@click.option("--kv", default="f16,q8_0", help="KV cache types; K/V sets them apart, as in q8_0/f16.")
+@axis_options
 @click.option("--depth", default="0,2048", help="Tokens already in the context.")
 @click.option(
     "--phase", default="prefill,decode", help="prefill, decode, request (a whole one, from prompt to end)."
 )
 @click.option("--prompt", default="128", help="Prompt lengths for prefill and request.")
 @click.option("--output", help="Output tokens of a request.  [default: 32]")
-@click.option("--threads", default="all", help="For decode, and for prefill too unless it has its own.")
-@click.option("--prefill-threads")
-@click.option("--flash-attn", default="on", help="on, off.")
-@click.option("--ubatch", help="Micro-batch sizes.  [default: 512]")
-@click.option("--device-layers", help="Layers to put on the device.  [default: all]")
 @click.option("--seconds", help="The time budget for timing.  [default: 60]")
 @click.option("--precision", help="Stop once every ratio is known this well.  [default: 0.03]")
 @click.option("--margin", help="Ratios this close to 1 are equivalent.  [default: 0.05]")
@@ -61,45 +66,19 @@ def convert(source: str, output: Path, weights: str) -> None:
     "--unquantized", metavar="MODEL", help="The same model in better weights, to score MODEL's against."
 )
 @json_option
-def bench(
-    model: str,
-    unquantized: str | None,
-    memory_mb: str | None,
-    text: Path | None,
-    quality: bool,
-    json_path: Path | None,
-    **axes: object,
-) -> int:
+def bench(model: str, json_path: Path | None, **options: Any) -> int:
     """Compare configurations of one model on this machine. Lists take commas.
 
     It exits with 1 if a cell fails to run or fails quality, or if nothing could be measured.
     """
-    from edgeproof.bench.benchmark import run_benchmark
-    from edgeproof.bench.plan import check_size
-    from edgeproof.bench.rig import open_rig
-    from edgeproof.bench.weights import score_on_this_machine
+    from edgeproof.api.speed import bench
     from edgeproof.cli.show_bench import show_bench
-    from edgeproof.config import schema
-    from edgeproof.config.load import from_options
-    from edgeproof.llama.native import Build
-    from edgeproof.models.locate import find_gguf
-    from edgeproof.models.quantize import stored_weight_type
-    from edgeproof.verdicts.benchmark import faults
+    from edgeproof.verdicts.soundness import faults
 
-    benchmark = from_options(schema.Benchmark, axes)
-    target = from_options(schema.Target, {"memory_mb": memory_mb})
-    check_size(benchmark, 1)
-    protect_inputs(json_path, model, unquantized, text)
-    path = find_gguf(model)
-    models, builds = {stored_weight_type(path): path}, {schema.INSTALLED: Build()}
-    limits, text_path = schema.Quality() if quality else schema.Quality(tokens=0), str(text) if text else None
-    scores = None
-    if unquantized and quality:
-        scores = score_on_this_machine(models, find_gguf(unquantized), text_path, limits.weight_tokens)
-    with open_rig(target, models, builds, text_path) as rig:
-        result = run_benchmark(rig, benchmark, limits, weight_scores=scores)
+    protect_inputs(json_path, model, options["unquantized"], options["text"])
+    result = bench(model, **options)
     show_bench(result)
-    save_json(json_path, "bench", result | {"model": path.stem, "command": command_line()})
+    save_json(json_path, result.replace(command=command_line()))
     for fault in (found := faults(result)):
         click.echo(f"FAIL {fault}")
     return int(bool(found))
@@ -120,7 +99,7 @@ def import_results(file: Path, json_path: Path | None) -> None:
 
     protect_inputs(json_path, file)
     result = import_file(file)
-    save_json(json_path, "import", result | {"command": command_line()})
+    save_json(json_path, result.replace(command=command_line()))
     show_import(result)
 
 
@@ -188,4 +167,4 @@ def build(name: str, target: str) -> None:
     named = {} if name == INSTALLED else load_params().builds
     if name not in (INSTALLED, *named):
         raise EdgeproofError(f"params.yaml has no build '{name}'. {nearest(name, [INSTALLED, *named])}")
-    click.echo(Build.of(named[name].model_dump() if named else None).make(target))
+    click.echo(Build.of(named.get(name)).make(target))

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from edgeproof.cli.options import examples, json_option, protect_inputs, save_json
+from edgeproof.cli.options import examples, json_option, save_json
+from edgeproof.system.files import protect_inputs
 
 group = click.Group()
 _PREFIXES = {"fail": "FAIL", "accepted": "accepted", "unchecked": "not checked", "pass": "pass"}
@@ -20,11 +21,9 @@ def gate(study: Path) -> int:
     from collections import Counter
 
     from edgeproof.pipeline.current import gate
-    from edgeproof.results import blaming_damage
     from edgeproof.system.text import printable
 
-    with blaming_damage([study]):
-        items = gate(study)
+    items = gate(study)
     for item in sorted(items, key=lambda item: -list(_PREFIXES).index(item.outcome)):
         message = f": {item.message}" if item.message else ""
         click.echo(printable(f"{_PREFIXES[item.outcome]:<12}{item.suite}: {item.name}{message}"))
@@ -75,18 +74,19 @@ def compare(old: str, new: str, allow_unmatched: bool, json_path: Path | None, *
 
     OLD and NEW are study folders, result files, or git revisions of this study.
     """
-    from edgeproof.pipeline.current import open_current, open_reported
-    from edgeproof.results import blaming_damage
+    from edgeproof.api.speed import compare
     from edgeproof.system.text import printable
-    from edgeproof.verdicts.compare import compare
 
     protect_inputs(json_path, old, new)
-    with blaming_damage([Path(old), Path(new)]):
-        result = compare(open_reported(old), open_current(new), **thresholds)
-    for prefix, key in (("", "notes"), ("NOT COMPARED ", "unmatched"), ("REGRESSION ", "regressions")):
-        for line in result[key]:
+    result = compare(old, new, **thresholds)
+    for prefix, lines in (
+        ("", result.notes),
+        ("NOT COMPARED ", result.unmatched),
+        ("REGRESSION ", result.regressions),
+    ):
+        for line in lines:
             click.echo(prefix + printable(line))
-    unmatched = f"; {len(result['unmatched'])} could not be" if result["unmatched"] else ""
-    click.echo(f"{len(result['regressions'])} regressions in {result['compared']} things compared{unmatched}")
-    save_json(json_path, "compare", result)
-    return int(bool(result["regressions"] or (result["unmatched"] and not allow_unmatched)))
+    unmatched = f"; {len(result.unmatched)} could not be" if result.unmatched else ""
+    click.echo(f"{len(result.regressions)} regressions in {result.compared} things compared{unmatched}")
+    save_json(json_path, result)
+    return int(bool(result.regressions or (result.unmatched and not allow_unmatched)))

@@ -3,10 +3,12 @@
 import shlex
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from edgeproof.errors import EdgeproofError
+if TYPE_CHECKING:
+    from edgeproof.results.record import Result
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 json_option = click.option(
@@ -18,18 +20,11 @@ def examples(*commands: str) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  edgeproof {command}" for command in commands)
 
 
-def protect_inputs(output: Path | None, *inputs: Path | str | None) -> None:
-    """Refuse, before any work, an output that would overwrite an input."""
-    for path in map(Path, filter(None, inputs)):
-        if output and output.exists() and path.exists() and output.samefile(path):
-            raise EdgeproofError(f"{output} is also an input. Choose another output.")
-
-
-def save_json(path: Path | None, kind: str, result: dict[str, object]) -> None:
-    from edgeproof import results
+def save_json(path: Path | None, result: "Result") -> None:
+    from edgeproof.results.store import save
 
     if path:
-        results.save(path, kind, result)
+        save(path, result)
 
 
 def command_line() -> str:

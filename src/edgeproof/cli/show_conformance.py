@@ -4,35 +4,43 @@ from itertools import zip_longest
 
 from click import echo
 
-from edgeproof.system.files import Record
-from edgeproof.system.text import escape, quoted_input
+from edgeproof.results.conformance import (
+    AuditResult,
+    CheckResult,
+    Finding,
+    HuntResult,
+)
+from edgeproof.system.text import escape
 from edgeproof.wording import conformance as wording
+from edgeproof.wording import plural
 
 
-def show_check(result: Record, shown: int) -> None:
-    if "pre_tokenizer" in result:
-        echo(f"pre-tokenizer: {escape(result['pre_tokenizer'])}")
-        echo(f"vocabulary: {result['vocab_size']} tokens")
+def show_check(result: CheckResult, shown: int) -> None:
+    if result.pre_tokenizer:
+        echo(f"pre-tokenizer: {escape(result.pre_tokenizer)}")
+        echo(f"vocabulary: {result.vocab_size} tokens")
     else:
-        echo(f"candidate: {result['candidate']}")
-    echo(f"reference: {result['total']} cases")
-    for mismatch in result["mismatches"][:shown]:
-        echo(f"mismatch at line {mismatch['line']}: {quoted_input(mismatch)}")
-        echo(f"  expected: {mismatch['expected']}")
-        echo(f"  actual:   {mismatch.get('error', mismatch['actual'])}")
-        for column in () if "error" in mismatch else ("mask", "segments"):
-            expected, actual = mismatch.get(f"expected_{column}"), mismatch.get(f"actual_{column}")
-            if expected != actual:
+        echo(f"candidate: {result.candidate}")
+    echo(f"reference: {result.total} cases")
+    for mismatch in result.mismatches[:shown]:
+        echo(f"mismatch at line {mismatch.line}: {mismatch.description}")
+        echo(f"  expected: {mismatch.expected}")
+        echo(f"  actual:   {mismatch.error or mismatch.actual}")
+        for column, expected, actual in (
+            ("mask", mismatch.expected_mask, mismatch.actual_mask),
+            ("segments", mismatch.expected_segments, mismatch.actual_segments),
+        ):
+            if expected != actual and not mismatch.error:
                 echo(f"  expected {column}: {expected}\n  actual {column}:   {actual}")
-    if caveat := wording.segment_caveat(result):
+    if caveat := wording.segment_caveat(result.segment_ids):
         echo(caveat)
-    echo(f"{result['identical']} of {result['total']} identical")
+    echo(f"{result.identical} of {result.total} identical")
 
 
-def _show_finding(finding: Record) -> None:
-    echo(f"[{finding['id']}] {wording.plural(finding['count'], 'failing input')}, stage: {finding['stage']}")
-    echo(f"  cause:    {finding['cause']}")
-    echo(f"  input:    {quoted_input(finding)}  {', '.join(finding['code_points'])}")
+def _show_finding(finding: Finding) -> None:
+    echo(f"[{finding.id}] {plural(finding.count, 'failing input')}, stage: {finding.stage}")
+    echo(f"  cause:    {finding.cause}")
+    echo(f"  input:    {finding.description}  {', '.join(finding.code_points)}")
     expected, actual, first = wording.aligned(finding)
     widths = [max(map(len, column)) for column in zip_longest(expected, actual, fillvalue="")]
     for name, row in (("expected:", expected), ("actual:  ", actual)):
@@ -46,17 +54,17 @@ def _show_finding(finding: Record) -> None:
     echo()
 
 
-def show_hunt(result: Record) -> None:
-    for finding in result["findings"]:
+def show_hunt(result: HuntResult) -> None:
+    for finding in result.findings:
         _show_finding(finding)
     echo(wording.coverage(result))
-    if caveat := wording.segment_caveat(result):
+    if caveat := wording.segment_caveat(result.segment_ids):
         echo(caveat)
-    count = len(result["findings"])
-    echo(f"{wording.plural(count, 'cause')} of disagreement" if count else "No disagreement found")
+    count = len(result.findings)
+    echo(f"{plural(count, 'cause')} of disagreement" if count else "No disagreement found")
 
 
-def show_audit(result: Record) -> None:
-    for item in result["items"]:
-        echo(f"{item['item']:<15} {item['status']:<13} {wording.audit_detail(item)}".rstrip())
+def show_audit(result: AuditResult) -> None:
+    for item in result.items:
+        echo(f"{item.item:<15} {item.status:<13} {wording.audit_detail(item)}".rstrip())
     echo(wording.audit_conclusion(result))

@@ -45,20 +45,18 @@ def report(studies: tuple[Path, ...], output: Path) -> None:
 
     It covers this study's results so far, or else the study folders and result files that you name.
     """
-    from edgeproof import results
     from edgeproof.pipeline.collect import collect, load_reported
     from edgeproof.pipeline.reporting import REPORTS, render_report
     from edgeproof.pipeline.workflow import make_plan
     from edgeproof.report.render import render
     from edgeproof.verdicts.merge import merge_studies
 
-    with results.blaming_damage(studies):
-        if studies:
-            render(merge_studies(list(map(load_reported, studies))), output)
-        elif output == REPORTS:
-            render_report(make_plan())
-        else:
-            render(collect(make_plan()), output)
+    if studies:
+        render(merge_studies(list(map(load_reported, studies))), output)
+    elif output == REPORTS:
+        render_report(make_plan())
+    else:
+        render(collect(make_plan()), output)
     click.echo(f"Wrote {output / 'index.html'}", err=True)
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from edgeproof.cli.options import FILE, examples, json_option, protect_inputs, save_json
+from edgeproof.cli.options import FILE, examples, json_option, save_json
+from edgeproof.system.files import protect_inputs
 
 group = click.Group()
 SHOWN_MISMATCHES = 5
@@ -44,30 +45,14 @@ def candidate_options(function: Callable[..., Any]) -> Callable[..., Any]:
     "--parse-special/--no-parse-special", default=True, help="Read special tokens typed in the text."
 )
 @click.option("-o", "--output", type=FILE, required=True)
-def reference(
-    tokenizer: str,
-    corpus: Path | None,
-    column: str,
-    pairs: bool,
-    max_len: tuple[int, ...],
-    output: Path,
-    **flags: bool,
-) -> None:
+def reference(tokenizer: str, output: Path, **options: Any) -> None:
     """Write a reference TSV with Hugging Face tokenizers.
 
     TOKENIZER is a tokenizer.json, its folder, or a hub id.
     """
-    from edgeproof.conformance.export import write_reference
-    from edgeproof.conformance.protocol import Mode
+    from edgeproof.api.tokenizers import reference
 
-    if pairs and not all(flags.values()):
-        raise click.UsageError("Pairs always add and parse special tokens.")
-    if max_len and not pairs:
-        raise click.UsageError("--max-len goes with --pairs.")
-    protect_inputs(output, corpus, tokenizer)
-    count = write_reference(
-        tokenizer, output, corpus, Mode("pair" if pairs else "encode", **flags), column, max_len
-    )
+    count = reference(tokenizer, output, **options)
     click.echo(f"Wrote {count} cases to {output}", err=True)
 
 
@@ -82,27 +67,24 @@ def reference(
 @candidate_options
 @click.option("--tokenizer", help="The vocabulary for `greedy`.  [default: the one that REF.tsv names]")
 @json_option
-def check(arguments: tuple[str, ...], tokenizer: str | None, json_path: Path | None, **candidate: Any) -> int:
+def check(arguments: tuple[str, ...], json_path: Path | None, **options: Any) -> int:
     """Require a tokenizer to give exactly a reference TSV's ids.
 
     MODEL is a GGUF, hf:REPO/FILE[@REVISION], llama.cpp:NAME, python:MODULE:NAME or greedy.
     """
+    from edgeproof.api.tokenizers import check
     from edgeproof.cli.show_conformance import show_check
-    from edgeproof.conformance.candidates import open_candidate
-    from edgeproof.conformance.check import check
-    from edgeproof.conformance.tsv import read_batches
 
-    if len(arguments) != (1 if candidate["command"] is not None else 2):
+    if len(arguments) != (1 if options["command"] is not None else 2):
         raise click.UsageError("Give a MODEL or --command, then one REF.tsv.")
     protect_inputs(json_path, *arguments)
-    tsv = Path(arguments[-1])
-    if tokenizer is None and arguments[0] == "greedy":
-        tokenizer = next(read_batches(tsv)).settings.get("tokenizer")
-    with open_candidate(*arguments[:-1], tokenizer=tokenizer, **candidate) as opened:
-        result = check(opened, tsv) if json_path else check(opened, tsv, keep=SHOWN_MISMATCHES)
-    save_json(json_path, "check", result)
+    model = arguments[0] if len(arguments) == 2 else None
+    if not json_path:
+        options["keep"] = SHOWN_MISMATCHES
+    result = check(model, arguments[-1], **options)
+    save_json(json_path, result)
     show_check(result, SHOWN_MISMATCHES)
-    return int(result["identical"] < result["total"])
+    return int(result.identical < result.total)
 
 
 @group.command(
@@ -117,7 +99,7 @@ def check(arguments: tuple[str, ...], tokenizer: str | None, json_path: Path | N
 def encode_pair(tokenizer: str, query: str, document: str, max_len: int, truncation: str) -> None:
     """Print a reranker's input for one query and document, as JSON."""
     from edgeproof.conformance.pairs import PairEncoder
-    from edgeproof.results import SCHEMA_VERSION
+    from edgeproof.results.record import SCHEMA_VERSION
 
     encoded: Any = PairEncoder(tokenizer, truncation).encode_pair(query, document, max_len)
     click.echo(
@@ -147,49 +129,19 @@ def encode_pair(tokenizer: str, query: str, document: str, max_len: int, truncat
 @column_option
 @json_option
 @click.option("-o", "--output", type=FILE, help="Write the shrunk cases as a reference TSV.")
-def hunt(
-    model: str | None,
-    tokenizer: str,
-    seconds: float,
-    cases: int | None,
-    seed: int,
-    only: str,
-    corpus: Path | None,
-    column: str,
-    json_path: Path | None,
-    output: Path | None,
-    **candidate: Any,
-) -> int:
+def hunt(model: str | None, json_path: Path | None, **options: Any) -> int:
     """Search for inputs that a tokenizer gets wrong, and name the causes.
 
     MODEL is a GGUF, hf:REPO/FILE[@REVISION], llama.cpp:NAME, python:MODULE:NAME or greedy.
     """
+    from edgeproof.api.tokenizers import hunt
     from edgeproof.cli.show_conformance import show_hunt
-    from edgeproof.conformance.candidates import open_candidate
-    from edgeproof.conformance.hunt import hunt, write_shrunk_cases
-    from edgeproof.conformance.reference import Reference
 
-    for path in (json_path, output):
-        protect_inputs(path, model, tokenizer, corpus)
-    reference = Reference(tokenizer)
-    names = [name.strip() for name in only.split(",") if name.strip()]
-    with open_candidate(model, tokenizer=reference.files.pinned, **candidate) as opened:
-        result = hunt(
-            opened,
-            reference,
-            seconds,
-            seed=seed,
-            corpus=corpus,
-            column=column,
-            pairs=candidate["pairs"],
-            only=names,
-            most_cases=cases,
-        )
+    protect_inputs(json_path, model, options["tokenizer"], options["corpus"])
+    result = hunt(model, **options)
     show_hunt(result)
-    save_json(json_path, "hunt", result)
-    if output:
-        click.echo(f"Wrote {write_shrunk_cases(result, reference, output)} cases to {output}", err=True)
-    return int(bool(result["findings"]))
+    save_json(json_path, result)
+    return int(bool(result.findings))
 
 
 @group.command(epilog=examples("audit model.gguf --tokenizer HuggingFaceTB/SmolLM2-135M-Instruct"))
@@ -198,12 +150,11 @@ def hunt(
 @json_option
 def audit(model: str, tokenizer: str, json_path: Path | None) -> int:
     """Compare what a GGUF stores with the original tokenizer."""
+    from edgeproof.api.tokenizers import audit
     from edgeproof.cli.show_conformance import show_audit
-    from edgeproof.conformance.audit import audit
-    from edgeproof.models.locate import find_gguf
 
     protect_inputs(json_path, model, tokenizer)
-    result = audit(find_gguf(model), tokenizer)
+    result = audit(model, tokenizer)
     show_audit(result)
-    save_json(json_path, "audit", result | {"candidate": model})
-    return int(not result["identical"])
+    save_json(json_path, result)
+    return int(not result.identical)

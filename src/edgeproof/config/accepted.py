@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from edgeproof.config.load import load_section
-from edgeproof.config.schema import Section
+from edgeproof.config.schema import Settings
 from edgeproof.system.files import read_text, write_text
 
 ACCEPTED = Path("accepted.yaml")
@@ -31,12 +31,12 @@ def _code_point_range(value: Any) -> tuple[int, int]:
     return int(found[1], 16), int(found[2] or found[1], 16)
 
 
-class Pin(Section):
+class Pin(Settings):
     characters: list[Annotated[tuple[int, int], BeforeValidator(_code_point_range)]] = []
     inputs: dict[str, str] = {}  # The key is what counts. The text beside it is for the reader.
 
 
-class Accepted(Section):
+class Accepted(Settings):
     checks: dict[str, dict[str, Pin]] = {}
 
 

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML, YAMLError
 
 from edgeproof.config.schema import INSTALLED, Params
 from edgeproof.errors import EdgeproofError, nearest
-from edgeproof.system.files import Record, read_text
+from edgeproof.system.files import Json, read_text
 
 PARAMS = Path("params.yaml")
 Location = Sequence[str | int]
@@ -55,7 +55,7 @@ def _explain(section: type[BaseModel], error: ValidationError) -> tuple[Location
     return location, f"{first['msg'].replace('Input should', 'should')}{given}.{mend}"
 
 
-def from_options(section: type[S], options: Record) -> S:
+def from_options(section: type[S], options: Json) -> S:
     """Validate command-line options with the schema of params.yaml."""
     try:
         return section.model_validate(options)

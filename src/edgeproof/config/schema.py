@@ -2,33 +2,29 @@
 
 import os
 import re
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar, cast
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    create_model,
+    model_validator,
+)
 
+from edgeproof.config import values
+from edgeproof.config.axes import AXES, Axis, Configuration
 from edgeproof.config.weight_types import weight_type
-from edgeproof.errors import nearest
 
-MODES = ("cpu", "accel", "split")
 PHASES = ("prefill", "decode", "request")
-KV_TYPES = ("f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
 EXPECTATIONS = ("faster", "slower", "equivalent", "best")
 INSTALLED = "installed"
 MAX_TOKENS = 1 << 20
 T = TypeVar("T")
 # Marks a name, or a limit that is applied to results afterwards. Changing such a field measures nothing again.
 UNKEYED = "unkeyed"
-
-
-def _choice(value: Any, valid: Sequence[str]) -> str:
-    if (word := str(value).strip().lower()) not in valid:
-        raise ValueError(f"'{value}' is not possible. {nearest(value, valid)}")
-    return word
-
-
-def _kv(value: Any) -> str:
-    return "/".join(dict.fromkeys(_choice(part, KV_TYPES) for part in str(value).split("/", 1)))
 
 
 def _as_list(value: Any) -> Any:
@@ -60,20 +56,15 @@ def _no_flag(value: Any) -> Any:
 
 
 def _matching(pattern: str, meaning: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value):
-            raise ValueError(f"'{value}' is not {meaning}.")
-        return value
-
-    return AfterValidator(check)
+    return AfterValidator(values.matching(pattern, meaning))
 
 
 Items = Annotated[list[T], BeforeValidator(_as_list)]
-Axis = Annotated[
+Listed = Annotated[
     list[T],
     Field(min_length=1, max_length=256),
     BeforeValidator(_as_values),
-    AfterValidator(lambda values: list(dict.fromkeys(values))),
+    AfterValidator(lambda items: list(dict.fromkeys(items))),
 ]
 Text = Annotated[str, Field(min_length=1), _matching(r"[^\0]*", "free of NUL")]
 Paths = Annotated[list[Text], BeforeValidator(_as_paths)]
@@ -81,23 +72,14 @@ Name = Annotated[Text, Field(max_length=100)]
 Whole = Annotated[int, BeforeValidator(_no_flag)]
 Tokens = Annotated[Whole, Field(ge=1, le=MAX_TOKENS)]
 Depth = Annotated[Whole, Field(ge=0, le=MAX_TOKENS)]
-Threads = Annotated[
-    Whole, Field(ge=0, le=512), BeforeValidator(lambda n: 0 if str(n).lower() == "all" else n)
-]
-Layers = Annotated[
-    Whole, Field(ge=-1, le=9999), BeforeValidator(lambda n: -1 if str(n).lower() == "all" else n)
-]
 Seconds = Annotated[float, Field(ge=0, le=7 * 86400)]
 Share = Annotated[float, Field(gt=0, lt=1)]
-ModeName = Annotated[str, BeforeValidator(lambda value: _choice(value, MODES))]
-Phase = Annotated[str, BeforeValidator(lambda value: _choice(value, PHASES))]
-Kv = Annotated[str, BeforeValidator(_kv)]
+Phase = Annotated[str, BeforeValidator(values.one_of(PHASES))]
 Weights = Annotated[str, AfterValidator(weight_type)]
-Device = Annotated[str, _matching(r"[\w.:+\[\]-]+", "a device name such as HTP0")]
 Variable = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "the name of an environment variable")]
 
 
-class Section(BaseModel):
+class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
@@ -111,15 +93,15 @@ class Section(BaseModel):
         return {} if value is None else value
 
 
-class Model(Section):
+class Model(Settings):
     source: Text
     revision: Text | None = None
-    weights: Axis[Weights] | None = None
+    weights: Listed[Weights] | None = None
     unquantized: Text | None = None
     sha256: Annotated[str, _matching(r"[0-9a-fA-F]{64}", "64 hexadecimal digits")] | None = None
 
 
-class Check(Section):
+class Check(Settings):
     tokenizer: Text
     model: Text | None = None
     command: Text | None = None
@@ -141,7 +123,7 @@ class Check(Section):
         return self
 
 
-class Method(Section):
+class Method(Settings):
     seconds: Seconds = 60
     precision: Share = 0.03
     margin: Annotated[Share, UNKEYED] = 0.05
@@ -150,31 +132,48 @@ class Method(Section):
     timeout: Annotated[Seconds, Field(gt=0)] = 1800
 
 
-class Benchmark(Method):
-    models: Annotated[Axis[Name] | None, UNKEYED] = None
-    targets: Annotated[Axis[Name] | None, UNKEYED] = None
-    mode: Axis[ModeName] = ["cpu", "accel"]
-    device: Axis[Device] = ["HTP0"]
-    device_layers: Axis[Layers] = [-1]
-    kv: Axis[Kv] = ["f16", "q8_0"]
-    flash_attn: Axis[bool] = [True]
-    threads: Axis[Threads] = [0]
-    prefill_threads: Axis[Threads] | None = None
-    ubatch: Axis[Annotated[Tokens, Field(le=1 << 16)]] = [512]
-    build: Annotated[Axis[Name] | None, UNKEYED] = None
-    phase: Axis[Phase] = ["prefill", "decode"]
-    depth: Axis[Depth] = [0, 2048]
-    prompt: Axis[Tokens] = [128]
+def _value_of(axis: Axis) -> Any:
+    return Annotated[Any, BeforeValidator(axis.read)]
+
+
+def _list_field(axis: Axis) -> Any:
+    kind = cast(Any, Listed)[_value_of(axis)]
+    if axis.listed is None:
+        return kind | None, None
+    return kind, [axis.read(value) for value in axis.listed.split(",")]
+
+
+if TYPE_CHECKING:
+    _AxisLists = Method
+    _AxisValues = Settings
+else:
+    _lists = {name: _list_field(axis) for name, axis in AXES.items() if axis.help}
+    _AxisLists = create_model("_AxisLists", __base__=Method, **_lists)
+    _values = {name: (_value_of(axis), None) for name, axis in AXES.items()}
+    _AxisValues = create_model("_AxisValues", __base__=Settings, **_values)
+
+
+class Benchmark(_AxisLists):
+    """It also has a list for each axis that can be typed."""
+
+    models: Annotated[Listed[Name] | None, UNKEYED] = None
+    targets: Annotated[Listed[Name] | None, UNKEYED] = None
+    build: Annotated[Listed[Name] | None, UNKEYED] = None
+    phase: Listed[Phase] = ["prefill", "decode"]
+    depth: Listed[Depth] = [0, 2048]
+    prompt: Listed[Tokens] = [128]
     output: Tokens = 32
     self_check: bool = False
     sustain_seconds: Seconds = 0
     corrupt_handoff: bool = False
 
+    def listed(self, axis: str) -> list[Any]:
+        """An axis without a list stays at its default."""
+        return getattr(self, axis, None) or [getattr(Configuration, axis)]
 
-class Target(Section):
-    kind: Annotated[
-        Literal["local", "adb"], BeforeValidator(lambda kind: _choice(kind, ("local", "adb")))
-    ] = "local"
+
+class TargetSettings(Settings):
+    kind: Annotated[Text, AfterValidator(lambda kind: kind.strip().lower())] = "local"  # See bench/targets.
     serial: Text | None = None
     build: Annotated[Name, UNKEYED] = INSTALLED
     folder: Annotated[str, _matching(r"/[^:;\0]*[^:;\0/]", "an absolute path"), UNKEYED] = (
@@ -185,20 +184,14 @@ class Target(Section):
     cool_seconds: Seconds = 300
     environment: dict[Variable, Annotated[str, BeforeValidator(str)]] = {}
 
-    @model_validator(mode="after")
-    def _serial_means_adb(self) -> Self:
-        if self.serial and self.kind != "adb":
-            raise ValueError("`serial` needs `kind: adb`.")
-        return self
 
-
-class Build(Section):
+class BuildSettings(Settings):
     prefix: Text
     toolchain: Text | None = None
     cmake_args: Items[Text] = []
 
 
-class Quality(Section):
+class Quality(Settings):
     tokens: Annotated[Whole, Field(ge=0, le=8192)] = 128
     text: Annotated[Text | None, UNKEYED] = None  # Its contents are keyed instead.
     max_kl: Annotated[float, Field(gt=0), UNKEYED] = 0.05
@@ -224,31 +217,25 @@ class Workload(Method):
         return self
 
 
-class Selector(Section):
-    """Matches the cells that have all of these values."""
+class Selector(_AxisValues):
+    """Matches the cells that have all of these values. It also takes each axis."""
 
     model: Name | None = None
     target: Name | None = None
-    weights: Weights | None = None
-    build: Name | None = None
-    mode: ModeName | None = None
-    device: Device | None = None
-    kv: Kv | None = None
-    flash_attn: bool | None = None
-    threads: Threads | None = None
-    prefill_threads: Threads | None = None
-    ubatch: Tokens | None = None
     phase: Phase | None = None
     depth: Depth | None = None
     prompt: Tokens | None = None
 
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True)
 
-class Claim(Section):
+
+class Claim(Settings):
     text: Text
     subject: Selector
     against: Selector = Selector()
     where: Selector = Selector()
-    expect: Annotated[str, BeforeValidator(lambda value: _choice(value, EXPECTATIONS))] | None = None
+    expect: Annotated[str, BeforeValidator(values.one_of(EXPECTATIONS))] | None = None
     ratio: Annotated[float, Field(gt=0)] | None = None
     tolerance: Annotated[float, Field(gt=0)] = 0.05
 
@@ -256,18 +243,18 @@ class Claim(Section):
     def _one_expectation(self) -> Self:
         if (self.expect is None) == (self.ratio is None):
             raise ValueError("say what you believe with either `expect` or `ratio`.")
-        if self.subject == Selector():
+        if not self.subject.given():
             raise ValueError("`subject` is empty. Name a setting, such as {kv: q8_0}.")
         return self
 
 
-class Params(Section):
+class Params(Settings):
     title: Text = "edgeproof report"
     models: dict[Name, Model] = {}
     checks: dict[Name, Check] = {}
     benchmarks: dict[Name, Benchmark] = {}
-    targets: Annotated[dict[Name, Target], Field(min_length=1)] = {"local": Target()}
-    builds: dict[Name, Build] = {}
+    targets: Annotated[dict[Name, TargetSettings], Field(min_length=1)] = {"local": TargetSettings()}
+    builds: dict[Name, BuildSettings] = {}
     quality: Quality = Quality()
     workload: Workload | None = None
     claims: Items[Claim] = []

@@ -13,6 +13,7 @@ FLOOD_BYTES = MIB
 MAX_ANSWER_BYTES = 128 * MIB
 START_SECONDS = 20.0
 SETTLE_SECONDS = 1.0
+BATCH_SECONDS = 0.5
 # A program that has never answered is not worth starting for ever.
 PATIENCE = {"crash": 8, "hang": 2, "flood": 8}
 _OUT_OF_STEP = Failure("rubbish", "did not print exactly one line")
@@ -33,7 +34,9 @@ class Adapter:
         self._marker: tuple[bytes, bytes] | None = None
         self._start_seconds = START_SECONDS
         self._has_answered = False
-        self._failed_starts = 0
+        self._name = " ".join(command)
+        self._first_failures: list[Failure] = []
+        self._paced_size = 1  # How many requests it answers in BATCH_SECONDS.
         self.restarts = 0
         self.hurried = False
 
@@ -45,16 +48,30 @@ class Adapter:
         ending = process.close(grace_seconds)
         return ending, escape(" | ".join(process.log.splitlines()[-3:])[-300:])
 
-    def ask(self, requests: Sequence[bytes], give_up: Callable[[], bool] = lambda: False) -> list[Answer]:
-        """An answer for each request, or for the first of them if `give_up` says so after a failure."""
+    def ask(
+        self,
+        requests: Sequence[bytes],
+        give_up: Callable[[], bool] = lambda: False,
+        is_late: Callable[[], bool] | None = None,
+    ) -> list[Answer]:
+        """An answer for each request, or for the first of them if `give_up` says so after a failure.
+
+        With `is_late`, a slow program gets few requests at a time, and no more once that says so.
+        """
         answers: list[Answer] = []
         size = len(requests)
-        while len(answers) < len(requests):
-            batch = requests[len(answers) :][: size if self._marker else 1]
+        while len(answers) < len(requests) and not (
+            is_late and is_late() and (self._has_answered or self._first_failures)
+        ):
+            paced = min(size, self._paced_size) if is_late else size
+            batch = requests[len(answers) :][: paced if self._marker else 1]
+            began = time.monotonic()
             lines, failure = self._exchange(batch)
             if failure is None:
                 answers += lines
-                size *= 2
+                size = min(2 * size, len(requests))
+                pace = int(len(batch) * BATCH_SECONDS / (time.monotonic() - began))
+                self._paced_size = max(1, min(pace, 8 * max(len(batch), self._paced_size)))
                 continue
             if failure.kind == "rubbish" or len(lines) >= len(batch):
                 # The position of the failure says nothing about its cause.
@@ -71,15 +88,21 @@ class Adapter:
                 break
         return answers
 
-    def _insist_on_a_first_answer(self, failure: Failure) -> None:
-        if self._has_answered:
-            return
-        self._failed_starts += 1
-        if self._failed_starts >= PATIENCE.get(failure.kind, 8):
+    def expect_a_first_answer(self, name: str) -> None:
+        self._name, self._has_answered = name, False
+
+    def require_an_answer(self) -> None:
+        if self._first_failures and not self._has_answered:
             raise EdgeproofError(
-                f"'{' '.join(self.command)}' answered none of its first {self._failed_starts} inputs: it "
-                f"{failure.detail}. It must print and flush one line for each line that it reads."
+                f"'{self._name}' answered none of its first {len(self._first_failures)} inputs: it "
+                f"{self._first_failures[-1].detail}. It must print and flush one line for each line that it reads."
             )
+
+    def _insist_on_a_first_answer(self, failure: Failure) -> None:
+        if not self._has_answered:
+            self._first_failures.append(failure)
+            if len(self._first_failures) >= PATIENCE.get(failure.kind, 8):
+                self.require_an_answer()
 
     def _exchange(self, batch: Sequence[bytes]) -> tuple[list[bytes], Failure | None]:
         starting = self._process is None

@@ -21,7 +21,8 @@ from edgeproof.models.tokenizer_metadata import (
     TokenizerMetadata,
     components,
 )
-from edgeproof.system.files import Record, content_key, sha256
+from edgeproof.results.conformance import AuditExample, AuditItem, AuditResult
+from edgeproof.system.files import Json, content_key, sha256
 
 SHOWN = 10
 _TYPE_NAMES = dict(enumerate(("normal", "unknown", "control", "user-defined", "unused", "byte"), 1))
@@ -29,26 +30,25 @@ _ALGORITHMS = {"BPE": ("gpt2", "llama", "gemma4"), "WordPiece": ("bert",), "Unig
 Difference = tuple[Any, Any, Any]  # Where, the original's value, the stored value.
 
 
-def _item(name: str, differences: Sequence[Difference], compared: int = 1) -> Record:
-    examples = [
-        {"at": at, "expected": expected, "actual": actual} for at, expected, actual in differences[:SHOWN]
-    ]
-    status = "different" if differences else "identical"
-    return {
-        "item": name,
-        "status": status,
-        "compared": compared,
-        "count": len(differences),
-        "examples": examples,
-        "digest": content_key(differences),
-    }
+def _item(name: str, differences: Sequence[Difference], compared: int = 1) -> AuditItem:
+    return AuditItem(
+        item=name,
+        status="different" if differences else "identical",
+        compared=compared,
+        count=len(differences),
+        examples=[
+            AuditExample(at=at, expected=expected, actual=actual)
+            for at, expected, actual in differences[:SHOWN]
+        ],
+        digest=content_key(differences),
+    )
 
 
-def _not_compared(name: str, why: str) -> Record:
-    return _item(name, [], 0) | {"status": "not compared", "reason": why}
+def _not_compared(name: str, why: str) -> AuditItem:
+    return _item(name, [], 0).replace(status="not compared", reason=why)
 
 
-def _single(name: str, expected: Any, actual: Any) -> Record:
+def _single(name: str, expected: Any, actual: Any) -> AuditItem:
     return _item(name, [] if expected == actual else [(None, expected, actual)])
 
 
@@ -74,7 +74,7 @@ def _type_is_right(original: TokenizerMetadata, token_id: int, stored: int | Non
     )
 
 
-def _vocabulary_items(original: TokenizerMetadata, stored: Record) -> Iterator[Record]:
+def _vocabulary_items(original: TokenizerMetadata, stored: Json) -> Iterator[AuditItem]:
     tokens, types = dict(enumerate(stored["tokens"])), dict(enumerate(stored.get("token_type", [])))
     ids = sorted(original.tokens)
     wrong: list[Difference] = [
@@ -114,7 +114,7 @@ def _vocabulary_items(original: TokenizerMetadata, stored: Record) -> Iterator[R
         )
 
 
-def _special_id_item(original: TokenizerMetadata, stored: Record) -> Record:
+def _special_id_item(original: TokenizerMetadata, stored: Json) -> AuditItem:
     expected = original.special_ids | dict(zip(["bos"], original.before, strict=False))
     # llama.cpp closes a WordPiece text with the separator, and any other with EOS.
     closing = "seperator" if stored.get("model") == "bert" else "eos"
@@ -130,7 +130,7 @@ def _special_id_item(original: TokenizerMetadata, stored: Record) -> Record:
     )
 
 
-def _stop_id_item(original: TokenizerMetadata, stored: Record, model: Path) -> Record:
+def _stop_id_item(original: TokenizerMetadata, stored: Json, model: Path) -> AuditItem:
     """A reply runs on past a stop id that llama.cpp does not know."""
     unnamed = [token for token in original.stop_ids if token != stored.get("eos_token_id")]
     missed = []
@@ -142,7 +142,7 @@ def _stop_id_item(original: TokenizerMetadata, stored: Record, model: Path) -> R
     return _item("stop ids", [(token, "stops", "goes on") for token in missed], len(original.stop_ids))
 
 
-def _flag_item(original: TokenizerMetadata, stored: Record) -> Record:
+def _flag_item(original: TokenizerMetadata, stored: Json) -> AuditItem:
     """Where a flag is absent, llama.cpp's default for the algorithm counts."""
     algorithm, steps = stored.get("model"), components(original.spec["pre_tokenizer"])
     flags = {}
@@ -160,7 +160,7 @@ def _flag_item(original: TokenizerMetadata, stored: Record) -> Record:
     return _item("flags", [(key, *pair) for key, pair in flags.items() if pair[0] != pair[1]], len(flags))
 
 
-def _algorithm_items(original: TokenizerMetadata, stored: Record) -> Iterator[Record]:
+def _algorithm_items(original: TokenizerMetadata, stored: Json) -> Iterator[AuditItem]:
     kind, algorithm = original.spec["model"]["type"], stored.get("model")
     yield _item("algorithm", [] if algorithm in _ALGORITHMS.get(kind, ()) else [(None, kind, algorithm)])
     if algorithm == "gpt2":
@@ -183,7 +183,7 @@ def _algorithm_items(original: TokenizerMetadata, stored: Record) -> Iterator[Re
             )
 
 
-def audit(model: Path, tokenizer: str) -> Record:
+def audit(model: Path, tokenizer: str) -> AuditResult:
     metadata = read_metadata(model)
     stored = {key.removeprefix("tokenizer.ggml."): value for key, value in metadata.items()}
     if not isinstance(stored.get("tokens"), list):
@@ -195,17 +195,17 @@ def audit(model: Path, tokenizer: str) -> Record:
     if original.stop_ids:
         items.append(_stop_id_item(original, stored, model))
     # So far, each item is something that the original has. One that was not compared leaves the answer open.
-    identical = all(item["status"] == "identical" for item in items)
+    identical = all(item.status == "identical" for item in items)
     if original.settings or original.chat_template:
         items.append(
             _single("chat template", original.chat_template, metadata.get("tokenizer.chat_template"))
         )
     else:
         items.append(_not_compared("chat template", "there is no tokenizer_config.json beside the tokenizer"))
-    return {
-        "model": str(model),
-        "tokenizer": files.pinned,
-        "tokenizer_sha256": sha256(files.required("tokenizer.json")),
-        "identical": identical and items[-1]["status"] != "different",
-        "items": items,
-    }
+    return AuditResult(
+        model=str(model),
+        tokenizer=files.pinned,
+        tokenizer_sha256=sha256(files.required("tokenizer.json")),
+        identical=identical and items[-1].status != "different",
+        items=items,
+    )

@@ -1,31 +1,32 @@
 """The tokenizers under test. Each runs in a child process, so that none can take the run down."""
 
 import json
+import os
 import shlex
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
-from itertools import product
 from pathlib import Path
+from time import monotonic
 from typing import Any, Self
 
 from edgeproof.conformance.adapter import Adapter
-from edgeproof.conformance.protocol import DECODE, PAIR, PLAIN_ANSWER, Answer, Failure, Mode, tidy_ids
+from edgeproof.conformance.protocol import DECODE, FLAGS, PAIR, Answer, Failure, Mode
+from edgeproof.conformance.tasks import TASKS
+from edgeproof.conformance.tasks.task import Task
 from edgeproof.errors import EdgeproofError
-from edgeproof.system.files import Record
+from edgeproof.system.files import Json
 from edgeproof.system.text import escape
 
 DEFAULT_TIMEOUT = 10.0
 PYTHON, GREEDY = "python:", "greedy"
-FLAGS = ("add_special", "parse_special")
 
 
-def _read_answer(line: bytes, task: str) -> Answer:
+def _read_answer(line: bytes, task: Task[Any]) -> Answer:
     if line.startswith(b"!"):
         return Failure("error", escape(line[1:].decode(errors="replace"), 200))
-    columns = [tidy_ids(column) for column in line.split(b"\t")]
-    if task != "decode" and len(columns) in ((2, 3) if task == "pair" else (1,)) and None not in columns:
-        return b"\t".join(column or b"" for column in columns)
+    if (tidy := task.tidy_answer(line)) is not None:
+        return tidy
     return Failure("rubbish", f"printed '{escape(line.decode(errors='replace'), 60)}'")
 
 
@@ -34,9 +35,10 @@ class Candidate:
 
     def __init__(self, name: str, timeout: float) -> None:
         self.name = name
-        self.facts: Record = {}
+        self.facts: Json = {}
         self.tasks: Sequence[str] = ("encode",)
         self.flags: Sequence[str] = ()
+        self.deadline: Callable[[], float] | None = None  # Past this time, `ask` returns what it has.
         self._timeout = timeout
         self._adapters: dict[tuple[str, ...], Adapter] = {}
 
@@ -60,26 +62,33 @@ class Candidate:
         for adapter in self._adapters.values():
             adapter.hurried = True
 
+    @property
+    def is_late(self) -> bool:
+        return self.deadline is not None and monotonic() > self.deadline()
+
+    def require_an_answer(self) -> None:
+        """Raise if it has been asked and has only ever failed: that is a mistake in its set-up, not a finding."""
+        for adapter in self._adapters.values():
+            adapter.require_an_answer()
+
     def modes(self) -> list[Mode]:
-        settings = product(*((True, False) if flag in self.flags else (True,) for flag in FLAGS))
-        encode = [Mode("encode", *flags) for flags in settings]
-        return [mode for mode in (*encode, PAIR, DECODE) if mode.task in self.tasks]
+        return [mode for name, task in TASKS.items() if name in self.tasks for mode in task.modes(self.flags)]
 
     def ask(
         self, mode: Mode, requests: Sequence[bytes], give_up: Callable[[], bool] = lambda: False
     ) -> list[Answer]:
-        command, prefix = self._route(mode)
+        """An answer for each request, or for the first of them if it gives up or is late."""
+        task, (command, prefix) = TASKS[mode.task], self._route(mode)
+        plain = task.plain_answer.fullmatch
         if (key := tuple(command)) not in self._adapters:
-            self._adapters[key] = Adapter(command, self._timeout, self._answer_test(mode))
-        answers = self._adapters[key].ask(
-            [prefix + line for line in requests] if prefix else requests, give_up
-        )
-        plain = PLAIN_ANSWER[mode.task].fullmatch
-        return [a if isinstance(a, Failure) or plain(a) else _read_answer(a, mode.task) for a in answers]
-
-    def _answer_test(self, mode: Mode) -> Callable[[bytes], object]:
-        plain = PLAIN_ANSWER[mode.task].fullmatch
-        return lambda line: plain(line) or isinstance(_read_answer(line, mode.task), bytes)
+            self._adapters[key] = Adapter(
+                command, self._timeout, lambda line: plain(line) or task.tidy_answer(line) is not None
+            )
+        lines = [prefix + line for line in requests] if prefix else requests
+        answers = self._adapters[key].ask(lines, give_up, (lambda: self.is_late) if self.deadline else None)
+        return [
+            each if isinstance(each, Failure) or plain(each) else _read_answer(each, task) for each in answers
+        ]
 
 
 class CommandCandidate(Candidate):
@@ -87,13 +96,13 @@ class CommandCandidate(Candidate):
 
     def __init__(self, command: str, decode_command: str | None, pairs: bool, timeout: float) -> None:
         super().__init__(command, timeout)
-        self._encode = split_command(command)
-        self._decode = split_command(decode_command) if decode_command else []
-        self.tasks = ["pair" if pairs else "encode"] + (["decode"] if decode_command else [])
+        self._main = split_command(command)
+        self._by_task = {DECODE.task: split_command(decode_command)} if decode_command else {}
+        self.tasks = [(PAIR if pairs else Mode()).task, *self._by_task]
         self.flags = [flag for flag in FLAGS if f"{{{flag}}}" in command]
 
     def _route(self, mode: Mode) -> tuple[Sequence[str], bytes]:
-        words = self._decode if mode.task == "decode" else self._encode
+        words = self._by_task.get(mode.task, self._main)
         for flag in FLAGS:
             words = [word.replace(f"{{{flag}}}", json.dumps(getattr(mode, flag))) for word in words]
         return words, b""
@@ -111,6 +120,7 @@ class WorkerCandidate(Candidate):
             adapter.close()
             reason = f"{name} {answer.detail}" if isinstance(answer, Failure) else answer[1:].decode()
             raise EdgeproofError(reason)
+        adapter.expect_a_first_answer(name)  # That one came from our worker, and not from the candidate.
         self.facts = json.loads(answer)
         self.tasks, self.flags = self.facts.pop("tasks"), self.facts.pop("flags")
 
@@ -124,11 +134,16 @@ class WorkerCandidate(Candidate):
 
 
 class _PickledCandidate(WorkerCandidate):
-    def __init__(self, function: Callable[..., Any], timeout: float) -> None:
+    def __init__(self, function: object, timeout: float) -> None:
         import cloudpickle
 
         self._file = tempfile.NamedTemporaryFile(suffix=".pickle")  # noqa: SIM115  (lives as long as we do)
-        self._file.write(cloudpickle.dumps(function))
+        try:
+            self._file.write(cloudpickle.dumps(function))
+        except Exception as error:  # Each class refuses in its own way.
+            raise EdgeproofError(
+                f"The candidate cannot be copied to a child process ({error}). Name it as python:MODULE:NAME."
+            ) from None
         self._file.flush()
         name = getattr(function, "__name__", repr(function))
         super().__init__(name, ["pickle", self._file.name, *sys.path], timeout)
@@ -145,30 +160,32 @@ def split_command(command: str) -> list[str]:
 
 
 def open_candidate(
-    model: str | Path | Callable[..., Any] | None = None,
+    model: object = None,
     *,
     command: str | None = None,
     decode_command: str | None = None,
-    tokenizer: str | None = None,
+    tokenizer: str | Path | None = None,
     pairs: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Candidate:
-    """`model` is a MODEL, `python:MODULE:NAME`, `greedy` or a callable. Use the result in a `with`."""
+    """`model` is a MODEL, `python:MODULE:NAME`, `greedy`, a function, or an object with `encode`.
+
+    Use the result in a `with`."""
     if (model is None) == (command is None):
         raise EdgeproofError("Name the tokenizer under test: either a MODEL or --command.")
     if command is not None:
         return CommandCandidate(command, decode_command, pairs, timeout)
     if decode_command:
         raise EdgeproofError("--decode-command goes with --command; beside a MODEL it would not be run.")
-    if callable(model):
+    if not isinstance(model, str | os.PathLike):
         return _PickledCandidate(model, timeout)
-    name = str(model)
+    name = os.fspath(model)
     if name.startswith(PYTHON):
         return WorkerCandidate(name, ["python", name.removeprefix(PYTHON)], timeout)
     if name == GREEDY:
         if tokenizer is None:
             raise EdgeproofError("`greedy` reads its vocabulary from a tokenizer.json. Add --tokenizer.")
-        return WorkerCandidate(name, ["greedy", tokenizer], timeout)
+        return WorkerCandidate(name, ["greedy", str(tokenizer)], timeout)
     from edgeproof.models.locate import find_gguf
 
     return WorkerCandidate(name, ["gguf", name if Path(name).is_file() else str(find_gguf(name))], timeout)

@@ -4,16 +4,26 @@ import codecs
 import csv
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
 from edgeproof.errors import EdgeproofError
-from edgeproof.system.files import MIB, Record, not_utf8
+from edgeproof.system.files import MIB, Json, not_utf8
 
 MAX_LINE_BYTES = 8 * MIB
 HEADER_WITHIN_LINES = 20
-Row = tuple[int, Record]  # With its line number.
+Row = tuple[int, Json]  # With its line number.
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Without a `path`, the built-in corpus."""
+
+    path: Path | None = None
+    column: str = "text"
+    max_lens: Sequence[int] = ()  # For pairs that have none of their own.
 
 
 def _bad(path: Path, line: int, message: str) -> EdgeproofError:

@@ -1,13 +1,13 @@
 """Writing reference TSVs."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby, islice
 from pathlib import Path
 
-from edgeproof.conformance import builtin_corpus
-from edgeproof.conformance.corpus import read_pairs, read_texts
-from edgeproof.conformance.protocol import Case, Mode, Pair
+from edgeproof.conformance.corpus import Corpus
+from edgeproof.conformance.protocol import Case, Mode
 from edgeproof.conformance.reference import Reference
+from edgeproof.conformance.tasks import TASKS
 from edgeproof.conformance.tsv import BATCH_CASES, comment_lines
 from edgeproof.system.files import atomic
 from edgeproof.system.progress import bar
@@ -38,26 +38,6 @@ def write_tsv(reference: Reference, entries: Iterable[Entry], output: Path) -> i
     return count
 
 
-def lengths_around_limit(reference: Reference, query: str, document: str) -> list[int]:
-    """Lengths that pad, that just fit, that cut one or two tokens, and that cut nearly all."""
-    full, least = reference.pair_length(query, document), reference.pair_encoder.least_max_len
-    wanted = (least, least + 1, least + 2, (least + full) // 2, full - 2, full - 1, full, full + 1, full + 5)
-    return sorted({length for length in wanted if length >= least})
-
-
-def pair_cases(
-    reference: Reference, corpus: Path | None, max_lens: Sequence[int] = ()
-) -> Iterator[tuple[str, Pair]]:
-    rows = (
-        (("corpus", *row) for row in read_pairs(corpus))
-        if corpus
-        else builtin_corpus.pairs(reference.added_tokens)
-    )
-    for category, query, document, max_len in rows:
-        for length in [max_len] if max_len else max_lens or lengths_around_limit(reference, query, document):
-            yield category, Pair(query, document, length)
-
-
 def write_reference(
     tokenizer: str,
     output: Path,
@@ -68,11 +48,5 @@ def write_reference(
 ) -> int:
     """Encode the corpus, or the built-in one, and return the number of cases."""
     reference = Reference(tokenizer)
-    cases: Iterable[tuple[str, Case]]
-    if mode.task == "pair":
-        cases = pair_cases(reference, corpus, max_lens)
-    elif corpus:
-        cases = (("corpus", text) for text in read_texts(corpus, column))
-    else:
-        cases = builtin_corpus.texts(reference.added_tokens)
+    cases = TASKS[mode.task].corpus_cases(reference, Corpus(corpus, column, max_lens))
     return write_tsv(reference, ((mode, category, case) for category, case in cases), output)

@@ -1,23 +1,102 @@
 """Search for disagreements, then shrink and explain them, within a time budget."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
+from edgeproof.conformance.as_dict import ResultDict
 from edgeproof.conformance.candidates import Candidate
+from edgeproof.conformance.corpus import Corpus
 from edgeproof.conformance.diagnosis.findings import by_importance, finding, merge_findings
 from edgeproof.conformance.diagnosis.sorter import Sorter
 from edgeproof.conformance.export import Entry, write_tsv
-from edgeproof.conformance.protocol import PAIR, Mode, Pair
+from edgeproof.conformance.protocol import PAIR, Mode
 from edgeproof.conformance.reference import Reference
 from edgeproof.conformance.search import schedule
 from edgeproof.conformance.search.coverage import Coverage
 from edgeproof.conformance.search.searcher import Searcher
-from edgeproof.system.files import Record
+from edgeproof.conformance.tasks import TASKS
+from edgeproof.results.conformance import (
+    HuntResult,
+    ModeRecord,
+    ReferenceIdentity,
+)
 
 # Shares of the budget. With nothing to explain, the search has all of it.
 SEARCH_UNTIL = (0.6, 0.9)
+# A batch of inputs, or one diagnosis, is finished even past the budget, unless the candidate is this late with it.
+LATE_SECONDS, GRACE_SECONDS = 1.0, 3.0
+
+
+@dataclass(frozen=True)
+class HuntOptions:
+    """The same seed gives the same inputs in the same order."""
+
+    seconds: float = 60
+    seed: int = 0
+    corpus: Corpus = Corpus()
+    pairs: bool = False  # Keep to pair encoding.
+    only: Sequence[str] = ()  # Names of generators.
+    most_cases: int | None = None
+    shard: tuple[int, int] = (0, 1)  # Its index, and their count.
+
+
+def _search_and_sort(
+    candidate: Candidate, reference: Reference, searcher: Searcher, seconds: float
+) -> Sorter | None:
+    began, sorter = monotonic(), None
+    for share in SEARCH_UNTIL:
+
+        def search_end(share: float = share) -> float:
+            return began + seconds * (share if searcher.found else 1)
+
+        candidate.deadline = lambda: search_end() + max(LATE_SECONDS, seconds / 20)
+        searcher.search(lambda: monotonic() > search_end())
+        if searcher.found:
+            sorter = sorter or Sorter(candidate, reference)
+            # A failure that came late still gets time to be explained.
+            sort_end = max(began + seconds, monotonic() + seconds * (1 - SEARCH_UNTIL[-1]))
+            candidate.deadline = lambda: sort_end + GRACE_SECONDS  # noqa: B023  (used within this turn)
+            searcher.found = sorter.sort(searcher.found, lambda: monotonic() > sort_end)  # noqa: B023
+        if monotonic() > began + seconds:
+            break
+    return sorter
+
+
+def run_hunt(candidate: Candidate, reference: Reference, options: HuntOptions) -> HuntResult:
+    began = monotonic()
+    modes = [PAIR] if options.pairs else candidate.modes()
+    generators = schedule.select(
+        schedule.generators(reference, modes, options.seed, options.corpus), options.only
+    )
+    index, count = options.shard
+    searcher = Searcher(
+        candidate, reference, islice(schedule.interleave(generators), index, None, count), options.most_cases
+    )
+    try:
+        sorter = _search_and_sort(candidate, reference, searcher, options.seconds - (monotonic() - began))
+    finally:
+        candidate.deadline = None
+    candidate.require_an_answer()
+    findings = (
+        [finding(group, reference, sorter.laboratory) for group in sorter.groups.values()] if sorter else []
+    )
+    return HuntResult(
+        candidate=candidate.name,
+        reference=ReferenceIdentity(**reference.identity),
+        seed=options.seed,
+        modes=[ModeRecord(**mode._asdict()) for mode in dict.fromkeys(each.mode for each in generators)],
+        cases=searcher.coverage.cases.total(),
+        complete=searcher.finished and not searcher.skipped,
+        unexamined=len(searcher.found) + searcher.not_kept,
+        segment_ids=searcher.segments.state(reference.has_segments),
+        coverage=searcher.coverage.record(with_bitmaps=count > 1),
+        findings=by_importance(findings),
+        seconds=monotonic() - began,
+    )
 
 
 def hunt(
@@ -25,85 +104,39 @@ def hunt(
     reference: Reference,
     seconds: float = 60,
     *,
-    seed: int = 0,
     corpus: Path | None = None,
     column: str = "text",
-    pairs: bool = False,
-    only: Sequence[str] = (),
-    most_cases: int | None = None,
-    shard: tuple[int, int] = (0, 1),
-) -> Record:
-    """`pairs` keeps to pair encoding. `shard` is (index, count).
-
-    The same seed gives the same inputs in the same order.
-    """
-    began = monotonic()
-
-    def past(share: float) -> bool:
-        return monotonic() - began > share * seconds
-
-    modes = [PAIR] if pairs else candidate.modes()
-    generators = schedule.select(schedule.generators(reference, modes, seed, corpus, column), only)
-    searcher = Searcher(
-        candidate, reference, islice(schedule.interleave(generators), shard[0], None, shard[1]), most_cases
-    )
-    sorter = None
-    for share in SEARCH_UNTIL:
-        searcher.search(lambda: past(share if searcher.found else 1))  # noqa: B023  (called at once)
-        if searcher.found:
-            sorter = sorter or Sorter(candidate, reference)
-            # A failure that came late still gets time to be explained.
-            deadline = max(began + seconds, monotonic() + seconds * (1 - SEARCH_UNTIL[-1]))
-            searcher.found = sorter.sort(searcher.found, lambda: monotonic() > deadline)  # noqa: B023
-        if past(1):
-            break
-    groups = sorter.groups.values() if sorter else ()
-    return {
-        "candidate": candidate.name,
-        "reference": reference.identity,
-        "seed": seed,
-        "modes": [mode._asdict() for mode in dict.fromkeys(generator.mode for generator in generators)],
-        "cases": searcher.coverage.cases.total(),
-        "complete": searcher.finished and not searcher.skipped,
-        "unexamined": len(searcher.found) + searcher.not_kept,
-        "segment_ids": searcher.segments.state(reference.has_segments),
-        "coverage": searcher.coverage.record(with_bitmaps=shard[1] > 1),
-        "findings": by_importance(finding(group, reference, sorter.laboratory) for group in groups if sorter),
-        "seconds": monotonic() - began,
-    }
+    **options: Any,
+) -> ResultDict:
+    """`run_hunt`, as the first release offered it. `options` are the other fields of HuntOptions."""
+    own_texts = Corpus(Path(corpus) if corpus else None, column)
+    return ResultDict(run_hunt(candidate, reference, HuntOptions(seconds, corpus=own_texts, **options)))
 
 
-def _weakest(states: Sequence[str | None]) -> str | None:
-    return next((state for state in ("unchecked", "checked") if state in states), None)
-
-
-def merge_shards(shards: Sequence[Record]) -> Record:
+def merge_shards(shards: Sequence[HuntResult]) -> HuntResult:
     if len(shards) == 1:
         return shards[0]
-    coverage = Coverage(shards[0]["coverage"]["vocabulary_size"])
+    coverage = Coverage(shards[0].coverage.vocabulary_size)
     for shard in shards:
-        coverage.absorb(shard["coverage"])
-    return shards[0] | {
-        **{key: sum(shard[key] for shard in shards) for key in ("cases", "unexamined", "seconds")},
-        "complete": all(shard["complete"] for shard in shards),
-        "segment_ids": _weakest([shard["segment_ids"] for shard in shards]),
-        "coverage": coverage.record(with_bitmaps=False),
-        "findings": merge_findings(found for shard in shards for found in shard["findings"]),
-    }
+        coverage.absorb(shard.coverage)
+    states = [shard.segment_ids for shard in shards]
+    return shards[0].replace(
+        cases=sum(shard.cases for shard in shards),
+        unexamined=sum(shard.unexamined for shard in shards),
+        seconds=sum(shard.seconds for shard in shards),
+        complete=all(shard.complete for shard in shards),
+        segment_ids=next((state for state in ("unchecked", "checked") if state in states), None),
+        coverage=coverage.record(with_bitmaps=False),
+        findings=merge_findings(found for shard in shards for found in shard.findings),
+    )
 
 
-def write_shrunk_cases(result: Record, reference: Reference, output: Path) -> int:
-    """A TSV has no form for decoding, so those findings are left out. Returns the number of cases."""
+def write_shrunk_cases(result: HuntResult, reference: Reference, output: Path) -> int:
+    """Findings of a task that a TSV cannot hold are left out. Returns the number of cases."""
     entries: list[Entry] = [
-        (
-            Mode(*(example[field] for field in Mode._fields)),
-            found["id"],
-            Pair(example["text"], example["document"], example["max_len"])
-            if "document" in example
-            else example["text"],
-        )
-        for found in result["findings"]
-        for example in found["examples"]
-        if example["task"] != "decode"
+        (Mode(example.task, example.add_special, example.parse_special), found.id, task.case_from(example))
+        for found in result.findings
+        for example in found.examples
+        if (task := TASKS[example.task]).tsv_columns
     ]
     return write_tsv(reference, entries, output)

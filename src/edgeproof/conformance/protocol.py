@@ -3,27 +3,39 @@
 import re
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
-from edgeproof.system.files import Record
+from edgeproof.system.text import escape
 
 
 class Mode(NamedTuple):
-    """What a tokenizer is asked to do."""
+    """What a tokenizer is asked to do. `task` is a name from tasks/."""
 
-    task: Literal["encode", "pair", "decode"] = "encode"
+    task: str = "encode"
     add_special: bool = True
     parse_special: bool = True
 
 
+FLAGS = ("add_special", "parse_special")
 PAIR = Mode("pair")
 DECODE = Mode("decode", add_special=False)
+
+
+class Compound(Protocol):
+    """An input that is more than one text."""
+
+    @property
+    def characters(self) -> str: ...
 
 
 class Pair(NamedTuple):
     query: str
     document: str
     max_len: int
+
+    @property
+    def characters(self) -> str:
+        return self.query + self.document
 
 
 class Failure(NamedTuple):
@@ -33,17 +45,12 @@ class Failure(NamedTuple):
     detail: str
 
 
-Case = str | Pair
+Case = str | Compound
 Answer = bytes | Failure
 
-_IDS = rb"(?:(?:0|[1-9][0-9]{0,17}+)(?:,(?:0|[1-9][0-9]{0,17}+))*+)?"
+IDS = rb"(?:(?:0|[1-9][0-9]{0,17}+)(?:,(?:0|[1-9][0-9]{0,17}+))*+)?"
 _LOOSE_IDS = re.compile(rb" *(?:[0-9]{1,18} *(?:, *[0-9]{1,18} *)*+)?")
-PLAIN_IDS = re.compile(_IDS)
-PLAIN_ANSWER = {
-    "encode": PLAIN_IDS,
-    "pair": re.compile(_IDS + b"\t" + _IDS + b"(?:\t" + _IDS + b")?"),
-    "decode": re.compile(rb"(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"),
-}
+PLAIN_IDS = re.compile(IDS)
 
 
 def text_column(text: str) -> bytes:
@@ -86,41 +93,32 @@ def agrees(expected: bytes, actual: Answer) -> bool:
     return expected.split(b"\t")[:2] == actual.split(b"\t")[:2]
 
 
-def request_for(case: Case) -> bytes:
-    if isinstance(case, str):
-        return text_column(case)
-    return b"%s\t%s\t%d" % (text_column(case.query), text_column(case.document), case.max_len)
-
-
-def case_of(request: bytes) -> Case:
-    if b"\t" not in request:
-        return column_text(request)
-    query, document, max_len = request.split(b"\t")
-    return Pair(column_text(query), column_text(document), int(max_len))
-
-
 def characters_of(case: Case) -> str:
-    return case if isinstance(case, str) else case.query + case.document
+    return case if isinstance(case, str) else case.characters
 
 
-def describe_input(mode: Mode, case: Case) -> Record:
-    if isinstance(case, Pair):
-        return {"text": case.query, "document": case.document, "max_len": case.max_len} | mode._asdict()
-    return {"text": case} | mode._asdict()
+class BadRow(Exception):
+    """What is wrong with one line of a TSV."""
 
 
-def describe(mode: Mode, case: Case, expected: bytes, actual: Answer) -> Record:
-    """A disagreement as it is stored in JSON. `actual` is empty where `error` says why."""
-    record = describe_input(mode, case)
-    answers = {"expected": expected, "actual": b"\t" if isinstance(actual, Failure) else actual}
-    has_segments = all(segment_column(answer) is not None for answer in answers.values())
-    for side, answer in answers.items():
-        columns = answer.split(b"\t")
-        record[side] = column_text(columns[0]) if mode.task == "decode" else column_ids(columns[0])
-        if isinstance(case, Pair):
-            record[f"{side}_mask"] = column_ids(columns[1])
-        if has_segments:
-            record[f"{side}_segments"] = column_ids(columns[2])
-    if isinstance(actual, Failure):
-        record["error"] = f"{actual.kind}: {actual.detail}"
-    return record
+def shown_column(column: bytes) -> str:
+    return escape(column[:200].decode(errors="replace"), 30)
+
+
+def checked_text(column: bytes) -> bytes:
+    try:
+        a2b_base64(column, strict_mode=True).decode()
+    except UnicodeDecodeError:
+        raise BadRow(f"the base64 '{shown_column(column)}' does not hold UTF-8 text.") from None
+    except ValueError:
+        raise BadRow(
+            f"bad base64 '{shown_column(column)}'. Use the standard alphabet, with padding."
+        ) from None
+    return column
+
+
+def checked_ids(column: bytes) -> bytes:
+    if (ids := tidy_ids(column)) is None:
+        wrong = next((part for part in column.split(b",") if not tidy_ids(part)), column)
+        raise BadRow(f"non-numeric id '{shown_column(wrong)}'. Ids are whole numbers joined by commas.")
+    return ids

@@ -1,88 +1,102 @@
-"""The reference: Hugging Face `tokenizers`, answering in the adapter protocol's columns."""
+"""The reference: the tokenizer whose ids are right by definition. Each format is one file of references/."""
 
-import json
-import os
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from typing import cast
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
-import tokenizers
-
-from edgeproof.conformance.pairs import PairEncoder
-from edgeproof.conformance.protocol import Case, Mode, Pair, ids_column, pair_answer, request_for, text_column
+from edgeproof.conformance.protocol import Case, Mode
+from edgeproof.conformance.tasks import TASKS
 from edgeproof.errors import EdgeproofError
 from edgeproof.models.locate import ModelFiles
-from edgeproof.models.tokenizer_metadata import load_tokenizer
-from edgeproof.system.files import Record, sha256
+from edgeproof.system.files import Json
 
-# Left unset, `tokenizers` prints a warning each time that we start a candidate.
-os.environ.setdefault("TOKENIZERS_PARALLELISM", "true")
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+    from edgeproof.conformance.pairs import PairEncoder
+
+
+class Stages(NamedTuple):
+    """An equivalent Hugging Face tokenizer and its JSON. Causes are found by changing its stages one by one."""
+
+    tokenizer: "Tokenizer"
+    spec: Json
 
 
 class Reference:
-    def __init__(self, tokenizer: str) -> None:
-        self.files = ModelFiles(tokenizer)
-        self.tokenizer = load_tokenizer(self.files)
+    """`Reference(tokenizer)` gives the subclass for that tokenizer's format, as `Path()` does for the system."""
 
-    @cached_property
-    def identity(self) -> Record:
-        """A local path is left out: it would make equal references differ."""
-        source = {"tokenizer": self.files.pinned} if self.files.repo else {}
-        digest = sha256(self.files.required("tokenizer.json"))
-        return source | {"tokenizer_sha256": digest, "tokenizers": tokenizers.__version__}
+    files: ModelFiles
 
-    @cached_property
-    def spec(self) -> Record:
-        return cast(Record, json.loads(self.tokenizer.to_str()))
+    def __new__(cls, tokenizer: str | Path) -> "Reference":
+        from edgeproof.conformance.references import format_of
 
-    @cached_property
-    def pair_encoder(self) -> PairEncoder:
-        return PairEncoder(self.files.pinned)
+        files = ModelFiles(str(tokenizer))
+        reference = super().__new__(format_of(files) if cls is Reference else cls)
+        reference.files = files
+        return reference
+
+    def __init__(self, tokenizer: str | Path) -> None:
+        """A format loads `self.files` here."""
+
+    def __getnewargs__(self) -> tuple[str]:
+        return (self.files.pinned,)
+
+    @classmethod
+    def recognises(cls, files: ModelFiles) -> bool:
+        raise NotImplementedError
+
+    def fingerprint(self) -> dict[str, str]:
+        """`tokenizer_sha256`, and the version of the library that reads the file."""
+        raise NotImplementedError
 
     def encode(self, mode: Mode, texts: Sequence[str]) -> list[list[int]]:
-        self.tokenizer.encode_special_tokens = not mode.parse_special
-        try:
-            encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=mode.add_special)
-        except Exception as error:  # tokenizers raises the bare class.
-            raise EdgeproofError(f"The reference tokenizer itself fails on an input: {error}") from None
-        return [encoding.ids for encoding in encodings]
+        raise NotImplementedError
 
-    def requests(self, mode: Mode, cases: Sequence[Case]) -> list[bytes]:
-        """What a candidate is sent. To test decoding, that is the ids of the text."""
-        if mode.task == "decode":
-            return list(map(ids_column, self.encode(mode, cast(list[str], cases))))
-        return list(map(request_for, cases))
+    def decode(self, ids: Sequence[Sequence[int]]) -> list[str]:
+        """Special tokens included."""
+        raise NotImplementedError
 
-    def answers(self, mode: Mode, cases: Sequence[Case]) -> list[bytes]:
-        if mode.task == "pair":
-            return self._pair_answers(cast(list[Pair], cases))
-        ids = self.encode(mode, cast(list[str], cases))
-        if mode.task == "decode":
-            return list(map(text_column, self.tokenizer.decode_batch(ids, skip_special_tokens=False)))
-        return list(map(ids_column, ids))
+    def vocabulary(self) -> dict[int, str]:
+        """Each token's spelling, by its id."""
+        raise NotImplementedError
 
-    def _pair_answers(self, pairs: Sequence[Pair]) -> list[bytes]:
-        by_length = defaultdict(list)
-        for pair in pairs:
-            by_length[pair.max_len].append(pair)
-        answers = {}
-        for max_len, group in by_length.items():
-            encodings = self.pair_encoder.encodings([pair[:2] for pair in group], max_len)
-            for pair, encoding in zip(group, encodings, strict=True):
-                answers[pair] = pair_answer(encoding.ids, encoding.attention_mask, encoding.type_ids)
-        return [answers[pair] for pair in pairs]
+    @property
+    def added_tokens(self) -> list[str]:
+        return []
 
-    @cached_property
+    @property
+    def stages(self) -> Stages | None:
+        """Without them, a hunt still finds and shrinks, and every cause is unknown."""
+        return None
+
+    @property
+    def pair_encoder(self) -> "PairEncoder":
+        raise EdgeproofError(f"{self.files.pinned} has no pair template. Pairs need a tokenizer.json.")
+
+    @property
     def has_segments(self) -> bool:
         """Whether its pair template tells the query from the document by token type."""
-        return any(self.tokenizer.encode("a", "b").type_ids)
+        return False
+
+    @cached_property
+    def identity(self) -> dict[str, str]:
+        """A local path is left out: it would make equal references differ."""
+        return ({"tokenizer": self.files.pinned} if self.files.repo else {}) | self.fingerprint()
+
+    @cached_property
+    def spellings(self) -> dict[int, str]:
+        return self.vocabulary()
+
+    def requests(self, mode: Mode, cases: Sequence[Case]) -> list[bytes]:
+        """What a candidate is sent."""
+        return TASKS[mode.task].requests(self, mode, cases)
+
+    def answers(self, mode: Mode, cases: Sequence[Case]) -> list[bytes]:
+        return TASKS[mode.task].answers(self, mode, cases)
 
     def pair_length(self, query: str, document: str) -> int:
         """How many tokens the pair takes before truncation and padding."""
         sides = self.encode(Mode(add_special=False), [query, document])
         return sum(map(len, sides)) + self.pair_encoder.template_length
-
-    @property
-    def added_tokens(self) -> list[str]:
-        return [token.content for _, token in sorted(self.tokenizer.get_added_tokens_decoder().items())]

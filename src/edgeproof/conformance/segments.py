@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from edgeproof.conformance.protocol import Answer, Failure, segment_column
+from edgeproof.results.conformance import SegmentState
 
 
 class SegmentWatch:
@@ -24,9 +25,9 @@ class SegmentWatch:
         """Only the tokenizer can tell whether a five-column TSV leaves anything out."""
         return self._skipped and self._model_has_them is None
 
-    def state(self, model_has_them: bool | None = None) -> str | None:
+    def state(self, model_has_them: bool | None = None) -> SegmentState | None:
         """`checked`; `unchecked`; `unknown` if unchecked and the model may have none; or None with nothing to say."""
         if not self._skipped:
             return "checked" if self._compared else None
         has_them = self._model_has_them if model_has_them is None else model_has_them
-        return {True: "unchecked", None: "unknown", False: None}[has_them]
+        return "unknown" if has_them is None else "unchecked" if has_them else None

@@ -7,19 +7,19 @@ import os
 import runpy
 import sys
 from binascii import a2b_base64, b2a_base64
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
-from edgeproof.conformance.protocol import case_of, column_ids, ids_column, pair_answer
+from edgeproof.conformance.protocol import FLAGS, Mode, column_ids, ids_column
 from edgeproof.errors import EdgeproofError
-from edgeproof.system.files import Record
+from edgeproof.system.files import Json
 
 Handler = Callable[[bytes], bytes]
 
 
 class Service(Protocol):
-    facts: Record
+    facts: Json
 
     def handler(self, task: str, add_special: bool, parse_special: bool) -> Handler: ...
 
@@ -29,7 +29,7 @@ class GgufService:
         from edgeproof.llama.vocabulary import Vocabulary
 
         self._vocabulary = Vocabulary(Path(path))
-        self.facts: Record = {
+        self.facts: Json = {
             "pre_tokenizer": self._vocabulary.pre_tokenizer,
             "vocab_size": self._vocabulary.size,
             "tasks": ["encode", "decode"],
@@ -37,37 +37,40 @@ class GgufService:
         }
 
     def handler(self, task: str, add_special: bool, parse_special: bool) -> Handler:
-        if task == "decode":
-            return lambda line: b2a_base64(self._vocabulary.decode(column_ids(line)), newline=False)
-        encode = self._vocabulary.encode
-        return lambda line: ids_column(encode(a2b_base64(line), add_special, parse_special))
+        """On bytes, as llama.cpp is: what it decodes need not be valid text."""
+        encode, decode = self._vocabulary.encode, self._vocabulary.decode
+        handlers: dict[str, Handler] = {
+            "encode": lambda line: ids_column(encode(a2b_base64(line), add_special, parse_special)),
+            "decode": lambda line: b2a_base64(decode(column_ids(line)), newline=False),
+        }
+        return handlers[task]
 
 
 class PythonService:
-    """A function of a text or of (query, document, max_len), or an object with encode, encode_pair, decode."""
+    """A function that does one task, or an object with a method for each task that it does."""
 
     def __init__(self, subject: Any) -> None:
-        methods = {"encode": "encode", "pair": "encode_pair", "decode": "decode"}
+        from edgeproof.conformance.tasks import TASKS
+
+        self._tasks, plain = TASKS, Mode().task
         self._functions = {
-            task: getattr(subject, name) for task, name in methods.items() if hasattr(subject, name)
+            name: getattr(subject, task.method)
+            for name, task in TASKS.items()
+            if hasattr(subject, task.method)
         }
         if not self._functions:
             if not callable(subject):
                 raise EdgeproofError(f"{subject!r} is not callable and has no `encode` method.")
-            self._functions = {"pair" if "max_len" in _parameters(subject) else "encode": subject}
-        offered = _parameters(self._functions.get("encode"))
-        self._flags = [flag for flag in ("add_special", "parse_special") if flag in offered]
-        self.facts: Record = {"tasks": list(self._functions), "flags": self._flags}
+            suited = (name for name, task in TASKS.items() if task.is_signature(_parameters(subject)))
+            self._functions = {next(suited, plain): subject}
+        self._flags = [flag for flag in FLAGS if flag in _parameters(self._functions.get(plain))]
+        self.facts: Json = {"tasks": list(self._functions), "flags": self._flags}
 
     def handler(self, task: str, add_special: bool, parse_special: bool) -> Handler:
-        function = self._functions[task]
-        if task == "decode":
-            return lambda line: b2a_base64(function(column_ids(line)).encode(), newline=False)
-        if task == "pair":
-            return lambda line: _pair_columns(function(*case_of(line)))
-        settings = {"add_special": add_special, "parse_special": parse_special}
-        keywords = {flag: settings[flag] for flag in self._flags}
-        return lambda line: _id_column(function(case_of(line), **keywords))
+        mode = Mode(task, add_special, parse_special)
+        return self._tasks[task].serve(
+            self._functions[task], {flag: getattr(mode, flag) for flag in self._flags}
+        )
 
 
 def _parameters(function: Any) -> list[str]:
@@ -75,18 +78,6 @@ def _parameters(function: Any) -> list[str]:
         return list(inspect.signature(function).parameters)
     except (TypeError, ValueError):
         return []
-
-
-def _id_column(result: Any) -> bytes:
-    return ids_column(map(int, getattr(result, "ids", result)))
-
-
-def _pair_columns(result: Any) -> bytes:
-    if isinstance(result, Mapping):
-        result = result["input_ids"], result["attention_mask"], result.get("token_type_ids")
-    elif hasattr(result, "type_ids"):
-        result = result.ids, result.attention_mask, result.type_ids
-    return pair_answer(*(map(int, column) for column in result[:3] if column is not None))
 
 
 def _import(target: str) -> Any:

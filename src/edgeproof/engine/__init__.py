@@ -15,7 +15,7 @@ from typing import Any, Self
 from edgeproof.errors import EdgeproofError
 from edgeproof.llama.native import Build
 from edgeproof.models.locate import find_gguf
-from edgeproof.system.files import Record
+from edgeproof.system.files import Json
 
 Messages = Sequence[Mapping[str, str]]
 OnText = Callable[[str], object]
@@ -42,10 +42,10 @@ def _library() -> ctypes.CDLL:
     return ctypes.CDLL(str(Build().make("edgeproof-engine") / "libedgeproof-engine.so"))
 
 
-def _call(name: str, *arguments: object) -> Record:
+def _call(name: str, *arguments: object) -> Json:
     function = _library()[f"edgeproof_{name}"]
     function.restype = ctypes.c_char_p
-    reply: Record = json.loads(function(*arguments))
+    reply: Json = json.loads(function(*arguments))
     if "error" in reply:
         raise EdgeproofError(reply["error"])
     return reply
@@ -116,7 +116,7 @@ class Engine:
     def __exit__(self, *_: object) -> None:
         self.free()
 
-    def _ask(self, name: str, *arguments: object) -> Record:
+    def _ask(self, name: str, *arguments: object) -> Json:
         with self._lock:
             if not self._release.alive:
                 raise EdgeproofError("the engine has been freed")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from edgeproof.errors import EdgeproofError
-from edgeproof.system.files import Record
+from edgeproof.system.files import Json
 
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 TENSOR_COUNT = "GGUF.tensor_count"
@@ -49,7 +49,7 @@ class _Cursor:
         return list(self.numbers(_SCALARS[kind], count))
 
 
-def _parse(cursor: _Cursor) -> Record:
+def _parse(cursor: _Cursor) -> Json:
     if cursor.numbers("I")[0] not in (2, 3):
         raise ValueError
     tensor_count, key_count = cursor.numbers("Q", 2)
@@ -72,7 +72,7 @@ def _parse(cursor: _Cursor) -> Record:
     return metadata
 
 
-def read_metadata(path: Path) -> Record:
+def read_metadata(path: Path) -> Json:
     with path.open("rb") as stream:
         if stream.read(4) != b"GGUF":
             raise EdgeproofError(f"{path}: not a GGUF file. Make one with `edgeproof convert`.")
@@ -87,7 +87,7 @@ def read_metadata(path: Path) -> Record:
                 raise EdgeproofError(f"{path}: the GGUF's header is corrupt. Fetch it again.") from None
 
 
-def read_runnable(path: Path) -> Record:
+def read_runnable(path: Path) -> Json:
     """The metadata of a GGUF that has weights."""
     metadata = read_metadata(path)
     if not metadata[TENSOR_COUNT] and len(parts_of(path)) == 1:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from edgeproof.config.schema import BuildSettings
 from edgeproof.errors import EdgeproofError
 from edgeproof.llama import installed
 from edgeproof.llama.source import source_tree
 from edgeproof.system.children import run_to_end
-from edgeproof.system.files import BUNDLE, Record, cache_dir, content_key, tree_key
+from edgeproof.system.files import BUNDLE, cache_dir, content_key, tree_key
 from edgeproof.system.locks import locked
 from edgeproof.system.machine import usable_cores
 from edgeproof.system.progress import say
@@ -32,14 +33,14 @@ class Build:
     cmake_args: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, settings: Record | None) -> "Build":
+    def of(cls, settings: BuildSettings | None) -> "Build":
         """From an entry of params.yaml's `builds`."""
         if settings is None:
             return cls()
-        arguments = list(settings["cmake_args"])
-        if toolchain := settings["toolchain"]:
+        arguments = list(settings.cmake_args)
+        if toolchain := settings.toolchain:
             arguments.insert(0, f"-DCMAKE_TOOLCHAIN_FILE={Path(toolchain).expanduser().absolute()}")
-        return cls(str(Path(settings["prefix"]).expanduser()), tuple(arguments))
+        return cls(str(Path(settings.prefix).expanduser()), tuple(arguments))
 
     def libraries(self) -> list[Path]:
         """llama.cpp's shared libraries, the Hexagon skeletons among them."""

@@ -14,7 +14,7 @@ from edgeproof.models.locate import ModelFiles
 from edgeproof.models.pre_tokenizers import llama_cpp_name
 from edgeproof.models.quantize import quantize
 from edgeproof.models.tokenizer_metadata import USER_DEFINED, TokenizerMetadata, read_object
-from edgeproof.system.files import Record, atomic, read_json
+from edgeproof.system.files import Json, atomic, read_json
 from edgeproof.system.progress import bar
 
 _REQUIRED = (
@@ -35,7 +35,7 @@ def _refuse(files: ModelFiles, what: str) -> EdgeproofError:
     )
 
 
-def _read_config(files: ModelFiles) -> Record:
+def _read_config(files: ModelFiles) -> Json:
     files.required("config.json")
     config = read_object(files, "config.json")
     if config.get("architectures") != ["LlamaForCausalLM"]:
@@ -56,7 +56,7 @@ def _read_config(files: ModelFiles) -> Record:
     return config
 
 
-def _add_shape(writer: gguf.GGUFWriter, config: Record) -> None:
+def _add_shape(writer: gguf.GGUFWriter, config: Json) -> None:
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -129,7 +129,7 @@ def _pair_rotary_halves(weights: np.ndarray, heads: int) -> np.ndarray:
     return halves.swapaxes(1, 2).reshape(weights.shape)
 
 
-def _add_tensors(writer: gguf.GGUFWriter, files: ModelFiles, config: Record, matrix_type: type) -> None:
+def _add_tensors(writer: gguf.GGUFWriter, files: ModelFiles, config: Json, matrix_type: type) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     for name, tensor in bar("Converting", iterable=_stored_tensors(files), unit=" tensors"):

@@ -68,13 +68,13 @@ class ModelFiles:
             raise EdgeproofError(f"{spec}: no such file.")
         self.repo = None if path.exists() else Repo.pin(spec.removeprefix(HUB))
         self.pinned = str(self.repo or spec)
-        self._named_file = path if path.is_file() else None
+        self.named_file = path if path.is_file() else None
         self._folder = path.parent if path.is_file() else path
 
     def optional(self, name: str) -> Path | None:
         if self.repo:
             return self.repo.optional_file(name)
-        path = self._named_file if self._named_file and name == "tokenizer.json" else self._folder / name
+        path = self.named_file if self.named_file and name == "tokenizer.json" else self._folder / name
         return path if path.is_file() else None
 
     def required(self, name: str) -> Path:
@@ -84,7 +84,8 @@ class ModelFiles:
 
     def tokenizer_files(self) -> dict[str, Path]:
         """By name, all that a reference, an audit or a hunt may read."""
-        self.required("tokenizer.json")
+        if not self.optional("tokenizer.json"):  # Another format, or a mistake that its reader will name.
+            return {path.name: path for path in sorted(self._folder.iterdir()) if path.is_file()}
         found = {name: self.optional(name) for name in (*TOKENIZER_FILES, *SENTENCEPIECE_NAMES)}
         return {name: path for name, path in found.items() if path}
 

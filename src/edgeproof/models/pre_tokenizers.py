@@ -1,7 +1,7 @@
 """The byte-level pre-tokenizers that llama.cpp has built in, recognised by their structure."""
 
 from edgeproof.models.tokenizer_metadata import components
-from edgeproof.system.files import Record
+from edgeproof.system.files import Json
 
 GPT2_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 LLAMA3_PATTERN = (
@@ -11,11 +11,11 @@ LLAMA3_PATTERN = (
 QWEN2_PATTERN = LLAMA3_PATTERN.replace("{1,3}", "")
 
 
-def _split(pattern: str) -> Record:
+def _split(pattern: str) -> Json:
     return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
 
 
-def _byte_level(use_regex: bool) -> Record:
+def _byte_level(use_regex: bool) -> Json:
     return {"type": "ByteLevel", "add_prefix_space": False, "use_regex": use_regex}
 
 
@@ -31,7 +31,7 @@ _KNOWN = {
 KNOWN_NAMES = tuple(_KNOWN)
 
 
-def llama_cpp_name(spec: Record) -> str | None:
+def llama_cpp_name(spec: Json) -> str | None:
     """The `tokenizer.ggml.pre` that does what this tokenizer.json does, if we know of one."""
     model = spec["model"]
     extras = ("byte_fallback", "continuing_subword_prefix", "end_of_word_suffix")
@@ -40,7 +40,7 @@ def llama_cpp_name(spec: Record) -> str | None:
     return pre_tokenizer_name(spec)
 
 
-def pre_tokenizer_name(spec: Record) -> str | None:
+def pre_tokenizer_name(spec: Json) -> str | None:
     steps = [
         {k: v for k, v in step.items() if k != "trim_offsets"} for step in components(spec["pre_tokenizer"])
     ]

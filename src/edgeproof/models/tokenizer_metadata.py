@@ -7,7 +7,7 @@ from tokenizers import Tokenizer
 
 from edgeproof.errors import EdgeproofError
 from edgeproof.models.locate import ModelFiles
-from edgeproof.system.files import Record, read_json, read_text
+from edgeproof.system.files import Json, read_json, read_text
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 # The GGUF spelling of "separator" is llama.cpp's.
@@ -21,7 +21,7 @@ SPECIAL_KEYS = {
 }
 
 
-def read_object(files: ModelFiles, name: str) -> Record:
+def read_object(files: ModelFiles, name: str) -> Json:
     path = files.optional(name)
     value = read_json(path) if path else {}
     if not isinstance(value, dict):
@@ -51,7 +51,7 @@ def template_ids(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
     return (encoding.ids[: inside[0]], encoding.ids[inside[-1] + 1 :]) if inside else (encoding.ids, [])
 
 
-def components(node: Record | None) -> list[Record]:
+def components(node: Json | None) -> list[Json]:
     """A normalizer, pre-tokenizer, post-processor or decoder as a flat list of its steps."""
     if node is None:
         return []
@@ -68,7 +68,7 @@ def looks_like_control(token: str) -> bool:
     return named or any(token.startswith(left) and token.endswith(right) for left, right in brackets)
 
 
-def _stop_ids(files: ModelFiles, config: Record) -> list[int]:
+def _stop_ids(files: ModelFiles, config: Json) -> list[int]:
     """Where transformers ends a generation. It falls back on config.json, as we do for a decoder."""
     is_decoder = any(name.endswith(("CausalLM", "LMHeadModel")) for name in config.get("architectures") or [])
     settings = read_object(files, "generation_config.json") or (config if is_decoder else {})
@@ -78,10 +78,10 @@ def _stop_ids(files: ModelFiles, config: Record) -> list[int]:
 
 @dataclass
 class TokenizerMetadata:
-    spec: Record
+    spec: Json
     tokens: dict[int, str]
-    added: dict[int, Record]
-    settings: Record
+    added: dict[int, Json]
+    settings: Json
     special_ids: dict[str, int]
     stop_ids: list[int]
     chat_template: str | None

@@ -9,13 +9,13 @@ from edgeproof.pipeline.planner import plan_study
 from edgeproof.verdicts.acceptance import Cause, some_characters
 from edgeproof.verdicts.study import Study
 from edgeproof.verdicts.tokenizer import Tokenizer
-from edgeproof.wording.conformance import plural
+from edgeproof.wording import plural
 
 
 def _finished(check: str) -> Tokenizer:
     plan = plan_study()
-    if check not in plan.report["accept"]:
-        raise EdgeproofError(f"params.yaml has no check '{check}'. {nearest(check, plan.report['accept'])}")
+    if check not in plan.blank.accept:
+        raise EdgeproofError(f"params.yaml has no check '{check}'. {nearest(check, plan.blank.accept)}")
     tokenizer = next(each for each in Study(collect(plan)).tokenizers if each.name == check)
     if tokenizer.missing:
         raise EdgeproofError(
@@ -52,6 +52,6 @@ def accept(check: str, ids: Sequence[str]) -> Iterator[str]:
         yield f"{cause.id}: accepted for {_extent(cause)}"
         if reach := cause.ordinary_reach():
             yield f"  It reaches ordinary text: {reach}"
-    if not tokenizer.results.get("hunt", {}).get("complete", True):
+    if tokenizer.hunt and not tokenizer.hunt.complete:
         yield "The hunt did not try every input, so a faster run may find more. Raise hunt_seconds to finish it."
     yield f"Review {ACCEPTED}, then commit it."

@@ -5,16 +5,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from edgeproof.bench import adb
 from edgeproof.bench.runner import Runner, RunnerFailed
-from edgeproof.bench.targets import LocalTarget
+from edgeproof.bench.targets import adb
+from edgeproof.bench.targets.local import LocalTarget, this_machine
 from edgeproof.config.load import PARAMS, load_params
-from edgeproof.config.schema import Target
+from edgeproof.config.schema import TargetSettings
 from edgeproof.errors import EdgeproofError
 from edgeproof.llama import installed
 from edgeproof.llama.native import Build
 from edgeproof.system.files import cache_dir
-from edgeproof.system.machine import this_machine
 
 _TOOLS = {
     "c++": "bench and generate need a C++17 compiler",
@@ -25,69 +24,71 @@ _TOOLS = {
 }
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     ok: bool
     subject: str
     detail: str
 
 
-def _local_devices() -> Iterator[Finding]:
-    target = LocalTarget(Target())
+def _local_devices() -> Iterator[Diagnosis]:
+    target = LocalTarget(TargetSettings())
     with Runner(target, [*target.install(Build()), "info"], 120) as runner:
         devices = runner.greeting["devices"]
-    yield from (Finding(True, f"device {name}", description) for name, description in devices.items())
+    yield from (Diagnosis(True, f"device {name}", description) for name, description in devices.items())
     if not any(name.startswith("HTP") for name in devices):
-        yield Finding(
+        yield Diagnosis(
             False, "device HTP0", "no Hexagon NPU here, so its cells are unavailable; see docs/phones.md"
         )
 
 
-def _phone(serial: str) -> Iterator[Finding]:
-    phone = adb.AdbTarget(Target(kind="adb", serial=serial))
+def _phone(serial: str) -> Iterator[Diagnosis]:
+    phone = adb.AdbTarget(TargetSettings(kind="adb", serial=serial))
     now = phone.conditions()
-    state = f", battery {now['battery_percent']}%" * (now["battery_percent"] is not None)
-    state += "" if now["temperature_c"] is None else f", {now['temperature_c']:.0f} °C"
-    yield Finding(True, f"phone {serial}", f"{phone.machine()['name']}, {phone.machine()['system']}{state}")
+    state = f", battery {now.battery_percent}%" * (now.battery_percent is not None)
+    state += "" if now.temperature_c is None else f", {now.temperature_c:.0f} °C"
+    yield Diagnosis(True, f"phone {serial}", f"{phone.machine().name}, {phone.machine().system}{state}")
 
 
-def _phones() -> Iterator[Finding]:
+def _phones() -> Iterator[Diagnosis]:
     serials = adb.attached() if shutil.which("adb") else {}
     for serial in serials:
         yield from _attempt(f"phone {serial}", lambda: _phone(serial))  # noqa: B023  (called at once)
     if not serials:
-        yield Finding(False, "phones", "none is attached")
+        yield Diagnosis(False, "phones", "none is attached")
 
 
-def _study() -> Iterator[Finding]:
+def _study() -> Iterator[Diagnosis]:
     params = load_params()
-    yield Finding(
+    yield Diagnosis(
         True,
         str(PARAMS),
         f"{len(params.models)} models, {len(params.checks)} checks, {len(params.benchmarks)} benchmarks",
     )
     for name, build in params.builds.items():
-        libraries = [path.name for path in Build.of(build.model_dump()).libraries()]
+        libraries = [path.name for path in Build.of(build).libraries()]
         hexagon = "libggml-hexagon.so" in libraries and any(
             library.startswith("libggml-htp-") for library in libraries
         )
-        yield Finding(True, f"build {name}", f"{'with' if hexagon else 'without'} the Hexagon backend")
+        yield Diagnosis(True, f"build {name}", f"{'with' if hexagon else 'without'} the Hexagon backend")
         if build.toolchain and not Path(build.toolchain).expanduser().is_file():
-            yield Finding(False, f"build {name}", f"there is no toolchain file {build.toolchain}")
+            yield Diagnosis(False, f"build {name}", f"there is no toolchain file {build.toolchain}")
 
 
-def _attempt(subject: str, examine: Callable[[], Iterator[Finding]]) -> Iterator[Finding]:
+def _attempt(subject: str, examine: Callable[[], Iterator[Diagnosis]]) -> Iterator[Diagnosis]:
     try:
         yield from examine()
     except (EdgeproofError, RunnerFailed, OSError) as error:
-        yield Finding(False, subject, str(error))
+        yield Diagnosis(False, subject, str(error))
 
 
-def examine() -> Iterator[Finding]:
-    yield Finding(True, "machine", this_machine()["name"])
-    yield Finding(True, "llama.cpp", installed.build_id())
-    yield Finding(True, "cache", f"{cache_dir()}, {shutil.disk_usage(cache_dir()).free / 2**30:.0f} GiB free")
+def examine() -> Iterator[Diagnosis]:
+    yield Diagnosis(True, "machine", this_machine().name)
+    yield Diagnosis(True, "llama.cpp", installed.build_id())
+    yield Diagnosis(
+        True, "cache", f"{cache_dir()}, {shutil.disk_usage(cache_dir()).free / 2**30:.0f} GiB free"
+    )
     for tool, need in _TOOLS.items():
-        yield Finding(bool(found := shutil.which(tool)), tool, found or need)
+        yield Diagnosis(bool(found := shutil.which(tool)), tool, found or need)
     yield from _attempt("devices", _local_devices)
     yield from _attempt("phones", _phones)
     if PARAMS.exists():

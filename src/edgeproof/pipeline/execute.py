@@ -6,20 +6,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from edgeproof import results
 from edgeproof.errors import EdgeproofError
 from edgeproof.llama.gguf_header import parts_of
 from edgeproof.pipeline.jobs import Job, Plan, digest_file
 from edgeproof.pipeline.step import Step
 from edgeproof.pipeline.steps.timing import JOURNALS
+from edgeproof.results import store
+from edgeproof.results.record import Result
 from edgeproof.system.children import die_with_parent
-from edgeproof.system.files import Record, files_under, read_text, remove, tree_key, write_text
-from edgeproof.system.locks import target_lock
+from edgeproof.system.files import files_under, read_text, remove, tree_key, write_text
+from edgeproof.system.locks import THIS_MACHINE, target_lock
+from edgeproof.wording.notices import with_warnings
 
 
 def _require_intact(path: Path) -> None:
     if digest_file(path).exists() and read_text(digest_file(path)) != tree_key(parts_of(path)):
-        raise results.damaged(path)
+        raise store.damaged(path)
 
 
 def _stamps(paths: list[Path]) -> dict[Path, tuple[int, int]]:
@@ -46,27 +48,27 @@ def _inputs_as_planned(step: Step, output: Path) -> Iterator[None]:
     yield
     if touched := {file for file, _ in before.items() ^ _stamps(paths).items()}:
         remove(JOURNALS / output.name)
-        if step.suffix != ".json":
+        if not step.result:
             remove(output)
         raise changed(min(touched))
 
 
-def evaluate(job: Job) -> Record | None:
+def evaluate(job: Job) -> Result | None:
     """Run the job. A result is returned, with its labels, and not stored."""
     step, output = job.step, Path(job.output)
     # A step that has this machine to itself takes the lock when it opens its rig.
-    lock = nullcontext() if step.occupies == "local" else target_lock("local", timing=False)
+    lock = nullcontext() if step.occupies == THIS_MACHINE else target_lock(THIS_MACHINE, timing=False)
     with lock, _inputs_as_planned(step, output):
         result = step.run(output)
     repeat = shlex.join(["edgeproof", "run", "--force", job.output])
-    return result and results.seal(step.rule, result | job.labels | {"file": job.output, "command": repeat})
+    return result.replace(**job.labels, file=job.output, command=repeat) if result else None
 
 
 def run_job(job: Job) -> None:
     path = Path(job.output)
     digest_file(path).unlink(missing_ok=True)
     if result := evaluate(job):
-        results.save(path, job.step.rule, result)
+        store.save(path, with_warnings(result))
         remove(JOURNALS / path.name)
     elif job.step.suffix:
         write_text(digest_file(path), tree_key(parts_of(path)))
@@ -78,7 +80,7 @@ def run_step(output: str) -> None:
     die_with_parent(signal.SIGTERM)
     plan = Plan.load()
     if Path(output).parent == REPORTS:
-        with target_lock("local", timing=False):
+        with target_lock(THIS_MACHINE, timing=False):
             render_report(plan)
     else:
         run_job(plan.job(output))

@@ -11,8 +11,10 @@ from pathlib import Path
 from edgeproof.errors import EdgeproofError
 from edgeproof.pipeline.step import WORK, Input, Step
 from edgeproof.pipeline.steps import STEPS
-from edgeproof.system.files import Record, read_json, write_json
+from edgeproof.results.study import StudyResult
+from edgeproof.system.files import Json, read_json, write_json
 
+MAX_JOBS = 20_000
 PLAN_FILE = WORK / "plan.json"
 
 
@@ -42,7 +44,7 @@ def _finished_outputs(kind: type[Step]) -> dict[str, str]:
 class Job:
     step: Step
     output: str
-    labels: Record = field(default_factory=dict)  # The names that the report shows.
+    labels: dict[str, str] = field(default_factory=dict)  # The names that the report shows.
 
     def needs(self) -> list[str]:
         return list(dict.fromkeys(each.name for each in self.step.inputs() if each.is_made))
@@ -53,11 +55,15 @@ class Plan:
     jobs: dict[str, Job] = field(default_factory=dict)
     # What the report shows. Two entries of params.yaml that differ only in name are one job, shown twice.
     reported: list[Job] = field(default_factory=list)
-    report: Record = field(default_factory=dict)
+    # The study before any result: its title, claims and acceptance, and what it asks for that no job can give.
+    blank: StudyResult = field(
+        default_factory=lambda: StudyResult(title="", claims=[], accept={}, missing=[], results=[])
+    )
+    merge: list[str] = field(default_factory=list)
     again: list[str] = field(default_factory=list)  # Outputs that exist, and are not known to be current.
     _finished: dict[str, dict[str, str]] = field(default_factory=dict)
 
-    def add(self, step: Step, hint: str, labels: Record | None = None) -> Input:
+    def add(self, step: Step, hint: str, labels: dict[str, str] | None = None) -> Input:
         """Returns the output, as an input for later steps. With `labels`, its result is reported."""
         if step.rule not in self._finished:
             self._finished[step.rule] = _finished_outputs(type(step))
@@ -65,6 +71,8 @@ class Plan:
         output = self._finished[step.rule].setdefault(_key_in(name), f"{step.folder}/{name}")
         job = Job(step, output, labels or {})
         self.jobs.setdefault(output, job)
+        if len(self.jobs) > MAX_JOBS:
+            raise EdgeproofError(f"this makes more jobs than the limit of {MAX_JOBS:,}. Split the study.")
         if labels is not None:
             self.reported.append(job)
         return Input(name=output, key=step.key(per_machine=False), is_made=True)
@@ -78,7 +86,7 @@ class Plan:
         return [job.output for job in self.jobs.values() if job.step.stage == stage]
 
     def save(self) -> None:
-        def stored(job: Job) -> Record:
+        def stored(job: Job) -> Json:
             return {
                 "rule": job.step.rule,
                 "spec": job.step.model_dump(),
@@ -89,16 +97,29 @@ class Plan:
         jobs = {output: stored(job) for output, job in self.jobs.items()}
         reported = list(map(stored, self.reported))
         write_json(
-            PLAN_FILE, {"jobs": jobs, "reported": reported, "report": self.report, "again": self.again}
+            PLAN_FILE,
+            {
+                "jobs": jobs,
+                "reported": reported,
+                "blank": self.blank.to_dict(),
+                "merge": self.merge,
+                "again": self.again,
+            },
         )
 
     @classmethod
     def load(cls) -> "Plan":
-        def job(stored: Record) -> Job:
+        def job(stored: Json) -> Job:
             return Job(
                 STEPS[stored["rule"]].model_validate(stored["spec"]), stored["output"], stored["labels"]
             )
 
         saved = read_json(PLAN_FILE)
         jobs = {output: job(stored) for output, stored in saved["jobs"].items()}
-        return cls(jobs, list(map(job, saved["reported"])), saved["report"], saved["again"])
+        return cls(
+            jobs,
+            list(map(job, saved["reported"])),
+            StudyResult(**saved["blank"]),
+            saved["merge"],
+            saved["again"],
+        )

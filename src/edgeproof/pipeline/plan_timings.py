@@ -5,8 +5,8 @@ from functools import cache
 from typing import Any
 
 from edgeproof.bench.plan import check_size
-from edgeproof.bench.rig import open_target
-from edgeproof.bench.targets import NotAttached
+from edgeproof.bench.targets import open_target
+from edgeproof.bench.targets.target import NotAttached
 from edgeproof.config import schema
 from edgeproof.errors import EdgeproofError
 from edgeproof.llama.native import Build, runner_key
@@ -19,28 +19,30 @@ from edgeproof.pipeline.steps.native import BuildSpec, NativeStep
 from edgeproof.pipeline.steps.recommend import Measured, RecommendStep
 from edgeproof.pipeline.steps.timing import MachineSpec
 from edgeproof.pipeline.steps.weights import WeightsStep
-from edgeproof.system.files import Record, content_key, read_json, write_json
+from edgeproof.results.study import MissingJob
+from edgeproof.system.files import content_key, read_json, write_json
+from edgeproof.system.locks import THIS_MACHINE
 from edgeproof.system.progress import say
 
 
-def _identify(name: str, settings: schema.Target) -> MachineSpec | None:
+def _identify(name: str, settings: schema.TargetSettings) -> MachineSpec | None:
     """An unplugged phone stands for the one that was there last, so that its results can still be read."""
     memo = WORK / "machines" / f"{content_key(settings.kind, settings.serial)}.json"
     try:
         target = open_target(settings)
         machine = target.machine()
-        found = MachineSpec(identity=target.identity(), id=machine["id"], serial=machine.get("serial"))
+        found = MachineSpec(
+            identity=target.identity(), id=machine.id, name=machine.name, address=target.address
+        )
     except NotAttached:
         with suppress(OSError, ValueError):
             last = MachineSpec.model_validate(read_json(memo))
-            say(
-                f"Nothing is attached for the target '{name}', so it stands for {last.serial}, as it last did."
-            )
+            say(f"Nothing is attached for the target '{name}', so it stands for {last.name}, as it last did.")
             return last
         return None
     except EdgeproofError:
         return None  # Its jobs will say why.
-    if found.serial:
+    if found.address != THIS_MACHINE:
         write_json(memo, found.model_dump())
     return found
 
@@ -56,7 +58,7 @@ class TimingPlanner:
 
     def _add_build(self, name: str) -> BuildSpec:
         settings = self._params.builds.get(name)
-        build = Build.of(settings.model_dump() if settings else None)
+        build = Build.of(settings)
         try:
             libraries = Input.local(name, build.libraries() if settings else [], key=build.folder().name)
             identity = build.identity()
@@ -89,7 +91,7 @@ class TimingPlanner:
             "text": self._text(),
         }
 
-    def add_benchmark(self, name: str) -> list[Record]:
+    def add_benchmark(self, name: str) -> list[MissingJob]:
         """Returns what it asks for and no job can give."""
         params, benchmark = self._params, self._params.benchmarks[name]
         runnable = [model for model, entry in params.models.items() if not entry.source.startswith(SHIPPED)]
@@ -108,10 +110,10 @@ class TimingPlanner:
         if benchmark.models or runnable:
             return []
         return [
-            {"kind": "benchmark", "benchmark": name, "reason": "the study has no model with weights to time"}
+            MissingJob(kind="benchmark", benchmark=name, reason="the study has no model with weights to time")
         ]
 
-    def add_recommendations(self, workload: schema.Workload) -> list[Record]:
+    def add_recommendations(self, workload: schema.Workload) -> list[MissingJob]:
         """Returns what it asks for and no job can give."""
         for (model, target), measured in self._measured.items():
             benchmarks = sorted(measured, key=lambda each: each.output.key)
@@ -122,4 +124,4 @@ class TimingPlanner:
             self._plan.add(step, slug(model, target), {"model": model, "target": target})
         if self._measured:
             return []
-        return [{"kind": "workload", "reason": "no benchmark gives it configurations to choose from"}]
+        return [MissingJob(kind="workload", reason="no benchmark gives it configurations to choose from")]

@@ -12,7 +12,7 @@ from edgeproof.pipeline.steps.timing import JOURNALS
 
 def superseded(plan: Plan) -> list[Path]:
     """Only files that carry one of our keys: whatever else a user keeps under data/ is not ours to remove."""
-    kept = {Path(result["file"]) for job in plan.reported for result in from_other_machines(job)}
+    kept = {Path(str(result.file)) for job in plan.reported for result in from_other_machines(job)}
     for job in plan.jobs.values():
         output = Path(job.output)
         kept |= {*parts_of(output), digest_file(output), JOURNALS / output.name}

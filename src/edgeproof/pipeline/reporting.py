@@ -28,18 +28,18 @@ _PRODUCTS = (
 def report_inputs_key(plan: Plan) -> str:
     """Everything that shapes the report but the contents of this study's results."""
     jobs = [(job.output, job.labels) for job in plan.reported]
-    return content_key(plan.report, jobs, tree_key(merged_files(plan)), tree_key([PACKAGE]))
+    return content_key(plan.blank.to_dict(), jobs, tree_key(merged_files(plan)), tree_key([PACKAGE]))
 
 
 def _fingerprint(plan: Plan) -> str:
     own = [sha256(Path(job.output)) for job in plan.reported if Path(job.output).exists()]
-    others = [result["checksum"] for job in plan.reported for result in from_other_machines(job)]
+    others = [result.checksum for job in plan.reported for result in from_other_machines(job)]
     return content_key(report_inputs_key(plan), own, others, tree_key(REPORTS / name for name in _PRODUCTS))
 
 
 def report_is_current(plan: Plan) -> bool:
     """The fingerprint covers the report's own files too, so a checkout or an edit cannot leave it lying."""
-    is_whole = not plan.report["missing"] and all(Path(job.output).exists() for job in plan.reported)
+    is_whole = not plan.blank.missing and all(Path(job.output).exists() for job in plan.reported)
     if not is_whole or not _FINGERPRINT.exists():
         return False
     return _FINGERPRINT.read_bytes() == _fingerprint(plan).encode()

@@ -3,14 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from pydantic import BaseModel, ConfigDict
 
 from edgeproof.config.schema import UNKEYED
 from edgeproof.errors import EdgeproofError
 from edgeproof.pipeline.code import code_key
-from edgeproof.system.files import Record, content_key, tree_key
+from edgeproof.results.record import Result
+from edgeproof.system.files import content_key, tree_key
 
 WORK = Path("data/work")
 # Marks a field that differs from machine to machine. Results that differ only in these meet in one report.
@@ -70,7 +71,8 @@ def inputs_in(value: object) -> Iterator[Input]:
 
 
 class Step(Spec):
-    rule: ClassVar[str]  # Also the `kind` of its result.
+    rule: ClassVar[str]
+    result: ClassVar[type[Result] | None] = None  # None for a step that writes a file of another kind.
     folder: ClassVar[str]
     stage: ClassVar[str | None]  # The DVC stage that owns the folder.
     suffix: ClassVar[str] = ".json"
@@ -86,12 +88,12 @@ class Step(Spec):
         return list(inputs_in(self))
 
     @abstractmethod
-    def run(self, output: Path) -> Record | None:
+    def run(self, output: Path) -> Result | None:
         """Returns a result to be stored at `output`, or writes a file there itself."""
 
-    def review(self, result: Record) -> Record | None:
+    def review(self, result: Any) -> Result | None:
         """A stored result under this spec's UNKEYED fields; None if they call for running again."""
-        return result
+        return cast(Result, result)
 
     @property
     def is_volatile(self) -> bool:

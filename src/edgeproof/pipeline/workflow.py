@@ -17,9 +17,8 @@ from edgeproof.pipeline.planner import plan_study
 from edgeproof.pipeline.reporting import render_report, report_inputs_key, report_is_current, write_junit
 from edgeproof.pipeline.step import WORK, inputs_in
 from edgeproof.pipeline.steps import STEPS
-from edgeproof.system.files import remove, write_json, write_text
-from edgeproof.system.locks import try_lock
-from edgeproof.verdicts.study import job_name
+from edgeproof.system.files import content_key, remove, write_json, write_text
+from edgeproof.system.locks import THIS_MACHINE, try_lock
 
 EDGEPROOF = shlex.join([sys.executable, "-m", "edgeproof"]).replace("{", "{{").replace("}", "}}")
 # Every job takes one slot, and a timing of this machine takes them all. Unlike `threads`, no flag scales this down.
@@ -93,9 +92,9 @@ def on_success(plan: Plan) -> None:
         write_junit(plan)
         return
     print("The report is reports/index.html", file=sys.stderr)
-    for unmet in plan.report["missing"]:
-        print(f"Error: params.yaml: {job_name(unmet)}: {unmet['reason']}.", file=sys.stderr)
-    if plan.report["missing"]:
+    for unmet in plan.blank.missing:
+        print(f"Error: params.yaml: {unmet.name}: {unmet.reason}.", file=sys.stderr)
+    if plan.blank.missing:
         leave(2)
 
 
@@ -148,14 +147,16 @@ def reads(plan: Plan, rule: str, *fields: str) -> Callable[[Any], list[str]]:
     return of
 
 
-def phones(plan: Plan) -> list[str]:
-    return sorted({job.step.occupies or "local" for job in plan.jobs.values()} - {"local"})
+def phones(plan: Plan) -> dict[str, str]:
+    """The address of each target but this machine, by the name of the resource that stands for it."""
+    addresses = {job.step.occupies or THIS_MACHINE for job in plan.jobs.values()} - {THIS_MACHINE}
+    return {f"target_{content_key(address)}": address for address in sorted(addresses)}
 
 
 def timing_resources(plan: Plan, rule: str) -> dict[str, Callable[[Any], int]]:
     def when_on(target: str, amount: int, otherwise: int) -> Callable[[Any], int]:
         return lambda wildcards: amount if _job(plan, rule, wildcards).step.occupies == target else otherwise
 
-    return {"host_slots": when_on("local", HOST_SLOTS, 1)} | {
-        phone: when_on(phone, 1, 0) for phone in phones(plan)
+    return {"host_slots": when_on(THIS_MACHINE, HOST_SLOTS, 1)} | {
+        phone: when_on(address, 1, 0) for phone, address in phones(plan).items()
     }

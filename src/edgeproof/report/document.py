@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
-from edgeproof.system.files import Record
+from edgeproof.results.record import Result
 
+Row = dict[str, Any]  # By column heading.
 _TONES = {
     "good": ("identical", "pass", "confirmed", "faster", "accelerated", "ship"),
     "bad": ("differs", "different", "fail", "failed", "refuted", "slower", "new", "incomplete", "not run"),
@@ -49,9 +50,7 @@ class Table:
     folded: bool = False
 
     @classmethod
-    def of(
-        cls, name: str, title: str, rows: Iterable[Record], folded: bool = False, **formats: str
-    ) -> "Table":
+    def of(cls, name: str, title: str, rows: Iterable[Row], folded: bool = False, **formats: str) -> "Table":
         """A format's keyword is the first word of its columns. Columns with nothing in them are dropped."""
         frame = pd.DataFrame(list(rows), dtype=object).dropna(axis="columns", how="all")
         first_words = {column: re.split(r"\W", column)[0].lower() for column in frame}
@@ -80,7 +79,7 @@ class Figure:
     title: str
     svg: str
     caption: str
-    results: Sequence[Record]  # Those that hold its raw samples.
+    results: Sequence[Result]  # Those that hold its raw samples.
 
 
 @dataclass

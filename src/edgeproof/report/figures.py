@@ -14,9 +14,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from edgeproof.system.files import Record
+from edgeproof.report.styles import Style
+from edgeproof.results.bench import Ratio
 from edgeproof.system.text import printable
-from edgeproof.verdicts.study import Style
 
 WIDTH = 4.3
 INK, MUTED, GRID, GREY = "#1d2430", "#5b6472", "#e3e6ea", "#eceef1"
@@ -60,7 +60,7 @@ def _legend(axes: Axes, styles: Sequence[Style]) -> None:
 
 def _label_rows(axes: Axes, labels: Sequence[str], lines: int) -> None:
     axes.set(ylim=(len(labels) - 0.65, -0.85), yticks=[])
-    axes.spines["left"].set_visible(False)
+    axes.spines.left.set_visible(False)
     for row, label in enumerate(labels):
         axes.axhline(row + 0.24, color=GRID, linewidth=0.6, zorder=0)
         backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.6}
@@ -77,17 +77,15 @@ def _label_rows(axes: Axes, labels: Sequence[str], lines: int) -> None:
         )
 
 
-def ratios(rows: Sequence[tuple[str, Style, Record]]) -> str:
+def ratios(rows: Sequence[tuple[str, Style, Ratio]]) -> str:
     svg = io.StringIO()
     with _canvas(0.7 + 0.58 * len(rows), svg) as axes:
         axes.axvline(1, color=INK, linewidth=1, zorder=1)
         for row, (_, style, comparison) in enumerate(rows):
-            axes.plot([comparison["low"], comparison["high"]], [row, row], color=style.colour, linewidth=2.5)
-            axes.plot(comparison["ratio"], row, marker=style.marker, color=style.colour, markersize=7)
-        low = max(min(0.85, *(c["low"] for _, _, c in rows)) / 1.08, min(c["ratio"] for _, _, c in rows) / 3)
-        high = min(
-            max(1.18, *(c["high"] for _, _, c in rows)) * 1.08, max(c["ratio"] for _, _, c in rows) * 3
-        )
+            axes.plot([comparison.low, comparison.high], [row, row], color=style.colour, linewidth=2.5)
+            axes.plot(comparison.ratio, row, marker=style.marker, color=style.colour, markersize=7)
+        low = max(min(0.85, *(c.low for _, _, c in rows)) / 1.08, min(c.ratio for _, _, c in rows) / 3)
+        high = min(max(1.18, *(c.high for _, _, c in rows)) * 1.08, max(c.ratio for _, _, c in rows) * 3)
         low, high = min(low, 0.8), max(high, 1.25)
         ticks = (
             (0.5, 0.7, 0.8, 0.9, 1, 1.1, 1.25, 1.5, 2)

@@ -9,12 +9,18 @@ from pathlib import Path
 
 import jinja2
 
-from edgeproof import results
 from edgeproof.report import exports, imported_section, speed_sections, summary, tokenizer_section
-from edgeproof.report.document import BADGE_COLUMNS, Section, Table, tone
+from edgeproof.report.document import BADGE_COLUMNS, Row, Section, Table, tone
 from edgeproof.report.junit import junit
 from edgeproof.report.names import file_stem
-from edgeproof.system.files import Record, write_json, write_text
+from edgeproof.results.bench import BenchResult
+from edgeproof.results.conformance import AuditResult, ConformanceResult
+from edgeproof.results.imported import (
+    ImportResult,
+)
+from edgeproof.results.store import sealed
+from edgeproof.results.study import Reported, StudyResult
+from edgeproof.system.files import write_json, write_text
 from edgeproof.system.text import printable
 from edgeproof.verdicts import claims, gate
 from edgeproof.verdicts.study import Study
@@ -23,25 +29,44 @@ PULL_REQUEST_CHARACTERS = 60_000  # GitHub takes 65,536.
 _GENERATED = {"tables": "*.csv", "plots": "*.csv", "engine": "*.conf"}
 
 
-def _provenance_rows(study: Study) -> Iterator[Record]:
-    for result in study.record["results"]:
-        models = (f"{model['file']} sha256 {model['sha256']}" for model in result.get("models", {}).values())
-        builds = (
-            f"{name}: llama.cpp {build['commit']}, {build['features']}"
-            for name, build in result.get("builds", {}).items()
-        )
-        reference = result.get("reference", {})
-        machine = result.get("machine", {})
+def _origin(result: Reported) -> Row:
+    if isinstance(result, ImportResult):
+        return {"of": result.source, "input": result.sha256, "software": result.tool}
+    if isinstance(result, ConformanceResult):
+        version = None if isinstance(result, AuditResult) else result.reference.tokenizers
+        return {
+            "of": result.check,
+            "input": result.tokenizer,
+            "software": version and f"tokenizers {version}",
+        }
+    return {
+        "of": result.benchmark if isinstance(result, BenchResult) else result.model,
+        "input": "; ".join(f"{model.file} sha256 {model.sha256}" for model in result.models.values()),
+        "software": "; ".join(
+            f"{name}: llama.cpp {build.commit}, {build.features}" for name, build in result.builds.items()
+        ),
+        "machine": f"{result.machine.name}, {result.machine.system}",
+        "when": result.measured_at,
+    }
+
+
+def _provenance_rows(study: Study) -> Iterator[Row]:
+    for result in study.record.results:
+        columns = dict.fromkeys(("kind", "of", "input", "software", "machine", "when"))
+        yield columns | {"kind": result.kind, **_origin(result), "command that repeats it": result.command}
+
+
+def _claim_rows(ruling: claims.Ruling) -> Iterator[Row]:
+    if not ruling.evidence:
+        yield {"claim": ruling.claim.text, "verdict": ruling.verdict, "caveat": ruling.reason}
+    for each in ruling.evidence:
         yield {
-            "kind": result["kind"],
-            "of": ", ".join(str(result[key]) for key in ("check", "benchmark", "source") if key in result)
-            or result.get("model"),
-            "input": "; ".join(models) or result.get("tokenizer") or result.get("sha256"),
-            "software": "; ".join(builds)
-            or (f"tokenizers {reference['tokenizers']}" if "tokenizers" in reference else result.get("tool")),
-            "machine": f"{machine['name']}, {machine['system']}" if machine else None,
-            "when": result.get("measured_at"),
-            "command that repeats it": result.get("command"),
+            "claim": ruling.claim.text,
+            "verdict": each.verdict,
+            "comparison": each.comparison,
+            **speed_sections.ratio_columns(each.ratio),
+            "measured": each.measured,
+            "caveat": each.caveat,
         }
 
 
@@ -55,12 +80,7 @@ def _without_empties(sections: list[Section]) -> list[Section]:
 
 
 def _sections(study: Study, rulings: list[claims.Ruling]) -> list[Section]:
-    evidence = (
-        row
-        for ruling in rulings
-        for row in ruling.evidence
-        or [{"claim": ruling.claim["text"], "verdict": ruling.verdict, "caveat": ruling.reason}]
-    )
+    evidence = (row for ruling in rulings for row in _claim_rows(ruling))
     return _without_empties(
         [
             speed_sections.speed_section(study),
@@ -128,9 +148,9 @@ def _page(name: str, **content: object) -> str:
     return environment.get_template(f"{name}.j2").render(**content)
 
 
-def render(record: Record, folder: Path) -> None:
+def render(record: StudyResult, folder: Path) -> None:
     study = Study(record)
-    rulings = [claims.judge(claim, study) for claim in record["claims"]]
+    rulings = [claims.judge(claim, study) for claim in record.claims]
     sections = _sections(study, rulings)
     files = exports.plot_data(study) | {"junit.xml": junit(gate.examine(study))}
     for table in (table for section in sections for table in section.tables()):
@@ -140,10 +160,10 @@ def render(record: Record, folder: Path) -> None:
         )
         files[table.name] = "\ufeff" + exports.to_csv(table.frame)  # Without the mark, Excel misreads UTF-8.
     for subject in study.subjects:
-        if text := (subject.recommendation or {}).get("engine_file"):
+        if text := subject.recommendation and subject.recommendation.engine_file:
             files[summary.engine_file_name(subject)] = text
     content = {
-        "title": record["title"],
+        "title": record.title,
         "cards": summary.cards(study, rulings),
         "sections": sections,
         "files": files,
@@ -152,7 +172,7 @@ def render(record: Record, folder: Path) -> None:
     if len(markdown) > PULL_REQUEST_CHARACTERS:
         markdown = _page("report.md", **content | {"sections": []})
     files["report.md"] = markdown
-    files["results.json"] = json.dumps(results.seal("study", record), allow_nan=False) + "\n"
+    files["results.json"] = json.dumps(sealed(record).to_dict(), allow_nan=False) + "\n"
     files["index.html"] = _page("index.html", **content)
     _remove_earlier_files(folder, files)
     write_json(folder / "metrics.json", exports.metrics(study, rulings))

@@ -5,39 +5,46 @@ from collections.abc import Iterator
 
 from edgeproof.report import break_even, figures
 from edgeproof.report.document import Figure
-from edgeproof.system.files import MIB, Record
+from edgeproof.report.styles import Palette, Style
+from edgeproof.results.bench import (
+    BenchResult,
+    MeasuredCell,
+    Run,
+)
+from edgeproof.results.record import Result
+from edgeproof.system.files import MIB
 from edgeproof.verdicts import placement
 from edgeproof.verdicts.quality import worst_kl
-from edgeproof.verdicts.study import Study, Style, Subject, compared, measured
-from edgeproof.wording.labels import contrast, labeller, work_label
+from edgeproof.verdicts.study import Subject
+from edgeproof.wording.labels import Labeller, work_label
 
 MOST_ROWS = 12
 MOST_SERIES = 8
 Series = dict[Style, list[tuple[float, ...]]]
 
 
-def _shown(result: Record) -> list[Record]:
+def _shown(result: Run) -> list[MeasuredCell]:
     """A rate that the accelerator did not earn is never drawn under its name."""
-    return [cell for cell in measured(result) if placement.ran_as_asked(cell) and not cell["twin"]]
+    return [cell for cell in result.measured if placement.ran_as_asked(cell) and not cell.twin]
 
 
 def _cut(count: int, most: int) -> str:
     return f" The first {most} of {count} are drawn; the tables have them all." if count > most else ""
 
 
-def _mechanism_only(cells: list[Record]) -> str:
-    is_drawn = any(cell["device"] == placement.LOOPBACK for cell in cells)
+def _mechanism_only(cells: list[MeasuredCell]) -> str:
+    is_drawn = any(cell.configuration.device == placement.LOOPBACK for cell in cells)
     return " rpc-loopback checks the mechanism, and says nothing about HTP's speed." * is_drawn
 
 
-def _ratios(study: Study, subject: Subject) -> Iterator[Figure]:
+def _ratios(palette: Palette, subject: Subject) -> Iterator[Figure]:
     rows = []
     for result in subject.benchmarks:
-        label = labeller(result["cells"])
-        for comparison, a, b in compared(result):
-            if comparison["placed_as_asked"]:
-                text = f"{contrast(label, b, a)}\n{work_label(b)}: {comparison['ratio']:.2f}×, {comparison['verdict']}"
-                rows.append((text, study.style(b), comparison))
+        label = Labeller(result.cells)
+        for comparison, a, b in result.compared():
+            if comparison.placed_as_asked:
+                text = f"{label.contrast(b, a)}\n{work_label(b.work)}: {comparison.ratio:.2f}×, {comparison.verdict}"
+                rows.append((text, palette.style(b.configuration), comparison))
     if rows:
         caption = "Bars are 95% intervals over fresh processes." + _cut(len(rows), MOST_ROWS)
         yield Figure(
@@ -50,21 +57,21 @@ def _lines(
     series: Series,
     axes: tuple[str, str],
     caption: str,
-    result: Record,
+    result: Result,
     level: float | None = None,
 ) -> Figure:
     svg = figures.lines(dict(list(series.items())[:MOST_SERIES]), *axes, level)
     return Figure(title, svg, caption + _cut(len(series), MOST_SERIES), [result])
 
 
-def _against_depth(study: Study, result: Record) -> Iterator[Figure]:
-    longest = max((cell["prompt"] for cell in _shown(result) if cell["phase"] == "prefill"), default=0)
+def _against_depth(palette: Palette, result: BenchResult) -> Iterator[Figure]:
+    longest = max((cell.work.prompt for cell in _shown(result) if cell.work.phase == "prefill"), default=0)
     for phase, prompt in (("prefill", longest), ("decode", 0)):
         series: Series = defaultdict(list)
         for cell in _shown(result):
-            if (cell["phase"], cell["prompt"]) == (phase, prompt):
-                series[study.style(cell)].append(
-                    (cell["depth"], cell["tokens_per_s"], cell["low"], cell["high"])
+            if (cell.work.phase, cell.work.prompt) == (phase, prompt):
+                series[palette.style(cell.configuration)].append(
+                    (cell.work.depth, cell.tokens_per_s, cell.low, cell.high)
                 )
         if any(len(points) > 1 for points in series.values()):
             axes = ("context depth (tokens)", f"{phase} (tokens/s)")
@@ -77,17 +84,21 @@ def _against_depth(study: Study, result: Record) -> Iterator[Figure]:
             )
 
 
-def _requests(study: Study, title: str, cells: list[Record], result: Record) -> Iterator[Figure]:
-    label = labeller(cells)
+def _requests(palette: Palette, title: str, cells: list[MeasuredCell], result: Result) -> Iterator[Figure]:
+    label = Labeller(cells)
     rows = [
         (
-            f"{label(cell)}; {cell['prompt']}+{cell['output']} tokens"
-            + f" at depth {cell['depth']}" * bool(cell["depth"]),
-            study.style(cell),
-            (cell["time_to_first_token_s"], cell.get("handoff", {}).get("seconds", 0), cell["decode_s"]),
+            f"{label(cell)}; {cell.work.prompt}+{cell.work.output} tokens"
+            + f" at depth {cell.work.depth}" * bool(cell.work.depth),
+            palette.style(cell.configuration),
+            (
+                cell.time_to_first_token_s or 0,
+                cell.handoff.seconds if cell.handoff else 0,
+                cell.decode_s or 0,
+            ),
         )
         for cell in cells
-        if cell["phase"] == "request"
+        if cell.work.phase == "request"
     ]
     if rows:
         caption = "Prompt and output tokens. The first token comes at the end of prefill." + _cut(
@@ -98,10 +109,12 @@ def _requests(study: Study, title: str, cells: list[Record], result: Record) -> 
         )
 
 
-def _break_even(study: Study, result: Record) -> Iterator[Figure]:
+def _break_even(palette: Palette, result: BenchResult) -> Iterator[Figure]:
     if curves := [curve for curve in break_even.curves(result) if len(curve.points) > 1]:
         series: Series = {
-            study.style(c.cell): [(p["prompt"], p["ratio"], p["low"], p["high"]) for p in c.points]
+            palette.style(c.cell.configuration): [
+                (p.prompt, p.speed.ratio, p.speed.low, p.speed.high) for p in c.points
+            ]
             for c in curves
         }
         axes = ("prompt length (tokens)", "split's speed over CPU's (×)")
@@ -115,14 +128,16 @@ def _break_even(study: Study, result: Record) -> Iterator[Figure]:
         )
 
 
-def _sustained(study: Study, result: Record) -> Iterator[Figure]:
+def _sustained(palette: Palette, result: BenchResult) -> Iterator[Figure]:
     for key, title, unit in (
         ("tokens_per_s", "Sustained decoding", "decode (tokens/s)"),
         ("temperature_c", "Temperature while decoding", "temperature (°C)"),
     ):
         traces: Series = {
-            study.style(t): [(w["at_s"], w[key]) for w in t["windows"] if w[key] is not None]
-            for t in result["sustained"]
+            palette.style(t.configuration): [
+                (w.at_s, value) for w in t.windows if (value := getattr(w, key)) is not None
+            ]
+            for t in result.sustained
         }
         if series := {style: points for style, points in traces.items() if points}:
             yield _lines(
@@ -134,30 +149,33 @@ def _sustained(study: Study, result: Record) -> Iterator[Figure]:
             )
 
 
-def _trade_off(study: Study, cells: list[Record], result: Record) -> Iterator[Figure]:
+def _trade_off(palette: Palette, cells: list[MeasuredCell], result: Result) -> Iterator[Figure]:
     if len(cells) > 1:
         points = [
-            (study.style(c), c["peak_memory_bytes"] / MIB, c["tokens_per_s"], worst_kl(c))
+            (palette.style(c.configuration), c.peak_memory_bytes / MIB, c.tokens_per_s, worst_kl(c))
             for c in cells[:MOST_SERIES]
         ]
-        caption = f"For {work_label(cells[0])}. Up and left is better; KL is against CPU with F16 KV." + _cut(
-            len(cells), MOST_SERIES
+        caption = (
+            f"For {work_label(cells[0].work)}. Up and left is better; KL is against CPU with F16 KV."
+            + _cut(len(cells), MOST_SERIES)
         )
         yield Figure("Speed against memory and quality", figures.trade_off(points), caption, [result])
 
 
-def subject_figures(study: Study, subject: Subject) -> Iterator[Figure]:
-    yield from _ratios(study, subject)
-    if (recommendation := subject.recommendation) and (raced := _shown(recommendation["selection"])):
-        raced.sort(key=lambda cell: cell["latency_s"])
-        yield from _requests(study, "The candidates on your workload", raced, recommendation)
-        yield from _trade_off(study, raced, recommendation)
+def subject_figures(palette: Palette, subject: Subject) -> Iterator[Figure]:
+    yield from _ratios(palette, subject)
+    if (recommendation := subject.recommendation) and (raced := _shown(recommendation.selection)):
+        raced.sort(key=lambda cell: -cell.tokens_per_s)
+        yield from _requests(palette, "The candidates on your workload", raced, recommendation)
+        yield from _trade_off(palette, raced, recommendation)
     elif subject.benchmarks and (cells := _shown(subject.benchmarks[0])):
         yield from _trade_off(
-            study, [c for c in cells if work_label(c) == work_label(cells[-1])], subject.benchmarks[0]
+            palette,
+            [c for c in cells if work_label(c.work) == work_label(cells[-1].work)],
+            subject.benchmarks[0],
         )
     for result in subject.benchmarks:
-        yield from _against_depth(study, result)
-        yield from _requests(study, "Where a request's time goes", _shown(result), result)
-        yield from _break_even(study, result)
-        yield from _sustained(study, result)
+        yield from _against_depth(palette, result)
+        yield from _requests(palette, "Where a request's time goes", _shown(result), result)
+        yield from _break_even(palette, result)
+        yield from _sustained(palette, result)

@@ -3,61 +3,70 @@
 from collections.abc import Callable, Iterator
 
 from edgeproof.report import break_even
-from edgeproof.report.document import Block, Note, Section, Table
+from edgeproof.report.document import Block, Note, Row, Section, Table
 from edgeproof.report.speed_figures import subject_figures
-from edgeproof.system.files import MIB, Record
+from edgeproof.report.styles import Palette
+from edgeproof.results.bench import (
+    CellRecord,
+    Comparison,
+    MeasuredCell,
+    Ratio,
+    Run,
+)
+from edgeproof.system.files import MIB
 from edgeproof.verdicts import placement
 from edgeproof.verdicts.quality import bits_per_byte
-from edgeproof.verdicts.study import Study, Subject, compared, measured
-from edgeproof.wording.labels import labeller, work_label
+from edgeproof.verdicts.study import Study, Subject
+from edgeproof.wording.labels import Labeller, work_label
+from edgeproof.wording.notices import warnings
 
 SPEED = "Speed, memory and quality"
 RATIO_FORMATS = {"ratio": ".3f", "low": ".3f", "high": ".3f"}
+
+
+def ratio_columns(seen: Ratio) -> Row:
+    return {"ratio": seen.ratio, "low": seen.low, "high": seen.high}
 
 
 def _scaled(value: float | None, factor: float) -> float | None:
     return None if value is None else value * factor
 
 
-def _is_htp(cell: Record) -> bool:
-    return bool(cell["device"].upper().startswith("HTP"))
+def _is_htp(cell: CellRecord) -> bool:
+    return bool(cell.configuration.device.upper().startswith("HTP"))
 
 
 def _comparison_rows(
-    study: Study, subjects: list[Subject], wanted: Callable[[Record, Record, Record], bool]
-) -> Iterator[Record]:
+    study: Study, subjects: list[Subject], wanted: Callable[[Comparison, MeasuredCell, MeasuredCell], bool]
+) -> Iterator[Row]:
     for subject in subjects:
         for result in subject.benchmarks:
-            label = labeller(result["cells"])
-            for comparison, a, b in compared(result):
+            label = Labeller(result.cells)
+            for comparison, a, b in result.compared():
                 if wanted(comparison, a, b):
                     yield {
                         "measured": subject.name if len(subjects) > 1 else None,
-                        "work": work_label(b),
+                        "work": work_label(b.work),
                         "this": label(b),
                         "over that": label(a),
-                        **{key: comparison[key] for key in ("ratio", "low", "high")},
-                        "verdict": comparison["verdict"]
-                        if comparison["placed_as_asked"]
-                        else "mostly on CPU",
-                        "memory change (MiB)": (b["peak_memory_bytes"] - a["peak_memory_bytes"]) / MIB,
-                        "KV bytes per token": f"{b['kv_bytes_per_token']:,} vs {a['kv_bytes_per_token']:,}"
-                        if comparison["kind"] == "kv"
+                        **ratio_columns(comparison),
+                        "verdict": comparison.verdict if comparison.placed_as_asked else "mostly on CPU",
+                        "memory change (MiB)": (b.peak_memory_bytes - a.peak_memory_bytes) / MIB,
+                        "KV bytes per token": f"{b.kv_bytes_per_token:,} vs {a.kv_bytes_per_token:,}"
+                        if comparison.kind == "kv"
                         else None,
-                        "quality": b["quality"]["verdict"],
-                        "processes": comparison["replicates"],
+                        "quality": b.quality.verdict,
+                        "processes": comparison.replicates,
                     }
 
 
-def _comparisons(name: str, title: str, rows: Iterator[Record], folded: bool = False) -> Table:
+def _comparisons(name: str, title: str, rows: Iterator[Row], folded: bool = False) -> Table:
     return Table.of(name, title, rows, folded, memory="+.0f", processes="d", **RATIO_FORMATS)
 
 
 def htp_section(study: Study) -> Section:
-    def wanted(comparison: Record, a: Record, b: Record) -> bool:
-        return bool(
-            comparison["kind"] == "mode" and comparison["placed_as_asked"] and (_is_htp(a) or _is_htp(b))
-        )
+    def wanted(comparison: Comparison, a: MeasuredCell, b: MeasuredCell) -> bool:
+        return bool(comparison.kind == "mode" and comparison.placed_as_asked and (_is_htp(a) or _is_htp(b)))
 
     table = _comparisons(
         "htp against cpu", "Cells that really ran on the HTP", _comparison_rows(study, study.subjects, wanted)
@@ -66,13 +75,13 @@ def htp_section(study: Study) -> Section:
         cell
         for subject in study.subjects
         for result in subject.benchmarks
-        for cell in result["cells"]
+        for cell in result.cells
         if _is_htp(cell)
     ]
     blocks: list[Block] = [table]
     if table.frame.empty and study.subjects:
         reasons = dict.fromkeys(
-            cell["reason"] or "it ran mostly on the CPU, or with no CPU cell beside it" for cell in cells
+            cell.reason or "it ran mostly on the CPU, or with no CPU cell beside it" for cell in cells
         )
         why = "; ".join(list(reasons)[:3]) or "no benchmark asks for an HTP device"
         blocks.append(
@@ -84,42 +93,42 @@ def htp_section(study: Study) -> Section:
 
 
 def kv_section(study: Study) -> Section:
-    rows = _comparison_rows(study, study.subjects, lambda comparison, _a, _b: comparison["kind"] == "kv")
+    rows = _comparison_rows(study, study.subjects, lambda comparison, _a, _b: comparison.kind == "kv")
     results = (result for subject in study.subjects for result in subject.benchmarks)
     pairs = (
-        cells for result in results for comparison, *cells in compared(result) if comparison["kind"] == "kv"
+        cells for result in results for comparison, *cells in result.compared() if comparison.kind == "kv"
     )
-    first, *others = dict.fromkeys(cell["kv"].replace("f16", "F16") for cells in pairs for cell in cells) or [
-        ""
-    ]
+    first, *others = dict.fromkeys(
+        cell.configuration.kv.replace("f16", "F16") for cells in pairs for cell in cells
+    ) or [""]
     table = _comparisons("kv cache", "What a smaller cache saves and costs", rows)
     return Section(f"KV cache: {first} against {', '.join(others)}", [table])
 
 
 def _weights_blocks(subject: Subject, name: str) -> Iterator[Block]:
     scores = {
-        weights: model["score"]
+        weights: model.score
         for result in subject.benchmarks
-        for weights, model in result["models"].items()
-        if model.get("score")
+        for weights, model in result.models.items()
+        if model.score
     }
     sanity = {
-        cell["weights"]: bits_per_byte(cell["quality"]["sanity"])
+        cell.configuration.weights: bits_per_byte(cell.quality.sanity)
         for result in subject.benchmarks
-        for cell in measured(result)
-        if cell["quality"].get("sanity")
+        for cell in result.measured
+        if cell.quality.sanity
     }
     rows = (
         {
             "weights": weights,
-            "against": score["against"] or "nothing better",
-            "KL (nats)": score.get("kl"),
-            "top-1 agreement": score.get("top1"),
-            "perplexity": score.get("perplexity"),
-            "perplexity ratio": score.get("perplexity_ratio"),
-            "tokens": score.get("tokens"),
+            "against": score.against or "nothing better",
+            "KL (nats)": score.kl,
+            "top-1 agreement": score.top1,
+            "perplexity": score.perplexity,
+            "perplexity ratio": score.perplexity_ratio,
+            "tokens": score.tokens,
             "bits a byte on plain English": sanity.get(weights),
-            "not scored": score["obstacle"],
+            "not scored": score.obstacle,
         }
         for weights, score in scores.items()
     )
@@ -128,7 +137,7 @@ def _weights_blocks(subject: Subject, name: str) -> Iterator[Block]:
 
 
 def _quality_title(subject: Subject) -> str:
-    on_text = {cell["quality"].get("real_text") for result in subject.benchmarks for cell in measured(result)}
+    on_text = {cell.quality.real_text for result in subject.benchmarks for cell in result.measured}
     tokens = (
         "real text"
         if False not in on_text
@@ -139,81 +148,84 @@ def _quality_title(subject: Subject) -> str:
     return f"What the settings cost: output against CPU with F16 KV, on {tokens}"
 
 
-def _cell_rows(subject: Subject) -> Iterator[Record]:
+def _timing_columns(cell: MeasuredCell) -> Row:
+    return {
+        "tokens/s": cell.tokens_per_s,
+        "low": cell.low,
+        "high": cell.high,
+        "first token (ms)": _scaled(cell.time_to_first_token_s, 1000),
+        "handoff (ms)": cell.handoff and cell.handoff.seconds * 1000,
+        "handoff (MiB)": cell.handoff and cell.handoff.bytes / MIB,
+        "latency (ms)": _scaled(cell.latency_s, 1000),
+        "peak (MiB)": cell.peak_memory_bytes / MIB,
+        "placement": None if cell.configuration.mode == "cpu" else cell.placement.verdict,
+    }
+
+
+def _cell_rows(subject: Subject) -> Iterator[Row]:
     for result in subject.benchmarks:
-        label = labeller(result["cells"])
-        for cell in result["cells"]:
-            yield {
-                "benchmark": result["benchmark"],
-                "work": work_label(cell),
+        label = Labeller(result.cells)
+        for cell in result.cells:
+            row = {
+                "benchmark": result.benchmark,
+                "work": work_label(cell.work),
                 "configuration": label(cell),
-                "status": cell["status"],
-                "tokens/s": cell["tokens_per_s"],
-                "low": cell.get("low"),
-                "high": cell.get("high"),
-                "first token (ms)": _scaled(cell.get("time_to_first_token_s"), 1000),
-                "handoff (ms)": _scaled(cell.get("handoff", {}).get("seconds"), 1000),
-                "handoff (MiB)": _scaled(cell.get("handoff", {}).get("bytes"), 1 / MIB),
-                "latency (ms)": _scaled(cell.get("latency_s"), 1000),
-                "peak (MiB)": _scaled(cell.get("peak_memory_bytes"), 1 / MIB),
-                "placement": cell["placement"]["verdict"]
-                if cell["mode"] != "cpu" and cell["status"] == "ok"
-                else None,
-                "reason": cell["reason"] and f"{cell['reason']} {cell.get('log', '')[-300:]}".strip(),
+                "status": cell.status,
             }
+            if cell.status == "ok":
+                yield row | _timing_columns(cell)
+            else:
+                yield row | {"reason": f"{cell.reason} {cell.log[-300:]}".strip()}
 
 
-def _evidence_rows(study: Study, subject: Subject) -> tuple[list[Record], list[Record]]:
+def _evidence_rows(study: Study, subject: Subject) -> tuple[list[Row], list[Row]]:
     quality, placed = {}, {}
-    for cell in (cell for result in subject.benchmarks for cell in measured(result)):
-        name, scores = (
-            study.label(cell | {"threads": None, "prefill_threads": None, "twin": False}),
-            cell["quality"],
+    for cell in subject.measured:
+        name, scores, where = (
+            study.label(cell.configuration, ("threads", "prefill_threads")),
+            cell.quality,
+            cell.placement,
         )
-        for path in ("prefill", "decode") if "decode" in scores else ():
-            score = scores[path]
-            quality[name, scores["depth"], path, scores["verdict"]] = {
+        for path, score in scores.paths.items():
+            quality[name, scores.depth, path, scores.verdict] = {
                 "configuration": name,
                 "path": path,
-                "depth": scores["depth"],
-                "quality": scores["verdict"],
-                "KL (nats)": score["kl"],
-                "top-1 agreement": score["top1"],
-                "perplexity": score["perplexity"],
-                "perplexity ratio": score["perplexity_ratio"],
-                "non-finite": score["non_finite"],
-                "weights' perplexity ratio": (scores.get("weights") or {}).get("perplexity_ratio"),
-                "bytes of KV per token": cell["kv_bytes_per_token"],
+                "depth": scores.depth,
+                "quality": scores.verdict,
+                "KL (nats)": score.kl,
+                "top-1 agreement": score.top1,
+                "perplexity": score.perplexity,
+                "perplexity ratio": score.perplexity_ratio,
+                "non-finite": score.non_finite,
+                "weights' perplexity ratio": scores.weights and scores.weights.perplexity_ratio,
+                "bytes of KV per token": cell.kv_bytes_per_token,
             }
-        if cell["mode"] != "cpu":
-            shares = {
-                "matmuls": "matrix multiplications, by size",
-                "weights": "weights",
-                "kv": "KV cache",
-                "ops": "operations",
-                "flash_attention": "flash attention",
+        if cell.configuration.mode != "cpu":
+            placed[name, where.verdict] = {
+                "configuration": name,
+                "placement": where.verdict,
+                "share of matrix multiplications": where.matmuls_share,
+                "share of weights": where.weights_share,
+                "share of KV cache": where.kv_share,
+                "share of operations": where.ops_share,
+                "share of flash attention": where.flash_attention_share,
             }
-            found = {f"share of {title}": cell["placement"][f"{key}_share"] for key, title in shares.items()}
-            placed[name] = {"configuration": name, "placement": cell["placement"]["verdict"], **found}
     return list(quality.values()), list(placed.values())
 
 
-def _sample_rows(subject: Subject) -> Iterator[Record]:
-    runs = [(result["benchmark"], result) for result in subject.benchmarks]
-    runs += [
-        (name, run)
-        for name in ("selection", "confirmation")
-        if (run := (subject.recommendation or {}).get(name))
-    ]
+def _sample_rows(subject: Subject) -> Iterator[Row]:
+    runs: list[tuple[str, Run | None]] = [(result.benchmark, result) for result in subject.benchmarks]
+    if advice := subject.recommendation:
+        runs += [("selection", advice.selection), ("confirmation", advice.confirmation)]
     for name, run in runs:
-        for cell in run["cells"]:
-            for process, replicate in enumerate(cell["replicates"]):
-                for seconds in replicate["seconds"]:
+        for cell in run.cells if run else ():
+            for process, replicate in enumerate(cell.replicates):
+                for seconds in replicate.seconds:
                     yield {
                         "run": name,
-                        "cell": cell["id"],
+                        "cell": cell.id,
                         "process": process,
-                        "tokens": cell["prompt"] + cell["output"],
+                        "tokens": cell.work.tokens,
                         "seconds": seconds,
                     }
 
@@ -221,24 +233,31 @@ def _sample_rows(subject: Subject) -> Iterator[Record]:
 def _notes(study: Study, subject: Subject) -> Iterator[Note]:
     for result in subject.benchmarks:
         for curve in break_even.curves(result):
-            check = " (a check of the mechanism only)" if curve.cell["device"] == placement.LOOPBACK else ""
+            check = (
+                " (a check of the mechanism only)"
+                if curve.cell.configuration.device == placement.LOOPBACK
+                else ""
+            )
             yield Note(f"Break-even: {study.label(curve.cell)}{check} {curve.sentence}.")
-    warnings: dict[str, list[str]] = {}
+    benchmarks_by_warning: dict[str, list[str]] = {}
     for result in subject.benchmarks:
-        for warning in result["warnings"]:
-            warnings.setdefault(warning, []).append(result["benchmark"])
-    yield from (Note(f"{', '.join(names)}: {warning}", warning=True) for warning, names in warnings.items())
+        for warning in warnings(result):
+            benchmarks_by_warning.setdefault(warning, []).append(result.benchmark)
+    yield from (
+        Note(f"{', '.join(names)}: {warning}", warning=True)
+        for warning, names in benchmarks_by_warning.items()
+    )
 
 
-def _subject_section(study: Study, subject: Subject) -> Section:
+def _subject_section(study: Study, palette: Palette, subject: Subject) -> Section:
     name = subject.name if len(study.subjects) > 1 else ""
     quality, placed = _evidence_rows(study, subject)
     excluded = (
-        {"configuration": study.label(c), "why": c["reason"]}
-        for c in (subject.recommendation or {}).get("excluded", [])
+        {"configuration": study.label(c.configuration), "why": c.reason}
+        for c in (subject.recommendation.excluded if subject.recommendation else [])
     )
     blocks: list[Block] = [
-        *subject_figures(study, subject),
+        *subject_figures(palette, subject),
         *_notes(study, subject),
         *_weights_blocks(subject, name),
         Table.of(
@@ -280,4 +299,5 @@ def _subject_section(study: Study, subject: Subject) -> Section:
 
 
 def speed_section(study: Study) -> Section:
-    return Section(SPEED, [], [_subject_section(study, subject) for subject in study.subjects])
+    palette = Palette(study)
+    return Section(SPEED, [], [_subject_section(study, palette, subject) for subject in study.subjects])

@@ -6,14 +6,18 @@ from collections.abc import Iterator, Sequence
 from edgeproof.report import speed_sections, tokenizer_section
 from edgeproof.report.document import Card, Verdict
 from edgeproof.report.names import file_stem
-from edgeproof.system.files import MIB, Record
+from edgeproof.results.bench import (
+    MeasuredCell,
+    RecommendResult,
+)
+from edgeproof.system.files import MIB
 from edgeproof.verdicts import placement
-from edgeproof.verdicts.benchmark import advice_status, quality_fault
 from edgeproof.verdicts.claims import Ruling
-from edgeproof.verdicts.study import Study, Subject, job_name, measured
+from edgeproof.verdicts.soundness import advice_status, quality_fault
+from edgeproof.verdicts.study import Study, Subject
 from edgeproof.verdicts.tokenizer import Tokenizer
-from edgeproof.wording.conformance import plural
-from edgeproof.wording.labels import labeller, place
+from edgeproof.wording import plural
+from edgeproof.wording.labels import Labeller, place
 
 CLAIMS = "Claims"
 
@@ -23,47 +27,45 @@ def _capital(text: str) -> str:
 
 
 def engine_file_name(subject: Subject) -> str:
-    return f"engine/{file_stem(subject.model, subject.target)}-{subject.machine['id'][:6]}.conf"
+    return f"engine/{file_stem(subject.model, subject.target)}-{subject.machine.id[:6]}.conf"
 
 
-def _weights_sentence(winner: Record) -> str:
+def _weights_sentence(winner: MeasuredCell) -> str:
     if fault := quality_fault(winner):
         return f" But {fault}."
-    score = winner["quality"].get("weights") or {}
-    if score.get("against"):
-        change = score["perplexity_ratio"] - 1
-        return (
-            f" Its {winner['weights']} weights change perplexity by {change:+.0%} against {score['against']}."
-        )
-    if winner["weights"] in ("f32", "f16", "bf16"):
+    score = winner.quality.weights
+    if score and score.perplexity_ratio:
+        change = score.perplexity_ratio - 1
+        return f" Its {winner.configuration.weights} weights change perplexity by {change:+.0%} against {score.against}."
+    if winner.configuration.weights in ("f32", "f16", "bf16"):
         return ""
-    return f" What its {winner['weights']} weights have cost was not measured: the study has no better ones."
+    return f" What its {winner.configuration.weights} weights have cost was not measured: the study has no better ones."
 
 
-def _ship(study: Study, subject: Subject, advice: Record) -> Verdict:
-    winner, workload = advice["winner"], advice["workload"]
+def _ship(study: Study, subject: Subject, advice: RecommendResult) -> Verdict:
+    winner, workload = advice.winner, advice.workload
     if not winner:
-        reasons = "; ".join(list(dict.fromkeys(c["reason"] for c in advice["excluded"]))[:2])
+        reasons = "; ".join(list(dict.fromkeys(c.reason for c in advice.excluded))[:2])
         return Verdict("nothing to ship", subject.name, f"No configuration passes: {reasons}.")
-    label = labeller([winner, *advice["ties"]])
-    excluded = {study.label(configuration) for configuration in advice["excluded"]}
-    rivals = sum(study.label(cell) not in excluded for cell in advice["selection"]["cells"])
+    label = Labeller([winner, *advice.ties])
+    excluded = {each.configuration for each in advice.excluded}
+    rivals = sum(cell.configuration not in excluded for cell in advice.selection.cells)
     detail = (
-        f"{workload['prompt_tokens']} tokens in and {workload['output_tokens']} out take "
-        f"{winner['latency_s']:.2f} s and {winner['peak_memory_bytes'] / MIB:.0f} MiB. "
+        f"{workload.prompt_tokens} tokens in and {workload.output_tokens} out take "
+        f"{winner.latency_s:.2f} s and {winner.peak_memory_bytes / MIB:.0f} MiB. "
     )
     if rivals == 1:
         detail += "The only one that passes quality and placement"
-    elif advice.get("won_on_quality"):
+    elif advice.won_on_quality:
         detail += f"The best output among the fastest of {rivals} that pass quality and placement"
     else:
         detail += f"The fastest of {rivals} that pass quality and placement"
     detail += (
-        ", confirmed in a fresh run." if advice["confirmed"] else "; a fresh run overturned the first choice."
+        ", confirmed in a fresh run." if advice.confirmed else "; a fresh run overturned the first choice."
     )
     detail += _weights_sentence(winner)
-    if advice["ties"]:
-        detail += f" Not clearly ahead of: {'; '.join(map(label, advice['ties'][:3]))}."
+    if advice.ties:
+        detail += f" Not clearly ahead of: {'; '.join(map(label, advice.ties[:3]))}."
     return Verdict(
         advice_status(advice),
         f"{subject.name}: {study.label(winner)}",
@@ -72,16 +74,16 @@ def _ship(study: Study, subject: Subject, advice: Record) -> Verdict:
 
 
 def _tokenizer(tokenizer: Tokenizer) -> Verdict:
-    check, hunt = tokenizer.results.get("check"), tokenizer.results.get("hunt")
-    parts = [f"{check['identical']:,} of {check['total']:,} cases identical"] if check else []
+    check, hunt = tokenizer.check, tokenizer.hunt
+    parts = [f"{check.identical:,} of {check.total:,} cases identical"] if check else []
     badge = tokenizer.status
     if tokenizer.causes:
         accepted = len(tokenizer.causes) - len(tokenizer.new_causes)
         parts.append(plural(len(tokenizer.causes), "cause") + (f", {accepted} accepted" if accepted else ""))
     if hunt and tokenizer.findings:
-        ordinary = [finding["ordinary_text"] for finding in tokenizer.findings if finding["task"] != "decode"]
-        if hit := {sentence for each in ordinary for sentence in each["sentences"]}:
-            parts.append(f"wrong on {len(hit) / ordinary[0]['total']:.0%} of ordinary sentences")
+        ordinary = [finding.ordinary_text for finding in tokenizer.findings]
+        if hit := {sentence for each in ordinary for sentence in each.sentences}:
+            parts.append(f"wrong on {len(hit) / ordinary[0].total:.0%} of ordinary sentences")
         elif check and not tokenizer.mismatches:
             parts.append("right on ordinary sentences")
             is_rare = not any(
@@ -89,43 +91,45 @@ def _tokenizer(tokenizer: Tokenizer) -> Verdict:
             )
             badge = "rare faults" if badge == "differs" and is_rare and not tokenizer.missing else badge
     elif hunt:
-        parts.append(f"nothing found in {plural(hunt['cases'], 'more input')}")
+        parts.append(f"nothing found in {plural(hunt.cases, 'more input')}")
     if tokenizer.missing:
         parts.append(f"its {' and '.join(tokenizer.missing)} did not run")
     elif not tokenizer.has_compared_ids:
         parts.append("no ids were compared")
-    if tokenizer.segment_ids in ("unchecked", "unknown"):
+    if tokenizer.lacks_segment_ids:
         parts.append("segment ids were not checked")
     return Verdict(badge, tokenizer.name, "; ".join(parts) + ".")
 
 
 def _gaps(study: Study) -> Iterator[Verdict]:
-    cells = [cell for subject in study.subjects for result in subject.benchmarks for cell in result["cells"]]
-    absent = Counter((c["status"], c["device"], c["reason"]) for c in cells if c["status"] != "ok")
+    cells = [cell for subject in study.subjects for result in subject.benchmarks for cell in result.cells]
+    absent = Counter((c.status, c.configuration.device, c.reason) for c in cells if c.status != "ok")
     for (status, device, reason), count in sorted(absent.items(), key=lambda item: item[0][0]):
         yield Verdict(status, f"{plural(count, 'cell')} on {device}", f"{_capital(reason)}.")
-    misplaced = Counter(place(c) for c in cells if c["status"] == "ok" and not placement.ran_as_asked(c))
+    misplaced = Counter(
+        place(c.configuration) for c in cells if c.status == "ok" and not placement.ran_as_asked(c)
+    )
     for where, count in misplaced.items():
         yield Verdict(
             "partial", f"{plural(count, 'cell')} of {where}", "Ran mostly on the CPU, and not counted."
         )
-    if any(cell["device"] == placement.LOOPBACK and cell["status"] == "ok" for cell in cells):
+    if any(cell.configuration.device == placement.LOOPBACK and cell.status == "ok" for cell in cells):
         yield Verdict(
             "mechanism", "rpc-loopback", "Shows that the split works. It says nothing about HTP's speed."
         )
-    for job in study.record["missing"]:
-        yield Verdict("not run", job_name(job), f"{_capital(job.get('reason', 'no result'))}.")
-    ran = [cell for cell in cells if cell["status"] == "ok"]
-    unknown = Counter(c["quality"]["reason"] for c in ran if c["quality"]["verdict"] == "unknown")
+    for job in study.record.missing:
+        yield Verdict("not run", job.name, f"{_capital(job.reason)}.")
+    ran = [cell for cell in cells if cell.status == "ok"]
+    unknown = Counter(str(c.quality.reason) for c in ran if c.quality.verdict == "unknown")
     for reason, count in unknown.items():
         yield Verdict("not checked", f"The quality of {plural(count, 'cell')}", f"{_capital(reason)}.")
     for tokenizer in study.tokenizers:
-        if tokenizer.segment_ids in ("unchecked", "unknown"):
+        if tokenizer.lacks_segment_ids:
             yield Verdict("not checked", f"Segment ids of {tokenizer.name}")
     if unhunted := [
         tokenizer.name
         for tokenizer in study.tokenizers
-        if "hunt" not in [*tokenizer.results, *tokenizer.missing]
+        if not tokenizer.hunt and "hunt" not in tokenizer.missing
     ]:
         yield Verdict("not hunted", ", ".join(unhunted), "Checked on a fixed list only.")
 
@@ -134,12 +138,14 @@ def cards(study: Study, rulings: Sequence[Ruling]) -> list[Card]:
     ship = [
         _ship(study, subject, subject.recommendation) for subject in study.subjects if subject.recommendation
     ]
-    for job in (job for job in study.record["missing"] if job["kind"] in ("recommend", "workload")):
-        ship.append(Verdict("not run", job_name(job), f"{_capital(job.get('reason', 'no result'))}."))
+    for job in (job for job in study.record.missing if job.kind in ("recommend", "workload")):
+        ship.append(Verdict("not run", job.name, f"{_capital(job.reason)}."))
     for subject in (subject for subject in study.subjects if not subject.recommendation):
-        cells = [cell for result in subject.benchmarks for cell in measured(result)]
-        if failing := [cell for cell in cells if cell["quality"]["verdict"] == "fail"]:
-            detail = f"{len(failing)} of {plural(len(cells), 'cell')} fail quality: {failing[0]['quality']['reason']}."
+        cells = [cell for result in subject.benchmarks for cell in result.measured]
+        if failing := [cell for cell in cells if cell.quality.verdict == "fail"]:
+            detail = (
+                f"{len(failing)} of {plural(len(cells), 'cell')} fail quality: {failing[0].quality.reason}."
+            )
             ship.append(Verdict("fail", subject.name, detail))
     if not ship:
         why = (
@@ -153,7 +159,7 @@ def cards(study: Study, rulings: Sequence[Ruling]) -> list[Card]:
     gaps = list(_gaps(study)) or [
         Verdict(
             "none",
-            "Everything that was asked for ran." if study.record["results"] else "Nothing was asked for.",
+            "Everything that was asked for ran." if study.record.results else "Nothing was asked for.",
         )
     ]
     found = [
@@ -162,7 +168,7 @@ def cards(study: Study, rulings: Sequence[Ruling]) -> list[Card]:
         Card(
             "Which claims held",
             CLAIMS,
-            [Verdict(r.verdict, r.claim["text"], f"{_capital(r.reason)}.") for r in rulings],
+            [Verdict(r.verdict, r.claim.text, f"{_capital(r.reason)}.") for r in rulings],
         ),
         Card("What was not measured", "", gaps),
     ]

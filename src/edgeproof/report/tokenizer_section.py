@@ -3,53 +3,57 @@
 from collections.abc import Iterator
 
 from edgeproof.report import figures
-from edgeproof.report.document import Block, Difference, Figure, Note, Section, Table
-from edgeproof.system.files import Record
-from edgeproof.system.text import quoted_input
+from edgeproof.report.document import Block, Difference, Figure, Note, Row, Section, Table
+from edgeproof.results.conformance import (
+    AuditResult,
+    Counts,
+    Finding,
+)
 from edgeproof.verdicts.study import Study
 from edgeproof.verdicts.tokenizer import Tokenizer
 from edgeproof.wording import conformance as wording
+from edgeproof.wording import plural
 
 TITLE = "Tokenizers"
 MATRIX_COLUMNS = 6
 
 
-def _audit_word(audit: Record) -> str:
-    if any(item["status"] == "different" for item in audit["items"]):
+def _audit_word(audit: AuditResult) -> str:
+    if any(item.status == "different" for item in audit.items):
         return "differs"
-    return "matches" if audit["identical"] else "incomplete"
+    return "matches" if audit.identical else "incomplete"
 
 
-def _overview_row(tokenizer: Tokenizer) -> Record:
-    check, hunt, audit = (tokenizer.results.get(kind, {}) for kind in ("check", "hunt", "audit"))
-    described = check or hunt or audit
+def _overview_row(tokenizer: Tokenizer) -> Row:
+    check, hunt, audit = tokenizer.check, tokenizer.hunt, tokenizer.audit
+    described = next(iter(tokenizer.results), None)
     return {
         "check": tokenizer.name,
         "status": tokenizer.status,
-        "identical": check.get("identical"),
-        "cases": check.get("total"),
-        "hunted inputs": hunt.get("cases"),
+        "identical": check and check.identical,
+        "cases": check and check.total,
+        "hunted inputs": hunt and hunt.cases,
         "new causes": len(tokenizer.new_causes),
         "accepted causes": len(tokenizer.causes) - len(tokenizer.new_causes),
-        "file audit": _audit_word(audit) if audit else None,
-        "candidate": described.get("candidate"),
-        "reference": described.get("tokenizer", "").partition("@")[0] or None,
+        "file audit": audit and _audit_word(audit),
+        "candidate": described and described.candidate,
+        "reference": described and described.tokenizer and described.tokenizer.partition("@")[0],
     }
 
 
-def _percent(counts: Record) -> str:
+def _percent(counts: Counts) -> str:
     """Rounded towards the news: one mismatch never shows as 100."""
-    return str(100 * counts["identical"] // counts["total"])
+    return str(100 * counts.identical // counts.total)
 
 
 def _matrices(study: Study) -> Iterator[Block]:
-    checks = {t.name: t.results["check"] for t in study.tokenizers if "check" in t.results}
+    checks = {t.name: t.check for t in study.tokenizers if t.check}
     for start in range(0, len(checks), MATRIX_COLUMNS):
         names = list(checks)[start : start + MATRIX_COLUMNS]
         cells = {
-            (category, name): (_percent(counts), figures.share_colour(counts["identical"] / counts["total"]))
+            (category, name): (_percent(counts), figures.share_colour(counts.identical / counts.total))
             for name in names
-            for category, counts in checks[name]["categories"].items()
+            for category, counts in checks[name].categories.items()
         }
         categories = list(dict.fromkeys(category for category, _ in cells))
         svg = figures.matrix(categories, names, cells, "cases identical (%)")
@@ -57,9 +61,9 @@ def _matrices(study: Study) -> Iterator[Block]:
             "Where each tokenizer differs", svg, "A blank has no cases.", [checks[name] for name in names]
         )
     rows = (
-        {"check": n, "category": c, **counts}
+        {"check": n, "category": c, **counts.to_dict()}
         for n, check in checks.items()
-        for c, counts in check["categories"].items()
+        for c, counts in check.categories.items()
     )
     yield Table.of("categories", "Cases by category", rows, folded=True)
 
@@ -72,32 +76,32 @@ def _objections(tokenizer: Tokenizer, id: str) -> list[str]:
     )
 
 
-def _difference(finding: Record, tokenizer: Tokenizer) -> Difference:
+def _difference(finding: Finding, tokenizer: Tokenizer) -> Difference:
     return Difference(
-        finding["id"],
-        "new" if finding["id"] in tokenizer.new_causes else "accepted",
-        f"{finding['stage']} · {wording.plural(finding['count'], 'failing input')}",
-        finding["cause"][0].upper() + finding["cause"][1:] + ".",
-        quoted_input(finding),
-        ", ".join(finding["code_points"]),
+        finding.id,
+        "new" if finding.id in tokenizer.new_causes else "accepted",
+        f"{finding.stage} · {plural(finding.count, 'failing input')}",
+        finding.cause[0].upper() + finding.cause[1:] + ".",
+        finding.description,
+        ", ".join(finding.code_points),
         *wording.aligned(finding),
-        [*_objections(tokenizer, finding["id"]), *wording.reach(finding)],
+        [*_objections(tokenizer, finding.id), *wording.reach(finding)],
     )
 
 
 def _details(tokenizer: Tokenizer, many: bool) -> Section:
     blocks: list[Block] = []
-    if hunt := tokenizer.results.get("hunt"):
+    if hunt := tokenizer.hunt:
         blocks.append(Note(wording.coverage(hunt)))
-    if caveat := wording.segment_caveat({"segment_ids": tokenizer.segment_ids}):
+    if caveat := wording.segment_caveat(tokenizer.segment_ids):
         blocks.append(Note(caveat, warning=True))
     if gone := [cause for cause in [*tokenizer.accept, *tokenizer.pinned] if cause not in tokenizer.causes]:
         blocks.append(Note(f"Accepted, but not seen in this run: {', '.join(gone)}."))
     blocks += [
         _difference(f, tokenizer)
-        for f in sorted(tokenizer.findings, key=lambda f: f["id"] not in tokenizer.new_causes)
+        for f in sorted(tokenizer.findings, key=lambda f: f.id not in tokenizer.new_causes)
     ]
-    shown = {finding["id"] for finding in tokenizer.findings}
+    shown = {finding.id for finding in tokenizer.findings}
     blocks += [
         Note(" ".join([f"{id}: {cause.text}.", *_objections(tokenizer, id)]), id in tokenizer.new_causes)
         for id, cause in tokenizer.causes.items()
@@ -105,12 +109,12 @@ def _details(tokenizer: Tokenizer, many: bool) -> Section:
     ]
     mismatches = (
         {
-            "line": m["line"],
-            "input": quoted_input(m),
-            "expected": str(m["expected"])[:120],
-            "actual": str(m.get("error", m["actual"]))[:120],
+            "line": m.line,
+            "input": m.description,
+            "expected": str(m.expected)[:120],
+            "actual": str(m.error or m.actual)[:120],
         }
-        for m in tokenizer.results.get("check", {}).get("mismatches", [])[:10]
+        for m in (tokenizer.check.mismatches[:10] if tokenizer.check else [])
     )
     blocks.append(
         Table.of(
@@ -120,9 +124,9 @@ def _details(tokenizer: Tokenizer, many: bool) -> Section:
             folded=True,
         )
     )
-    items = tokenizer.results.get("audit", {}).get("items", [])
+    items = tokenizer.audit.items if tokenizer.audit else []
     audit = (
-        {"item": item["item"], "status": item["status"], "detail": wording.audit_detail(item) or None}
+        {"item": item.item, "status": item.status, "detail": wording.audit_detail(item) or None}
         for item in items
     )
     blocks.append(
@@ -145,12 +149,12 @@ def section(study: Study) -> Section:
     causes = (
         {
             "check": t.name,
-            "id": f["id"],
-            "status": "new" if f["id"] in t.new_causes else "accepted",
-            "stage": f["stage"],
-            "count": f["count"],
-            "input": quoted_input(f),
-            "cause": f["cause"],
+            "id": f.id,
+            "status": "new" if f.id in t.new_causes else "accepted",
+            "stage": f.stage,
+            "count": f.count,
+            "input": f.description,
+            "cause": f.cause,
         }
         for t in study.tokenizers
         for f in t.findings

@@ -13,7 +13,9 @@ import platformdirs
 
 from edgeproof.errors import EdgeproofError
 
-Record = dict[str, Any]
+Json = dict[
+    str, Any
+]  # An object as another program wrote it, or as we are about to. Our own data are records.
 MIB = 1 << 20
 PACKAGE = Path(__file__).parents[1]
 # The workflow and native/ sit inside a wheel, and at the top of a checkout.
@@ -52,6 +54,13 @@ def atomic(path: Path) -> Iterator[Path]:
         raise
     finally:
         remove(partial)
+
+
+def protect_inputs(output: Path | None, *inputs: Path | str | None) -> None:
+    """Refuse, before any work, an output that would overwrite an input."""
+    for path in map(Path, filter(None, inputs)):
+        if output and output.exists() and path.exists() and output.samefile(path):
+            raise EdgeproofError(f"{output} is also an input. Choose another output.")
 
 
 def write_text(path: Path, text: str) -> None:

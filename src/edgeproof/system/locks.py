@@ -10,6 +10,8 @@ from pathlib import Path
 
 from edgeproof.system.files import content_key
 
+THIS_MACHINE = "local"
+
 
 def try_lock(path: Path, shared: bool = False) -> tuple[int, bool]:
     """The lock file's descriptor, and whether the lock was free and is now held."""

@@ -2,8 +2,6 @@
 
 import unicodedata
 
-from edgeproof.system.files import Record
-
 SHOWN_CHARACTERS = 60
 _INVISIBLE_LETTERS = "\u115f\u1160\u3164\uffa0\u2800"
 
@@ -25,13 +23,8 @@ def escape(text: str, limit: int | None = None) -> str:
     return shown + ("..." if limit is not None and len(text) > limit else "")
 
 
-def quoted_input(case: Record) -> str:
-    text = f'"{escape(case["text"], SHOWN_CHARACTERS)}"'
-    if case["task"] == "pair":
-        return f'{text} + "{escape(case["document"], SHOWN_CHARACTERS)}" at max_len {case["max_len"]}'
-    if case["task"] == "decode":
-        return f"the ids of {text}, decoded"
-    return text + "".join(f", {flag} off" for flag in ("add_special", "parse_special") if not case[flag])
+def quoted(text: str) -> str:
+    return f'"{escape(text, SHOWN_CHARACTERS)}"'
 
 
 def printable(text: object) -> str:

@@ -4,9 +4,19 @@ import string
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from edgeproof.results import UNEXAMINED, UNEXPLAINED
-from edgeproof.system.files import Record
-from edgeproof.system.text import escape, is_visible, quoted_input
+from edgeproof.results import released
+from edgeproof.results.conformance import (
+    UNEXAMINED,
+    UNEXPLAINED,
+    AuditResult,
+    CheckResult,
+    Extent,
+    Finding,
+    HuntResult,
+    Scope,
+)
+from edgeproof.results.study import PinRecord
+from edgeproof.system.text import escape, is_visible, quoted
 
 # Each holds the characters that people need for one family of languages.
 _CODE_PAGES = ("cp874", *(f"cp125{number}" for number in range(9)))
@@ -52,7 +62,7 @@ class Cause:
 
     id: str
     text: str
-    scope: str = "inputs"
+    scope: Scope = "inputs"
     is_explained: bool = True
     example: str = ""
     characters: set[int] = field(default_factory=set)
@@ -62,35 +72,35 @@ class Cause:
     sentences: set[str] = field(default_factory=set)
     corpus_rows: int = 0
 
-    def absorb(self, extent: Record, is_fixed: bool) -> None:
-        self.sentences.update(extent["ordinary_text"]["sentences"])
-        self.corpus_rows += extent.get("corpus_rows", 0)
+    def absorb(self, extent: Extent, is_fixed: bool) -> None:
+        self.sentences.update(extent.ordinary_text.sentences)
+        self.corpus_rows += extent.corpus_rows
         if self.scope == "characters":
-            self.characters |= expand_ranges(extent["code_point_ranges"])
+            self.characters |= expand_ranges(extent.code_point_ranges)
             return
-        self.inputs |= extent.get("inputs", {})
-        self.fixed_inputs.update(extent.get("inputs", {}) if is_fixed else ())
-        self.unlisted_inputs += extent["unlisted_inputs" if "inputs" in extent else "count"]
+        self.inputs |= extent.inputs
+        self.fixed_inputs.update(extent.inputs if is_fixed else ())
+        self.unlisted_inputs += extent.unlisted_inputs if extent.scope else extent.count
 
     def ordinary_reach(self) -> str | None:
         """How the fault shows in text that people really write."""
         if everyday := [code for code in self.characters if is_everyday(chr(code))]:
             return some_characters(everyday)
         if self.sentences:
-            return some_inputs([f'"{escape(sentence, 60)}"' for sentence in sorted(self.sentences)])
+            return some_inputs([quoted(sentence) for sentence in sorted(self.sentences)])
         return "rows of your corpus" if self.corpus_rows and not self.is_explained else None
 
-    def beyond(self, pin: Record) -> str | None:
+    def beyond(self, pin: PinRecord) -> str | None:
         """What it hits that the pinned characters and inputs leave out."""
-        if new_characters := self.characters - expand_ranges(pin["characters"]):
+        if new_characters := self.characters - expand_ranges(pin.characters):
             return some_characters(new_characters)
-        pinned = set(pin["inputs"])
+        pinned = set(pin.inputs)
         if new_inputs := [preview for key, preview in self.inputs.items() if key not in pinned]:
             return some_inputs(new_inputs)
         return f"{self.unlisted_inputs:,} inputs that are not listed" if self.unlisted_inputs else None
 
 
-def objection(cause: Cause, plain_ids: Iterable[str], pin: Record | None) -> str | None:
+def objection(cause: Cause, plain_ids: Iterable[str], pin: PinRecord | None) -> str | None:
     """Why the cause is not accepted; None if it is."""
     if pin is not None:
         new = cause.beyond(pin)
@@ -102,47 +112,38 @@ def objection(cause: Cause, plain_ids: Iterable[str], pin: Record | None) -> str
     return None
 
 
-def _scope(extent: Record) -> str:
-    """Earlier results do not say. For those, no id is taken for a rule unless its sentences were wrong too."""
-    if "scope" in extent:
-        return str(extent["scope"])
-    if extent["id"].startswith("character-"):
-        return "characters"
-    return "rule" if extent["stage"] != "unknown" and extent["ordinary_text"]["sentences"] else "inputs"
-
-
-def _unsorted_mismatches(check: Record) -> Cause:
+def _unsorted_mismatches(check: CheckResult) -> Cause:
     cause = Cause(UNEXPLAINED, "reference cases differ, and were not sorted by cause", is_explained=False)
-    cause.unlisted_inputs = check["total"] - check["identical"]
-    corpus = check["categories"].get("corpus")
-    cause.corpus_rows = corpus["total"] - corpus["identical"] if corpus else 0
+    cause.unlisted_inputs = check.total - check.identical
+    corpus = check.categories.get("corpus")
+    cause.corpus_rows = corpus.total - corpus.identical if corpus else 0
     return cause
 
 
-def _audit_causes(audit: Record) -> Iterator[Cause]:
-    for item in (item for item in audit["items"] if item["status"] == "different"):
-        cause = Cause(f"audit-{item['item'].replace(' ', '-')}", f"the file differs in its {item['item']}")
-        if digest := item.get("digest"):
-            cause.inputs, cause.fixed_inputs = {digest: f"{item['count']:,} differences"}, {digest}
+def _audit_causes(audit: AuditResult) -> Iterator[Cause]:
+    for item in (item for item in audit.items if item.status == "different"):
+        cause = Cause(f"audit-{item.item.replace(' ', '-')}", f"the file differs in its {item.item}")
+        if digest := item.digest:
+            cause.inputs, cause.fixed_inputs = {digest: f"{item.count:,} differences"}, {digest}
         else:
-            cause.unlisted_inputs = item["count"]
+            cause.unlisted_inputs = item.count
         yield cause
 
 
-def gather_causes(check: Record | None, hunt: Record | None, audit: Record | None) -> dict[str, Cause]:
+def gather_causes(
+    check: CheckResult | None, hunt: HuntResult | None, audit: AuditResult | None
+) -> dict[str, Cause]:
     causes: dict[str, Cause] = {}
-    extents = [(finding, False) for finding in (hunt or {}).get("findings", [])]
-    extents += [(extent, True) for extent in (check or {}).get("causes", [])]
-    for extent, is_fixed in extents:
-        fresh = Cause(extent["id"], extent["cause"], _scope(extent), extent["stage"] != "unknown")
+    for extent in [*(hunt.findings if hunt else ()), *(check.causes if check else ())]:
+        fresh = Cause(extent.id, extent.cause, released.scope(extent), extent.stage != "unknown")
         cause = causes.setdefault(fresh.id, fresh)
-        cause.absorb(extent, is_fixed)
-        if "text" in extent:
-            got = extent.get("error", extent["actual"])
-            cause.example = f"{quoted_input(extent)}: expected {extent['expected']}, got {got}"
-    if check and check["identical"] < check["total"] and not check.get("causes"):
+        cause.absorb(extent, is_fixed=not isinstance(extent, Finding))
+        if isinstance(extent, Finding):
+            got = extent.error or extent.actual
+            cause.example = f"{extent.description}: expected {extent.expected}, got {got}"
+    if check and check.identical < check.total and not check.causes:
         causes[UNEXPLAINED] = _unsorted_mismatches(check)
-    if hunt and (count := hunt["unexamined"]):
+    if hunt and (count := hunt.unexamined):
         text = f"{count:,} failing inputs were not sorted by cause; raise hunt_seconds"
         causes[UNEXAMINED] = Cause(UNEXAMINED, text, is_explained=False, unlisted_inputs=count)
     return causes | {cause.id: cause for cause in (_audit_causes(audit) if audit else ())}

@@ -3,10 +3,16 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from edgeproof.system.files import Record
+from edgeproof.config.axes import ALL_CORES
+from edgeproof.config.schema import Claim, Selector
+from edgeproof.results.bench import (
+    AnyCell,
+    BenchResult,
+    Ratio,
+)
 from edgeproof.verdicts import placement
-from edgeproof.verdicts.study import Study, Subject, compared, reverse
-from edgeproof.wording.labels import contrast, labeller, work_label
+from edgeproof.verdicts.study import Study, Subject
+from edgeproof.wording.labels import Labeller, work_label
 
 CONFIRMED, REFUTED, INCONCLUSIVE, NOT_MEASURABLE = (
     "confirmed",
@@ -22,112 +28,118 @@ _CONFIRMING = {
 }
 
 
+class Exhibit(NamedTuple):
+    """One comparison that bears on a claim."""
+
+    verdict: str
+    comparison: str
+    ratio: Ratio
+    measured: str
+    caveat: str | None
+
+
 class Ruling(NamedTuple):
-    claim: Record
+    claim: Claim
     verdict: str
     reason: str
-    evidence: list[Record]
+    evidence: list[Exhibit]
 
 
-def _matches(selector: Record, cell: Record, subject: Subject) -> bool:
-    facts = cell | {"model": subject.model, "target": subject.target}
-    every_core = {
-        key: subject.machine["cores"] for key in ("threads", "prefill_threads") if selector.get(key) == 0
+def _matches(cell: AnyCell, subject: Subject, *selectors: Selector) -> bool:
+    """A later selector overrides an earlier one."""
+    wanted = {key: value for selector in selectors for key, value in selector.given().items()}
+    wanted |= {
+        key: subject.machine.cores for key in ("threads", "prefill_threads") if wanted.get(key) == ALL_CORES
     }
-    return all(
-        str(facts[key]).lower() == str(value).lower() for key, value in (selector | every_core).items()
-    )
+    facts = vars(cell.configuration) | vars(cell.work) | {"model": subject.model, "target": subject.target}
+    return all(str(facts[key]).lower() == str(value).lower() for key, value in wanted.items())
 
 
-def _named_devices(claim: Record) -> list[str | None]:
-    return [claim[part].get("device") for part in ("subject", "against", "where")]
-
-
-def _obstacle(claim: Record, cell: Record) -> str | None:
-    if cell["status"] != "ok":
-        return str(cell["reason"])
-    if cell["device"] == placement.LOOPBACK and placement.LOOPBACK not in _named_devices(claim):
+def _obstacle(claim: Claim, cell: AnyCell) -> str | None:
+    if cell.status != "ok":
+        return cell.reason
+    named_devices = [
+        selector.given().get("device") for selector in (claim.subject, claim.against, claim.where)
+    ]
+    if placement.is_loopback(cell) and placement.LOOPBACK not in named_devices:
         return "only rpc-loopback ran, and it says nothing about a real device"
     if not placement.ran_as_asked(cell):
-        return f"the cell on {cell['device']} ran mostly on the CPU"
-    return "the configuration fails quality" if cell["quality"]["verdict"] == "fail" else None
+        return f"the cell on {cell.configuration.device} ran mostly on the CPU"
+    return "the configuration fails quality" if cell.quality.verdict == "fail" else None
 
 
-def _outcome(claim: Record, comparison: Record) -> str:
-    if "ratio" in claim:
-        least, most = claim["ratio"] - claim["tolerance"], claim["ratio"] + claim["tolerance"]
-        low, high = comparison["verdict_low"], comparison["verdict_high"]
-        if least <= low and high <= most:
+def _outcome(claim: Claim, seen: Ratio) -> str:
+    if claim.ratio:
+        least, most = claim.ratio - claim.tolerance, claim.ratio + claim.tolerance
+        if least <= seen.verdict_low and seen.verdict_high <= most:
             return CONFIRMED
-        return REFUTED if high < least or low > most else INCONCLUSIVE
-    if comparison["verdict"] == "inconclusive":
+        return REFUTED if seen.verdict_high < least or seen.verdict_low > most else INCONCLUSIVE
+    if seen.verdict == "inconclusive":
         return INCONCLUSIVE
-    return CONFIRMED if comparison["verdict"] in _CONFIRMING[claim["expect"]] else REFUTED
+    return CONFIRMED if seen.verdict in _CONFIRMING[str(claim.expect)] else REFUTED
 
 
-def _evidence(claim: Record, subject: Subject, result: Record) -> Iterator[Record]:
-    label = labeller(result["cells"])
-    for comparison, a, b in compared(result):
-        for this, that, seen in ((b, a, comparison), (a, b, reverse(comparison))):
-            is_subject = _matches(claim["where"] | claim["subject"], this, subject)
-            is_rival = _matches(claim["where"] | claim["against"], that, subject) and not _matches(
-                claim["subject"], that, subject
+def _evidence(claim: Claim, subject: Subject, result: BenchResult) -> Iterator[Exhibit]:
+    label, cores = Labeller(result.cells), subject.machine.cores
+    for comparison, a, b in result.compared():
+        for this, that, seen in ((b, a, comparison), (a, b, comparison.reversed())):
+            is_subject = _matches(this, subject, claim.where, claim.subject)
+            is_rival = _matches(that, subject, claim.where, claim.against) and not _matches(
+                that, subject, claim.subject
             )
             if is_subject and is_rival and not (_obstacle(claim, this) or _obstacle(claim, that)):
-                crowded = max(this["threads"], that["threads"]) > subject.machine["cores"]
-                yield {
-                    "claim": claim["text"],
-                    "verdict": _outcome(claim, seen),
-                    "comparison": f"{contrast(label, this, that)}; {work_label(this)}",
-                    **{key: seen[key] for key in ("ratio", "low", "high")},
-                    "measured": subject.name,
-                    "caveat": f"only {subject.machine['cores']} cores here" if crowded else None,
-                }
+                crowded = max(this.configuration.threads, that.configuration.threads) > cores
+                text = f"{label.contrast(this, that)}; {work_label(this.work)}"
+                yield Exhibit(
+                    _outcome(claim, seen),
+                    text,
+                    seen,
+                    subject.name,
+                    f"only {cores} cores here" if crowded else None,
+                )
 
 
-def _gaps(claim: Record, study: Study) -> Iterator[str]:
-    """What the claim covers and has no evidence for. An absent device or an invalid setting is no such gap."""
-    for job in (job for job in study.record["missing"] if job["kind"] == "bench"):
-        if all(job[key] == claim["where"].get(key, job[key]) for key in ("model", "target")):
-            yield f"the benchmark {job['benchmark']} has no result"
+def _cells(study: Study, *selectors: Selector) -> Iterator[AnyCell]:
     for subject in study.subjects:
-        for cell in (cell for result in subject.benchmarks for cell in result["cells"]):
-            sides = (claim["where"] | claim[side] for side in ("subject", "against"))
-            is_covered = any(_matches(selector, cell, subject) for selector in sides)
-            if is_covered and cell["status"] == "failed":
-                yield f"a cell that it covers failed: {cell['reason']}"
-            is_subject = cell["status"] == "ok" and _matches(claim["where"] | claim["subject"], cell, subject)
-            if is_subject and cell["device"] != placement.LOOPBACK and (obstacle := _obstacle(claim, cell)):
-                yield f"elsewhere {obstacle}"
+        cells = (cell for result in subject.benchmarks for cell in result.cells)
+        yield from (cell for cell in cells if _matches(cell, subject, *selectors))
 
 
-def ratio_text(row: Record) -> str:
-    return f"{row['ratio']:.2f}× ({row['low']:.2f} to {row['high']:.2f})"
+def _gaps(claim: Claim, study: Study) -> Iterator[str]:
+    """What the claim covers and has no evidence for. An absent device or an invalid setting is no such gap."""
+    for job in study.record.missing:
+        if (
+            job.kind == "bench"
+            and claim.where.model in (None, job.model)
+            and claim.where.target in (None, job.target)
+        ):
+            yield f"the benchmark {job.benchmark} has no result"
+    for side in (claim.subject, claim.against):
+        failed = (cell for cell in _cells(study, claim.where, side) if cell.status == "failed")
+        yield from (f"a cell that it covers failed: {cell.reason}" for cell in failed)
+    for cell in _cells(study, claim.where, claim.subject):
+        if cell.status == "ok" and not placement.is_loopback(cell) and (obstacle := _obstacle(claim, cell)):
+            yield f"elsewhere {obstacle}"
 
 
-def judge(claim: Record, study: Study) -> Ruling:
+def judge(claim: Claim, study: Study) -> Ruling:
     """One counter-example refutes a claim. To confirm it, every matching comparison must."""
-    benchmarks = [(subject, result) for subject in study.subjects for result in subject.benchmarks]
-    evidence = [row for subject, result in benchmarks for row in _evidence(claim, subject, result)]
+    evidence = [
+        each
+        for subject in study.subjects
+        for result in subject.benchmarks
+        for each in _evidence(claim, subject, result)
+    ]
     if not evidence:
-        cells = (
-            c
-            for subject, r in benchmarks
-            for c in r["cells"]
-            if _matches(claim["where"] | claim["subject"], c, subject)
+        obstacles = (_obstacle(claim, cell) for cell in _cells(study, claim.where, claim.subject))
+        return Ruling(
+            claim, NOT_MEASURABLE, next(filter(None, obstacles), "no benchmark makes this comparison"), []
         )
-        reason = next(
-            filter(None, (_obstacle(claim, cell) for cell in cells)), "no benchmark makes this comparison"
-        )
-        return Ruling(claim, NOT_MEASURABLE, reason, [])
-    verdict = next(
-        v for v in (REFUTED, INCONCLUSIVE, CONFIRMED) if any(row["verdict"] == v for row in evidence)
-    )
-    deciding = [row for row in evidence if row["verdict"] == verdict]
-    reason = f"measured {ratio_text(deciding[0])}"
+    verdict = min((each.verdict for each in evidence), key=(REFUTED, INCONCLUSIVE, CONFIRMED).index)
+    deciding = [each for each in evidence if each.verdict == verdict]
+    seen, caveat = deciding[0].ratio, deciding[0].caveat
+    reason = f"measured {seen.ratio:.2f}× ({seen.low:.2f} to {seen.high:.2f})"
     reason += f", in {len(deciding)} of {len(evidence)} comparisons" if len(evidence) > 1 else ""
     if verdict == CONFIRMED and (gap := next(_gaps(claim, study), None)):
         return Ruling(claim, INCONCLUSIVE, f"{reason}, but {gap}", evidence)
-    return Ruling(
-        claim, verdict, reason + (f"; {deciding[0]['caveat']}" if deciding[0]["caveat"] else ""), evidence
-    )
+    return Ruling(claim, verdict, f"{reason}; {caveat}" if caveat else reason, evidence)

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from edgeproof.verdicts import claims, placement
-from edgeproof.verdicts.benchmark import advice_status, faults
 from edgeproof.verdicts.quality import SWITCHED_OFF
-from edgeproof.verdicts.study import Study, Subject, job_name, measured
+from edgeproof.verdicts.soundness import advice_status, faults
+from edgeproof.verdicts.study import Study, Subject
 from edgeproof.verdicts.tokenizer import Tokenizer
-from edgeproof.wording import conformance as wording
+from edgeproof.wording import plural
+from edgeproof.wording.conformance import segment_caveat
 from edgeproof.wording.labels import place
 
 STUDY = "study"
@@ -38,29 +39,29 @@ def _tokenizer_items(tokenizer: Tokenizer) -> Iterator[Item]:
         yield Item(suite, "ids", "fail", "no ids were compared")
     elif not tokenizer.causes:
         yield Item(suite, "identical", "pass")
-    if caveat := wording.segment_caveat({"segment_ids": tokenizer.segment_ids}):
+    if caveat := segment_caveat(tokenizer.segment_ids):
         yield Item(suite, "segment ids", "unchecked", caveat)
-    if "hunt" not in tokenizer.results:
+    if not tokenizer.hunt:
         yield Item(suite, "hunt", "unchecked", "checked on a fixed list only")
-    audit = tokenizer.results.get("audit")
-    for item in audit["items"] if audit and not audit["identical"] else ():
-        if item["status"] == "not compared":
-            yield Item(suite, f"audit of the {item['item']}", "unchecked", item["reason"])
+    audit = tokenizer.audit
+    for item in audit.items if audit and not audit.identical else ():
+        if item.status == "not compared":
+            yield Item(suite, f"audit of the {item.item}", "unchecked", item.reason)
 
 
 def _subject_items(subject: Subject) -> Iterator[Item]:
     for result in subject.benchmarks:
-        name = result["benchmark"]
+        name = result.benchmark
         found = faults(result)
         yield Item(subject.name, name, "fail" if found else "pass", "; ".join(found[:5]), "\n".join(found))
-        gaps = Counter(cell["reason"] for cell in result["cells"] if cell["status"] == "unavailable")
-        for cell in measured(result):
+        gaps = Counter(cell.reason for cell in result.unmeasured if cell.status == "unavailable")
+        for cell in result.measured:
             if not placement.ran_as_asked(cell):
-                gaps[f"{place(cell)} ran mostly on the CPU"] += 1
-            if cell["quality"]["reason"] == SWITCHED_OFF:
+                gaps[f"{place(cell.configuration)} ran mostly on the CPU"] += 1
+            if cell.quality.reason == SWITCHED_OFF:
                 gaps["quality is switched off"] += 1
         for reason, count in gaps.items():
-            yield Item(subject.name, f"{name}, {wording.plural(count, 'cell')}", "unchecked", reason)
+            yield Item(subject.name, f"{name}, {plural(count, 'cell')}", "unchecked", reason)
     if advice := subject.recommendation:
         status = advice_status(advice)
         if status == "unconfirmed":
@@ -72,14 +73,14 @@ def _subject_items(subject: Subject) -> Iterator[Item]:
 def examine(study: Study) -> list[Item]:
     items = [item for tokenizer in study.tokenizers for item in _tokenizer_items(tokenizer)]
     items += [item for subject in study.subjects for item in _subject_items(subject)]
-    for claim in study.record["claims"]:
+    for claim in study.record.claims:
         ruling = claims.judge(claim, study)
         holds = ruling.verdict == claims.CONFIRMED
         items.append(
-            Item("claims", claim["text"], "pass" if holds else "fail", f"{ruling.verdict}: {ruling.reason}")
+            Item("claims", claim.text, "pass" if holds else "fail", f"{ruling.verdict}: {ruling.reason}")
         )
-    for job in study.record["missing"]:
-        items.append(Item(job.get("check", STUDY), job_name(job), "fail", job.get("reason", "no result")))
+    for job in study.record.missing:
+        items.append(Item(job.check or STUDY, job.name, "fail", job.reason))
     if all(item.outcome == "unchecked" for item in items):
         items.append(Item(STUDY, "evidence", "fail", "nothing was checked or measured"))
     return items

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from edgeproof.system.files import Record
+from edgeproof.results.bench import Ratio, SpeedVerdict
 
 # A 95% interval is drawn at 96%: stopping once it looks narrow costs up to one point of coverage.
 ALPHA = 0.04
@@ -46,22 +46,22 @@ def is_precise(logs: Sequence[float], precision: float) -> bool:
     return all(found.high / found.ratio <= 1 + precision for found in (interval(logs), interval(logs[:-1])))
 
 
-def verdict(low: float, high: float, margin: float) -> str:
+def verdict(low: float, high: float, margin: float) -> SpeedVerdict:
     if 1 / (1 + margin) < low and high < 1 + margin:
         return "equivalent"
     return "faster" if low > 1 else "slower" if high < 1 else "inconclusive"
 
 
-def judge(log_ratios: Sequence[float], margin: float, family: int = 1) -> Record:
+def judge(log_ratios: Sequence[float], margin: float, family: int = 1) -> Ratio:
     """A paired comparison. Its verdict uses the interval that is widened for the whole family."""
     ratio, low, high = interval(log_ratios)
     _, wide_low, wide_high = interval(log_ratios, VERDICT_ALPHA / family)
-    return {
-        "ratio": ratio,
-        "low": low,
-        "high": high,
-        "verdict": verdict(wide_low, wide_high, margin),
-        "verdict_low": wide_low,
-        "verdict_high": wide_high,
-        "replicates": len(log_ratios),
-    }
+    return Ratio(
+        ratio=ratio,
+        low=low,
+        high=high,
+        verdict=verdict(wide_low, wide_high, margin),
+        verdict_low=wide_low,
+        verdict_high=wide_high,
+        replicates=len(log_ratios),
+    )

@@ -1,39 +1,51 @@
 """Several studies as one, without lending one tokenizer the results or the acceptance of another."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
-from edgeproof.results import CONFORMANCE_KINDS
-from edgeproof.system.files import Record, content_key
+from pydantic import BaseModel
+
+from edgeproof.results.conformance import (
+    AuditResult,
+    CheckResult,
+    ConformanceResult,
+    HuntResult,
+)
+from edgeproof.results.study import MissingJob, StudyResult
+
+M = TypeVar("M", bound=BaseModel)
+Row = list[ConformanceResult]
 
 
-def _subject(result: Record) -> tuple[object, ...]:
-    """What a conformance result is about. A reference TSV need not say which tokenizer it came from."""
-    reference = result.get("reference", result)
-    return result.get("candidate", result.get("model")), reference.get("tokenizer_sha256")
+def _subject(result: ConformanceResult) -> tuple[str, str | None]:
+    """What a result is about. A reference TSV need not say which tokenizer it came from."""
+    if isinstance(result, AuditResult):
+        return result.candidate or result.model, result.tokenizer_sha256
+    assert isinstance(result, CheckResult | HuntResult)
+    return result.candidate, result.reference.tokenizer_sha256
 
 
-def _belong_together(row: Sequence[Record], results: Sequence[Record]) -> bool:
+def _belong_together(row: Row, results: Row) -> bool:
     """Single commands on one candidate and one reference make one row. Checks from studies stand alone."""
     if not row or not results:
         return False
     if all(result in row for result in results):
         return True
-    has_that_kind = any(each["kind"] == result["kind"] for each in row for result in results)
-    are_single = all("tokenizer" not in each or each["kind"] == "audit" for each in [*row, *results])
-    return are_single and not has_that_kind and len({_subject(each) for each in [*row, *results]}) == 1
+    both = [*row, *results]
+    are_single = not any("check" in each.model_fields_set for each in both)
+    are_of_different_kinds = len({each.kind for each in both}) == len(both)
+    return are_single and are_of_different_kinds and len(set(map(_subject, both))) == 1
 
 
-def _check_names(study: Record) -> list[str]:
-    entries = [result for result in study["results"] if result["kind"] in CONFORMANCE_KINDS]
-    entries += [job for job in study["missing"] if "check" in job]
-    return list(dict.fromkeys([*(entry["check"] for entry in entries), *study["accept"]]))
-
-
-def _rows_for(study: Record, rows: dict[str, list[Record]]) -> dict[str, str]:
+def _rows_for(study: StudyResult, rows: dict[str, Row]) -> dict[str, str]:
     """The row that each of the study's checks goes to. They are entered in `rows`."""
+    own: dict[str, Row] = {
+        name: [] for name in [*study.accept, *filter(None, (job.check for job in study.missing))]
+    }
+    for result in study.of_kind(ConformanceResult):
+        own.setdefault(result.check, []).append(result)
     names = {}
-    for check in _check_names(study):
-        results = [r for r in study["results"] if r["kind"] in CONFORMANCE_KINDS and r["check"] == check]
+    for check, results in own.items():
         name, copy = check, 1
         while name in rows and not _belong_together(rows[name], results):
             copy += 1
@@ -43,18 +55,29 @@ def _rows_for(study: Record, rows: dict[str, list[Record]]) -> dict[str, str]:
     return names
 
 
-def merge_studies(studies: Sequence[Record]) -> Record:
+def _renamed(entries: Iterable[M], names: dict[str, str]) -> Iterable[M]:
+    for entry in entries:
+        check = entry.check if isinstance(entry, ConformanceResult | MissingJob) else None
+        yield entry.model_copy(update={"check": names[check]}) if check and names[check] != check else entry
+
+
+def _once(entries: Iterable[M]) -> list[M]:
+    return list({entry.model_dump_json(): entry for entry in entries}.values())
+
+
+def merge_studies(studies: Sequence[StudyResult]) -> StudyResult:
     """The first study gives the title. A result that several hold appears once."""
-    rows: dict[str, list[Record]] = {}
-    merged: Record = {"title": studies[0]["title"], "accept": {}, "pinned": {}}
-    entries: dict[str, dict[str, Record]] = {"claims": {}, "missing": {}, "results": {}}
+    rows: dict[str, Row] = {}
+    merged = StudyResult(title=studies[0].title, claims=[], accept={}, pinned={}, missing=[], results=[])
     for study in studies:
         names = _rows_for(study, rows)
-        for key in ("accept", "pinned"):
-            for check, value in study.get(key, {}).items():
-                merged[key].setdefault(names.get(check, check), value)
-        for key, found in entries.items():
-            for entry in study[key]:
-                renamed = entry | {"check": names[entry["check"]]} if "check" in entry else entry
-                found[content_key(renamed)] = renamed
-    return merged | {key: list(found.values()) for key, found in entries.items()}
+        merged.accept = {names[check]: ids for check, ids in study.accept.items()} | merged.accept
+        merged.pinned = {
+            names.get(check, check): pins for check, pins in study.pinned.items()
+        } | merged.pinned
+        merged.claims += study.claims
+        merged.missing += _renamed(study.missing, names)
+        merged.results += _renamed(study.results, names)
+    return merged.replace(
+        claims=_once(merged.claims), missing=_once(merged.missing), results=_once(merged.results)
+    )

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 
-from edgeproof.system.files import Record
+from edgeproof.results.bench import CellRecord
+from edgeproof.results.evidence import Graph, Graphs, Placement, PlacementVerdict
+from edgeproof.results.imported import ImportedCell
 
 CPU_BELOW, PARTIAL_BELOW = 0.05, 0.5
 LOOPBACK = "rpc-loopback"
@@ -20,39 +22,52 @@ def device_share(by_buffer: Mapping[str, float] | None) -> float | None:
     return sum(amount for buffer, amount in by_buffer.items() if not _is_cpu_memory(buffer)) / total
 
 
-def _verdict(share: float | None) -> str:
+def _verdict(share: float | None) -> PlacementVerdict:
     if share is None:
         return "unknown"
     return "cpu" if share < CPU_BELOW else "partial" if share < PARTIAL_BELOW else "accelerated"
 
 
-def judge(weights_share: float | None) -> Record:
+def judge(weights_share: float | None) -> Placement:
     """From buffer sizes alone. Those count the embedding table, which never moves, against the device."""
-    return {"weights_share": weights_share, "is_lower_bound": True, "verdict": _verdict(weights_share)}
+    return Placement(weights_share=weights_share, is_lower_bound=True, verdict=_verdict(weights_share))
 
 
-def _work_share(graph: Record) -> float | None:
+def _work_share(graph: Graph) -> float | None:
     """Earlier results have the multiplications' number and not their size."""
-    return device_share(graph.get("matmul_work", graph["matmuls"]))
+    return device_share(graph.matmuls if graph.matmul_work is None else graph.matmul_work)
 
 
-def judge_graphs(buffers: Record, mode: str, phase: str) -> Record:
+def judge_graphs(graphs: Graphs, mode: str, phase: str) -> Placement:
     """By where the matrix multiplications ran, weighted by size, in each graph that the device is to run."""
-    timed = ["prefill", "decode"] if phase == "request" else [phase]
-    graphs = ["prefill"] if mode == "split" else timed
-    worst = min((buffers[graph] for graph in graphs), key=lambda seen: _work_share(seen) or 0)
-    shares = {
-        f"{kind}_share": device_share(worst[kind]) for kind in ("weights", "kv", "ops", "flash_attention")
+    by_phase = {
+        "prefill": [graphs.prefill],
+        "decode": [graphs.decode],
+        "request": [graphs.prefill, graphs.decode],
     }
-    work = _work_share(worst)
-    return shares | {"matmuls_share": work, "verdict": _verdict(work), "buffers": buffers}
+    worst = min(by_phase["prefill" if mode == "split" else phase], key=lambda graph: _work_share(graph) or 0)
+    return Placement(
+        verdict=_verdict(_work_share(worst)),
+        matmuls_share=_work_share(worst),
+        weights_share=device_share(worst.weights),
+        kv_share=device_share(worst.kv),
+        ops_share=device_share(worst.ops),
+        flash_attention_share=device_share(worst.flash_attention),
+        buffers=graphs,
+    )
 
 
-def rejudged(cell: Record) -> Record:
-    buffers = cell["placement"].get("buffers")
-    return judge_graphs(buffers, cell["mode"], cell["phase"]) if buffers else dict(cell["placement"])
+def rejudged(cell: CellRecord, phase: str | None = None) -> Placement:
+    graphs = cell.placement.buffers
+    return (
+        judge_graphs(graphs, cell.configuration.mode, phase or cell.work.phase) if graphs else cell.placement
+    )
 
 
-def ran_as_asked(cell: Record) -> bool:
+def ran_as_asked(cell: CellRecord | ImportedCell) -> bool:
     """False for an accelerator cell whose rate must not be credited to the accelerator."""
-    return bool(cell["mode"] == "cpu" or cell["placement"]["verdict"] == "accelerated")
+    return cell.configuration.mode == "cpu" or cell.placement.verdict == "accelerated"
+
+
+def is_loopback(cell: CellRecord) -> bool:
+    return cell.configuration.device == LOOPBACK

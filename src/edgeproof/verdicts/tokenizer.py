@@ -3,7 +3,16 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from edgeproof.system.files import Record
+from edgeproof.results import released
+from edgeproof.results.conformance import (
+    AuditResult,
+    CheckResult,
+    ConformanceResult,
+    Finding,
+    HuntResult,
+    SegmentState,
+)
+from edgeproof.results.study import PinRecord
 from edgeproof.verdicts.acceptance import Cause, gather_causes, objection
 
 
@@ -11,25 +20,30 @@ from edgeproof.verdicts.acceptance import Cause, gather_causes, objection
 class Tokenizer:
     name: str
     accept: list[str]
-    pinned: dict[str, Record]
-    results: dict[str, Record] = field(default_factory=dict)
+    pinned: dict[str, PinRecord]
+    check: CheckResult | None = None
+    hunt: HuntResult | None = None
+    audit: AuditResult | None = None
     missing: list[str] = field(
         default_factory=list
     )  # The kinds of result that were asked for and are not here.
 
     @property
-    def findings(self) -> list[Record]:
-        return list(self.results.get("hunt", {}).get("findings", []))
+    def results(self) -> list[ConformanceResult]:
+        return [result for result in (self.check, self.hunt, self.audit) if result]
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.hunt.findings if self.hunt else []
 
     @property
     def mismatches(self) -> int:
-        check = self.results.get("check")
-        return int(check["total"] - check["identical"]) if check else 0
+        return self.check.total - self.check.identical if self.check else 0
 
     @cached_property
     def causes(self) -> dict[str, Cause]:
         """What differs, by the id under which it can be accepted."""
-        return gather_causes(*(self.results.get(kind) for kind in ("check", "hunt", "audit")))
+        return gather_causes(self.check, self.hunt, self.audit)
 
     @cached_property
     def new_causes(self) -> dict[str, str]:
@@ -41,16 +55,18 @@ class Tokenizer:
 
     @property
     def has_compared_ids(self) -> bool:
-        return bool(self.results.get("check", {}).get("total") or self.results.get("hunt", {}).get("cases"))
+        return bool(self.check or (self.hunt and self.hunt.cases))
 
     @property
-    def segment_ids(self) -> str | None:
-        """The weakest state among its results; see SegmentWatch. A hunt of pairs that does not say has none."""
-        states = [result.get("segment_ids") for result in self.results.values()]
-        hunt = self.results.get("hunt", {})
-        if "segment_ids" not in hunt and any(mode["task"] == "pair" for mode in hunt.get("modes", [])):
-            states.append("unknown")
-        return next((state for state in ("unchecked", "unknown", "checked") if state in states), None)
+    def segment_ids(self) -> SegmentState | None:
+        """The weakest state among its results."""
+        states = [self.check and self.check.segment_ids, self.hunt and released.segment_ids(self.hunt)]
+        weakest_first: tuple[SegmentState, ...] = ("unchecked", "unknown", "checked")
+        return next((state for state in weakest_first if state in states), None)
+
+    @property
+    def lacks_segment_ids(self) -> bool:
+        return self.segment_ids in ("unchecked", "unknown")
 
     @property
     def status(self) -> str:
@@ -60,4 +76,4 @@ class Tokenizer:
             return "incomplete"
         if self.causes:
             return "accepted"
-        return "partly checked" if self.segment_ids in ("unchecked", "unknown") else "identical"
+        return "partly checked" if self.lacks_segment_ids else "identical"

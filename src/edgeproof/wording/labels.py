@@ -1,47 +1,53 @@
 """Short names for configurations: only the settings that vary are spelled out."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from edgeproof.system.files import Record
+from edgeproof.config.axes import AXES, Configuration
+from edgeproof.config.work import Work
+from edgeproof.results.bench import CellRecord
+from edgeproof.results.imported import ImportedCell, ImportedConfiguration, ImportedWork
 
-SETTINGS: dict[str, Callable[[Record], str]] = {
-    "weights": lambda cell: f"{cell['weights']} weights",
-    "build": lambda cell: f"build {cell['build']}",
-    "device_layers": lambda cell: f"{cell['device_layers']} layers" if cell["device_layers"] >= 0 else "",
-    "kv": lambda cell: f"{cell['kv']} KV",
-    "flash_attn": lambda cell: "flash on" if cell["flash_attn"] else "flash off",
-    "threads": lambda cell: f"{cell['threads']} thread{'s' * (cell['threads'] != 1)}",
-    "prefill_threads": lambda cell: (
-        "" if cell["prefill_threads"] == cell.get("threads") else f"{cell['prefill_threads']} prefill threads"
-    ),
-    "ubatch": lambda cell: f"ubatch {cell['ubatch']}",
-}
+AnyConfiguration = Configuration | ImportedConfiguration
+Labelled = CellRecord | ImportedCell | AnyConfiguration
 
 
-def place(cell: Record) -> str:
-    return {"cpu": "CPU", "split": f"split on {cell['device']}"}.get(cell["mode"], str(cell["device"]))
+def place(configuration: AnyConfiguration) -> str:
+    device = configuration.device
+    return {"cpu": "CPU", "split": f"split on {device}"}.get(configuration.mode, device)
 
 
-def labeller(cells: Iterable[Record]) -> Callable[[Record], str]:
-    cells = list(cells)
-    shown = [key for key in SETTINGS if key == "kv" or len({cell.get(key) for cell in cells}) > 1]
-
-    def label(cell: Record) -> str:
-        parts = [place(cell), *(SETTINGS[key](cell) for key in shown if cell.get(key) is not None)]
-        return ", ".join(filter(None, parts)) + " (again)" * bool(cell.get("twin"))
-
-    return label
+def _configuration_of(item: Labelled) -> AnyConfiguration:
+    return item.configuration if isinstance(item, CellRecord | ImportedCell) else item
 
 
-def contrast(label: Callable[[Record], str], this: Record, that: Record) -> str:
-    """`this` in full, and of `that` only what differs."""
-    mine = label(this).split(", ")
-    theirs = [part for part in label(that).split(", ") if part not in mine]
-    return f"{label(this)} vs {', '.join(theirs) or label(that)}"
+class Labeller:
+    """Labels that tell these cells or configurations apart. The KV type is always named."""
+
+    def __init__(self, items: Iterable[Labelled]) -> None:
+        settings = [vars(_configuration_of(item)) for item in items]
+        varying = {name for name in AXES if len({each.get(name) for each in settings}) > 1}
+        self._shown = {
+            name: axis.label for name, axis in AXES.items() if axis.label and name in {"kv", *varying}
+        }
+
+    def __call__(self, item: Labelled, without: Iterable[str] = ()) -> str:
+        configuration = _configuration_of(item)
+        settings = vars(configuration) | dict.fromkeys(without)
+        if settings.get("prefill_threads") == configuration.threads:
+            settings["prefill_threads"] = None
+        parts = (
+            label(settings[name]) for name, label in self._shown.items() if settings.get(name) is not None
+        )
+        is_twin = isinstance(item, CellRecord) and item.twin
+        return ", ".join(filter(None, [place(configuration), *parts])) + " (again)" * is_twin
+
+    def contrast(self, this: Labelled, that: Labelled) -> str:
+        """`this` in full, and of `that` only what differs."""
+        mine = self(this).split(", ")
+        theirs = [part for part in self(that).split(", ") if part not in mine]
+        return f"{self(this)} vs {', '.join(theirs) or self(that)}"
 
 
-def work_label(cell: Record) -> str:
-    size = {"prefill": f" {cell['prompt']}", "request": f" {cell['prompt']}+{cell['output']}"}.get(
-        cell["phase"], ""
-    )
-    return f"{cell['phase']}{size}, depth {cell['depth']}"
+def work_label(work: Work | ImportedWork) -> str:
+    size = {"prefill": f" {work.prompt}", "request": f" {work.prompt}+{work.output}"}.get(work.phase, "")
+    return f"{work.phase}{size}, depth {work.depth}"

@@ -6,12 +6,13 @@ from pathlib import Path
 from edgeproof.bench.importers import llama_bench, pocketpal
 from edgeproof.bench.importers.cells import compare_within
 from edgeproof.errors import EdgeproofError
-from edgeproof.system.files import Record, read_text, sha256
+from edgeproof.results.imported import ImportResult
+from edgeproof.system.files import read_text, sha256
 
 MAX_FILE_MIB = 64
 
 
-def import_file(path: Path) -> Record:
+def import_file(path: Path) -> ImportResult:
     text = read_text(path, MAX_FILE_MIB)
     try:
         document = json.loads(text)
@@ -19,22 +20,15 @@ def import_file(path: Path) -> Record:
         document = None
     try:
         if isinstance(document, dict) and "runs" in document:
-            tool, cells = "PocketPal", pocketpal.read(document)
+            tool, cells = "PocketPal", pocketpal.read(path, document)
         else:
-            tool, cells = "llama-bench", llama_bench.read(text)
+            tool, cells = "llama-bench", llama_bench.read(path, text)
     except EdgeproofError as error:
         raise EdgeproofError(f"{path}, {error}") from None
     if not cells:
         raise EdgeproofError(
             f"{path} holds no benchmark results. It should be llama-bench's JSON, JSONL, CSV or Markdown, or PocketPal's JSON."
         )
-    for cell in cells:
-        cell["source"] = {"file": str(path), "index": cell.pop("index")}
-        cell["id"] = f"{path.name}#{cell['source']['index']}:{cell['phase']}"
-    return {
-        "tool": tool,
-        "source": str(path),
-        "sha256": sha256(path),
-        "cells": cells,
-        "comparisons": compare_within(cells),
-    }
+    return ImportResult(
+        tool=tool, source=str(path), sha256=sha256(path), cells=cells, comparisons=compare_within(cells)
+    )

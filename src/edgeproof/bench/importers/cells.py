@@ -5,26 +5,15 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 from edgeproof.errors import EdgeproofError
-from edgeproof.system.files import Record, content_key
+from edgeproof.results.imported import ImportedCell, ImportedComparison, ImportedWork, Source
+from edgeproof.system.files import content_key
 from edgeproof.verdicts import placement
 
 MOST_PAIRS_PER_GROUP = 12
-_IDENTITY = (
-    "machine",
-    "model",
-    "weights",
-    "build",
-    "mode",
-    "device",
-    "device_layers",
-    "kv",
-    "flash_attn",
-    "threads",
-)
-_IDENTITY_AND_WORK = (*_IDENTITY, "ubatch", "other_settings", "phase", "depth", "prompt", "output")
 # Flash attention may differ with the mode: some backends cannot run it.
 _AXES = {
     "mode": ("mode", "device", "device_layers", "flash_attn"),
@@ -33,17 +22,18 @@ _AXES = {
 
 
 def number(value: Any, name: str) -> float:
-    """A spreadsheet may have turned the point into a comma. With exactly three digits after it, nobody can tell."""
+    """A spreadsheet may have turned the point into a comma. Where a mark could also group digits, we do not guess."""
     text = str(value).strip()
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
         raise EdgeproofError(
             f"{name} is '{text}': the comma could mark decimals or thousands. Write it without grouping, with a point."
         )
-    grouped = re.fullmatch(r"(\d{1,3}(?:([., ])\d{3})+)(?!\2)[.,](\d+)", text)
-    try:
-        parsed = float(
-            f"{grouped[1].replace(grouped[2], '')}.{grouped[3]}" if grouped else text.replace(",", ".")
+    if re.fullmatch(r"\d{1,3}(?:[.,\s]\d{3})+[.,]\d+", text):
+        raise EdgeproofError(
+            f"{name} is '{text[:40]}', with its digits grouped. Write it without grouping, with a point."
         )
+    try:
+        parsed = float(text.replace(",", "."))
     except ValueError:
         parsed = math.nan
     if not math.isfinite(parsed):
@@ -73,46 +63,59 @@ def kv_name(type_k: Any, type_v: Any) -> str:
     return "/".join(dict.fromkeys(str(kind or "f16").strip().lower() for kind in (type_k, type_v)))
 
 
-def cell(index: int, rate: float | None, reason: str | None = None, **known: Any) -> Record:
+def cell(
+    path: Path, index: int, work: ImportedWork, rate: float | None, reason: str | None, **known: Any
+) -> ImportedCell:
+    """`known` are the rest of its fields."""
     ok = rate is not None and rate > 0 and not reason
-    outcome = {"status": "ok" if ok else "failed", "reason": None if ok else reason or "no rate was recorded"}
-    defaults = dict.fromkeys(_IDENTITY_AND_WORK) | {"depth": 0, "placement": placement.judge(None)}
-    return (
-        defaults | known | outcome | {"index": index, "tokens_per_s": rate if ok else None, "imported": True}
+    return ImportedCell(
+        id=f"{path.name}#{index}:{work.phase}",
+        source=Source(file=str(path), index=index),
+        imported=True,
+        work=work,
+        status="ok" if ok else "failed",
+        reason=None if ok else reason or "no rate was recorded",
+        tokens_per_s=rate if ok else None,
+        **known,
     )
 
 
-def _pairs(cells: Sequence[Record], kind: str) -> Iterator[tuple[Record, Record]]:
+def _pairs(cells: Sequence[ImportedCell], kind: str) -> Iterator[tuple[ImportedCell, ImportedCell]]:
     alike = defaultdict(list)
     for each in cells:
-        alike[content_key([each[key] for key in _IDENTITY_AND_WORK if key not in _AXES[kind]])].append(each)
-    for group in alike.values():
-        group.sort(key=lambda c: (c["mode"] != "cpu", c["kv"] != "f16"))
-        for a, b in combinations(group[:MOST_PAIRS_PER_GROUP], 2):
-            if kind != "mode":
-                if a[kind] != b[kind]:
-                    yield a, b
-            elif a["mode"] == "cpu" != b["mode"]:
-                exact = any(c["mode"] == "cpu" and c["flash_attn"] == b["flash_attn"] for c in group)
-                if a["flash_attn"] == b["flash_attn"] or not exact:
-                    yield a, b
-
-
-def compare_within(cells: Sequence[Record]) -> list[Record]:
-    """Each rate comes from one process, and repeats within a process support no interval. So none is given."""
-    measured = [each for each in cells if each["status"] == "ok" and 1e-9 < each["tokens_per_s"] < 1e12]
-    return [
-        {
-            "kind": kind,
-            "a": a["id"],
-            "b": b["id"],
-            **{key: a[key] for key in ("phase", "depth", "prompt", "output")},
-            "ratio": b["tokens_per_s"] / a["tokens_per_s"],
-            "low": None,
-            "high": None,
-            "verdict": "inconclusive",
-            "placed_as_asked": placement.ran_as_asked(a) and placement.ran_as_asked(b),
+        settings = {
+            name: value for name, value in vars(each.configuration).items() if name not in _AXES[kind]
         }
+        alike[each.machine, each.model, each.work, content_key(settings)].append(each)
+    for group in alike.values():
+        group.sort(key=lambda each: (each.configuration.mode != "cpu", each.configuration.kv != "f16"))
+        flash_on_cpu = {each.configuration.flash_attn for each in group if each.configuration.mode == "cpu"}
+        for a, b in combinations(group[:MOST_PAIRS_PER_GROUP], 2):
+            first, second = a.configuration, b.configuration
+            if kind != "mode":
+                is_a_pair = getattr(first, kind) != getattr(second, kind)
+            else:
+                is_closest = first.flash_attn == second.flash_attn or second.flash_attn not in flash_on_cpu
+                is_a_pair = first.mode == "cpu" != second.mode and is_closest
+            if is_a_pair:
+                yield a, b
+
+
+def compare_within(cells: Sequence[ImportedCell]) -> list[ImportedComparison]:
+    rates = {each.id: each.tokens_per_s or 0 for each in cells}
+    measured = [each for each in cells if 1e-9 < rates[each.id] < 1e12]
+    return [
+        ImportedComparison(
+            kind=kind,
+            a=a.id,
+            b=b.id,
+            work=a.work,
+            ratio=rates[b.id] / rates[a.id],
+            low=None,
+            high=None,
+            verdict="inconclusive",
+            placed_as_asked=placement.ran_as_asked(a) and placement.ran_as_asked(b),
+        )
         for kind in _AXES
         for a, b in _pairs(measured, kind)
     ]

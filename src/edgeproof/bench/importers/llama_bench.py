@@ -2,12 +2,13 @@
 
 import re
 from bisect import bisect_left
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 
 from edgeproof.bench.importers.cells import cell, kv_name, number, switch, whole
 from edgeproof.bench.importers.llama_bench_formats import rows
 from edgeproof.errors import EdgeproofError
-from edgeproof.system.files import Record
+from edgeproof.results.imported import ImportedCell, ImportedConfiguration, ImportedWork
+from edgeproof.system.files import Json
 from edgeproof.verdicts import placement
 
 _CPU_BACKENDS = {"cpu", "blas", "amx", "zendnn", ""}
@@ -54,7 +55,7 @@ def _loads(text: str) -> tuple[list[int], list[dict[str, float]]]:
     return starts, buffers
 
 
-def _device(row: Record) -> tuple[str, int | None]:
+def _device(row: Json) -> tuple[str, int | None]:
     backends = re.split(r"\s*,\s*", str(row.get("backends") or ""))
     backends += [flag.upper() for flag in _OLD_BACKEND_FLAGS if switch(row.get(flag))]
     accelerators = [backend for backend in backends if backend.lower() not in _CPU_BACKENDS]
@@ -64,7 +65,7 @@ def _device(row: Record) -> tuple[str, int | None]:
     return (",".join(accelerators) if named.lower() == "auto" else named), layers
 
 
-def _cell(index: int, row: Record, buffers: dict[str, float] | None) -> Record:
+def _cell(path: Path, index: int, row: Json, buffers: dict[str, float] | None) -> ImportedCell:
     prompt, output = (whole(row.get(key), key) or 0 for key in ("n_prompt", "n_gen"))
     if not prompt and not output:
         raise EdgeproofError("the test has neither prompt tokens nor generated ones.")
@@ -73,11 +74,7 @@ def _cell(index: int, row: Record, buffers: dict[str, float] | None) -> Record:
     file_name = PureWindowsPath(str(row.get("model_filename") or "")).name
     if not (model := row.get("model_type") or file_name):
         raise EdgeproofError("this row names no model. If it is a row of totals, remove it.")
-    return cell(
-        index,
-        number(row["avg_ts"], "the rate"),
-        machine=", ".join(str(row[key]).strip() for key in ("cpu_info", "gpu_info") if row.get(key)) or None,
-        model=str(model),
+    configuration = ImportedConfiguration(
         build=str(row["build_commit"]) if row.get("build_commit") else None,
         mode="cpu" if device == "CPU" else "accel",
         device=device,
@@ -88,17 +85,24 @@ def _cell(index: int, row: Record, buffers: dict[str, float] | None) -> Record:
         ubatch=whole(row.get("n_ubatch"), "n_ubatch"),
         other_settings={key: str(row[key]).lower() for key in _OTHER_SETTINGS if key in row}
         | {"file": file_name},
-        phase="request" if prompt and output else "prefill" if prompt else "decode",
-        depth=whole(row.get("n_depth"), "n_depth") or 0,
-        prompt=prompt,
-        output=output,
+    )
+    phase = "request" if prompt and output else "prefill" if prompt else "decode"
+    return cell(
+        path,
+        index,
+        ImportedWork(phase, whole(row.get("n_depth"), "n_depth") or 0, prompt, output),
+        number(row["avg_ts"], "the rate"),
+        None,
+        machine=", ".join(str(row[key]).strip() for key in ("cpu_info", "gpu_info") if row.get(key)) or None,
+        model=str(model),
+        configuration=configuration,
         placement=placement.judge(0.0 if device == "CPU" else placement.device_share(buffers)),
     )
 
 
-def read(text: str) -> list[Record]:
+def read(path: Path, text: str) -> list[ImportedCell]:
     starts, loads = _loads(text)
-    cells: list[Record] = []
+    cells = []
     owners: dict[int, list[object]] = {}
     for index, (line, row) in enumerate(rows(text)):
         # A logged load speaks for the first row after it, and for later rows of the same model and offload.
@@ -106,7 +110,7 @@ def read(text: str) -> list[Record]:
         loaded_as = [row.get(key) for key in ("model_type", "model_filename", "n_gpu_layers", "devices")]
         is_its_load = load >= 0 and owners.setdefault(load, loaded_as) == loaded_as
         try:
-            cells.append(_cell(index, row, loads[load] if is_its_load else None))
+            cells.append(_cell(path, index, row, loads[load] if is_its_load else None))
         except EdgeproofError as error:
             raise EdgeproofError(f"line {line}: {error}") from None
     return cells

@@ -7,9 +7,9 @@ import unicodedata
 from collections.abc import Iterator
 
 from edgeproof.errors import EdgeproofError
-from edgeproof.system.files import Record
+from edgeproof.system.files import Json
 
-Row = tuple[int, Record]  # With its line number.
+Row = tuple[int, Json]  # With its line number.
 _OBJECT_START = re.compile(r'\{\s*"')
 _ANSI = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _BUILD = re.compile(r"^\s*build: *(\w[\w-]*)", re.M)
@@ -70,10 +70,10 @@ def _csv_rows(lines: list[str]) -> Iterator[Row]:
             yield number, dict(zip(names, values, strict=False))
 
 
-def _markdown_test(row: Record) -> Record:
+def _markdown_test(row: Json) -> Json:
     """`pp512`, `tg 128`, `pp512+tg128` and `tg8 @ d64`, and `12.3 ± 0.4`."""
     counts = dict(re.findall(r"(pp|tg|@ *d) *(\d+)", row.pop("test").lower().replace("@ d", "@d")))
-    rate = re.split(r"\s*(?:Â?±|\+/-|\+-|\s)\s*", row.pop("t/s"), maxsplit=1)[0]
+    rate = re.split(r"\s*(?:±|\+/-|\+-|\s)\s*", row.pop("t/s"), maxsplit=1)[0]
     work = {"n_prompt": counts.get("pp", 0), "n_gen": counts.get("tg", 0), "n_depth": counts.get("@d", 0)}
     return {_MARKDOWN_NAMES.get(key, key): value for key, value in row.items()} | work | {"avg_ts": rate}
 

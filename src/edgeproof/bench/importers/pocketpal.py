@@ -1,36 +1,43 @@
 """PocketPal's benchmark JSON. Each run gives a prefill cell and a decode cell."""
 
 from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import ValidationError
 
 from edgeproof.bench.importers.cells import cell, kv_name, number, switch, whole
 from edgeproof.errors import EdgeproofError
-from edgeproof.system.files import MIB, Record
+from edgeproof.results.imported import ImportedCell, ImportedConfiguration, ImportedWork
+from edgeproof.system.files import MIB, Json
 from edgeproof.verdicts import placement
 
 _DEVICES = {"cpu": "CPU", "hexagon": "HTP", "gpu": "GPUOpenCL", "opencl": "GPUOpenCL"}
 
 
-def _cells(document: Record, index: int, run: Record) -> Iterator[Record]:
+def _cells(path: Path, document: Json, index: int, run: Json) -> Iterator[ImportedCell]:
     backend = str(run["requested_backend"]).lower()
     settings = (run.get("init_settings") or {}) | (run.get("effective_init_params") or {})
     # Its "offloaded layers" only echo the request. The buffer sizes are the evidence.
     buffers = ((run.get("log_signals") or {}).get("memory_buffers") or {}).get("weights_mib") or {}
     share = placement.device_share({name: max(number(size, name), 0) for name, size in buffers.items()})
     sizes, peak = document.get("bench") or {}, run.get("peak_memory_mb")
+    llama_rn = document.get("llama_rn_version")
     shared = {
         "machine": ", ".join(str(document[key]) for key in ("device", "soc") if document.get(key)) or None,
         "model": str(run["model_id"]),
-        "weights": str(run.get("quant") or "") or None,
-        "build": f"llama.rn {document['llama_rn_version']}" if document.get("llama_rn_version") else None,
-        "mode": "cpu" if backend == "cpu" else "accel",
-        "device": _DEVICES.get(backend, backend),
-        "kv": kv_name(settings.get("cache_type_k"), settings.get("cache_type_v")),
-        "flash_attn": switch(settings.get("flash_attn_type")),
-        "threads": whole(settings.get("n_threads"), "n_threads"),
-        "ubatch": whole(settings.get("n_ubatch"), "n_ubatch"),
-        "other_settings": {
-            key: str(settings[key]) for key in ("use_mmap", "no_extra_bufts") if key in settings
-        },
+        "configuration": ImportedConfiguration(
+            weights=str(run.get("quant") or "") or None,
+            build=f"llama.rn {llama_rn}" if llama_rn else None,
+            mode="cpu" if backend == "cpu" else "accel",
+            device=_DEVICES.get(backend, backend),
+            kv=kv_name(settings.get("cache_type_k"), settings.get("cache_type_v")),
+            flash_attn=switch(settings.get("flash_attn_type")),
+            threads=whole(settings.get("n_threads"), "n_threads"),
+            ubatch=whole(settings.get("n_ubatch"), "n_ubatch"),
+            other_settings={
+                key: str(settings[key]) for key in ("use_mmap", "no_extra_bufts") if key in settings
+            },
+        ),
         "placement": placement.judge(share),
         "peak_memory_bytes": None if peak is None else number(peak, "peak_memory_mb") * MIB,
     }
@@ -39,19 +46,22 @@ def _cells(document: Record, index: int, run: Record) -> Iterator[Record]:
         if run.get("status", "ok") == "ok"
         else str(run.get("error") or run.get("reason") or run["status"])
     )
-    for phase, key, size in (("prefill", "pp", "prompt"), ("decode", "tg", "output")):
-        rate = run.get(f"{key}_avg")
-        work = {"phase": phase, "prompt": 0, "output": 0} | {size: whole(sizes.get(key), key)}
-        yield cell(index, None if rate is None else number(rate, f"{key}_avg"), reason, **shared, **work)
+    works = {
+        "pp_avg": ImportedWork("prefill", 0, whole(sizes.get("pp"), "pp"), 0),
+        "tg_avg": ImportedWork("decode", 0, 0, whole(sizes.get("tg"), "tg")),
+    }
+    for key, work in works.items():
+        rate = None if run.get(key) is None else number(run[key], key)
+        yield cell(path, index, work, rate, reason, **shared)
 
 
-def read(document: Record) -> list[Record]:
-    cells: list[Record] = []
+def read(path: Path, document: Json) -> list[ImportedCell]:
+    cells: list[ImportedCell] = []
     for index, run in enumerate(document["runs"] if isinstance(document["runs"], list) else []):
         try:
-            cells += _cells(document, index, run)
+            cells += _cells(path, document, index, run)
         except EdgeproofError as error:
             raise EdgeproofError(f"run {index}: {error}") from None
-        except (KeyError, TypeError, AttributeError) as error:
+        except (KeyError, TypeError, AttributeError, ValidationError) as error:
             raise EdgeproofError(f"run {index}: not in the form that PocketPal writes ({error!r}).") from None
     return cells

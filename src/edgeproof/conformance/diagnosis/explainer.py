@@ -14,8 +14,7 @@ from edgeproof.conformance.diagnosis.laboratory import Observation, Trial
 from edgeproof.conformance.diagnosis.sorter import Sorter
 from edgeproof.conformance.protocol import Answer, Case, Failure, Mode, characters_of
 from edgeproof.conformance.reference import Reference
-from edgeproof.results import UNEXPLAINED
-from edgeproof.system.files import Record
+from edgeproof.results.conformance import UNEXPLAINED, Extent
 
 # For answers that known causes do not reproduce. Once it is spent, such answers stay unexplained.
 EXPERIMENT_SECONDS = 30.0
@@ -40,7 +39,7 @@ class Explainer:
         for group in once(self._explain(mode, case, actual)):
             group.add(category, mode, case, is_fixed=True)
 
-    def causes(self) -> list[Record]:
+    def causes(self) -> list[Extent]:
         return [extent(group) for group in self._groups.values()]
 
     def _known_characters(self, case: Case) -> list[Trial]:
@@ -62,7 +61,7 @@ class Explainer:
                 return self._groups.of_trials(causes)
             if not may_experiment:
                 break
-            small, answer = self._sorter.shrink(mode, case, actual, laboratory.baseline_with(known))
+            small, answer = self._sorter.shrink(mode, case, actual, known)
             assert isinstance(answer, bytes)
             is_known = small in examined or self._learn((mode, small, answer))
             self._seconds_left -= monotonic() - began
@@ -77,7 +76,7 @@ class Explainer:
         if shrunk[:2] in self._unknown:
             return False
         laboratory = self._sorter.laboratory
-        causes = laboratory.recognise(shrunk) or laboratory.investigate(shrunk)[0]
+        causes = laboratory.recognise(shrunk) or laboratory.investigate(shrunk).trials
         self._remember(causes)
         if not causes:
             self._unknown.add(shrunk[:2])

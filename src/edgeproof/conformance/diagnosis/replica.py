@@ -13,36 +13,37 @@ from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer
 
-from edgeproof.conformance.protocol import Case, Mode, Pair, column_ids, column_text
-from edgeproof.conformance.reference import Reference
+from edgeproof.conformance.protocol import Case, Mode, Pair
+from edgeproof.conformance.reference import Reference, Stages
+from edgeproof.conformance.tasks import TASKS
 from edgeproof.models.tokenizer_metadata import components, template_ids
-from edgeproof.system.files import Record
+from edgeproof.system.files import Json
 
 Ids = list[int]
 Truncation = Callable[[int, int, int], tuple[int, int]]
 
 
-def build(part: str, spec: Record) -> Any:
+def build(part: str, spec: Json) -> Any:
     """One component of `tokenizers`, from its JSON."""
     empty = {"model": {"type": "WordLevel", "vocab": {}, "unk_token": ""}}
     return getattr(Tokenizer.from_str(json.dumps(empty | {part: spec})), part)
 
 
 class Normalizer(NamedTuple):
-    spec: Record
+    spec: Json
     run: Callable[[str], str]
 
     @classmethod
-    def of(cls, spec: Record) -> "Normalizer":
+    def of(cls, spec: Json) -> "Normalizer":
         return cls(spec, build("normalizer", spec).normalize_str)
 
 
 class Splitter(NamedTuple):
-    spec: Record
+    spec: Json
     run: Callable[[str, bool], list[str]]  # The flag is set for the piece that opens the text.
 
     @classmethod
-    def of(cls, spec: Record) -> "Splitter":
+    def of(cls, spec: Json) -> "Splitter":
         opening = later = build("pre_tokenizer", spec)
         if spec.get("prepend_scheme") == "first":
             later = build("pre_tokenizer", spec | {"prepend_scheme": "never"})
@@ -94,6 +95,7 @@ def unchanged(value: Any) -> Any:
 @dataclass(frozen=True)
 class Replica:
     reference: Reference
+    stages: Stages
     added: tuple[Added, ...]
     normalizers: tuple[Normalizer, ...]
     splitters: tuple[Splitter, ...]
@@ -119,8 +121,8 @@ class Replica:
     blur_ids: Callable[[Ids], Any] = unchanged
 
     @classmethod
-    def of(cls, reference: Reference) -> "Replica":
-        spec, tokenizer = reference.spec, reference.tokenizer
+    def of(cls, reference: Reference, stages: Stages) -> "Replica":
+        tokenizer, spec = stages
         kind, unknown_token = spec["model"]["type"], spec["model"].get("unk_token")
         unknown = tokenizer.token_to_id(unknown_token) if unknown_token else spec["model"].get("unk_id")
         pair = tokenizer.encode("a", "b")
@@ -134,6 +136,7 @@ class Replica:
                 template[sum(earlier is not None for earlier, _ in runs[:index])].extend(ids)
         return cls(
             reference,
+            stages,
             tuple(Added(*(token[field] for field in Added._fields)) for token in spec["added_tokens"]),
             tuple(map(Normalizer.of, components(spec["normalizer"]))),
             tuple(map(Splitter.of, components(spec["pre_tokenizer"]))),
@@ -232,23 +235,16 @@ class Replica:
 
     def gives(self, mode: Mode, case: Case, answer: bytes) -> bool:
         try:
-            return self._gives(mode, case, answer)
+            return TASKS[mode.task].is_reproduced(self, mode, case, answer)
         except Exception as error:
             # tokenizers raises the bare class, as when an experiment hands a model text that it cannot encode.
             if type(error) is not Exception:
                 raise
             return False
 
-    def _gives(self, mode: Mode, case: Case, answer: bytes) -> bool:
-        if isinstance(case, Pair):
-            columns = list(map(column_ids, answer.split(b"\t")))
-            return self.encode_pair(case)[: len(columns)] == columns
-        if mode.task == "decode":
-            (expected,) = self.reference.answers(mode, [case])
-            return self.blur_text(column_text(expected)) == self.blur_text(column_text(answer))
-        ids, actual = self.encode(mode, case), column_ids(answer)
-        return ids == actual or (
-            self.blur_ids is not unchanged and self.blur_ids(ids) == self.blur_ids(actual)
+    def is_alike(self, ids: Ids, others: Ids) -> bool:
+        return ids == others or (
+            self.blur_ids is not unchanged and self.blur_ids(ids) == self.blur_ids(others)
         )
 
 

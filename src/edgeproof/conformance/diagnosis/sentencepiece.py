@@ -2,22 +2,22 @@
 
 from sentencepiece import SentencePieceNormalizer, SentencePieceProcessor
 
-from edgeproof.conformance.reference import Reference
+from edgeproof.conformance.reference import Reference, Stages
 from edgeproof.system.progress import say
 
 
 class SentencePiece:
-    def __init__(self, reference: Reference, model: bytes) -> None:
-        self._tokenizer = reference.tokenizer
+    def __init__(self, stages: Stages, model: bytes) -> None:
+        self._tokenizer = stages.tokenizer
         self._processor = SentencePieceProcessor(model_proto=model)
         self._normalizer = SentencePieceNormalizer(model_proto=model)
 
     @classmethod
-    def beside(cls, reference: Reference) -> "SentencePiece | None":
-        if reference.spec["model"]["type"] == "WordPiece" or not (path := reference.files.sentencepiece()):
+    def beside(cls, reference: Reference, stages: Stages) -> "SentencePiece | None":
+        if stages.spec["model"]["type"] == "WordPiece" or not (path := reference.files.sentencepiece()):
             return None
         try:
-            return cls(reference, path.read_bytes())
+            return cls(stages, path.read_bytes())
         except (RuntimeError, OSError, ValueError):
             say(f"{path.name} is not a SentencePiece model, so it is not asked.")
             return None

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
+from typing import TypeVar
 
-from edgeproof.conformance.protocol import Case, Pair
-
+C = TypeVar("C")
 # The first of these inputs that still fails, if any does.
-FirstFailing = Callable[[Sequence[Case]], Case | None]
+Search = Callable[[Iterable[C]], C | None]
 PLAINEST = "a"
 _TRIES_AT_ONCE = 16
 
@@ -21,57 +21,53 @@ def _plainer(text: str) -> Iterator[str]:
         yield from (text.replace(character, plain) for plain in plainer)
 
 
-def _shrink_text(text: str, first_failing: Callable[[Iterable[str]], str | None]) -> str:
-    if (
-        len(text) <= 64
-        and (tiny := first_failing(["", *text] if len(text) > 1 else [""][: len(text)])) is not None
-    ):
-        text = tiny
-    while True:
-        before, size = text, max(len(text) // 2, 1)
-        while size and text:
-            smaller = first_failing(_without_a_slice(text, size))
-            if smaller is None:
-                size //= 2
-            else:
-                text, size = smaller, min(size, max(len(smaller) // 2, 1))
-        while (plainer := first_failing(_plainer(text))) is not None:
-            text = plainer
-        if text == before:
-            return text
+def _to_one_character(text: str, search: Search[str]) -> str:
+    """The usual outcome, and the quickest to find."""
+    tiny = search(["", *text] if len(text) > 1 else [""]) if 0 < len(text) <= 64 else None
+    return text if tiny is None else tiny
 
 
-def shrink(
-    case: Case, first_failing: FirstFailing, least_max_len: int, time_is_up: Callable[[], bool]
-) -> Case:
-    """Given time, no single character can be removed from the result."""
-    passed: set[Case] = set()
+def _remove_slices(text: str, search: Search[str]) -> str:
+    """Halves first, then ever smaller slices, down to single characters."""
+    size = max(len(text) // 2, 1)
+    while size and text:
+        smaller = search(_without_a_slice(text, size))
+        if smaller is None:
+            size //= 2
+        else:
+            text, size = smaller, min(size, max(len(smaller) // 2, 1))
+    return text
 
-    def search(cases: Iterable[Case]) -> Case | None:
-        fresh = (candidate for candidate in cases if candidate not in passed)
+
+def _make_plain(text: str, search: Search[str]) -> str:
+    """Whatever is left unusual after this pass matters to the fault."""
+    while (plainer := search(_plainer(text))) is not None:
+        text = plainer
+    return text
+
+
+def shrink_text(text: str, search: Search[str]) -> str:
+    """Given time, no single character can be removed from the result.
+
+    Each pass keeps the text failing and makes it shorter or plainer, so they end. A plainer text may allow more
+    to be removed, so the two alternate.
+    """
+    text = _to_one_character(text, search)
+    while (smaller := _make_plain(_remove_slices(text, search), search)) != text:
+        text = smaller
+    return text
+
+
+def patient(first_failing: Callable[[Sequence[C]], C | None], time_is_up: Callable[[], bool]) -> Search[C]:
+    """A search that asks about a few inputs at a time, and about none twice."""
+    passed: set[C] = set()
+
+    def search(cases: Iterable[C]) -> C | None:
+        fresh = (case for case in cases if case not in passed)
         while not time_is_up() and (some := list(dict.fromkeys(islice(fresh, _TRIES_AT_ONCE)))):
             if (found := first_failing(some)) is not None:
                 return found
             passed.update(some)
         return None
 
-    if isinstance(case, str):
-        return _shrink_text(case, lambda texts: _as_text(search(texts)))
-    while (smaller := _shrink_pair(case, search, least_max_len)) != case:
-        case = smaller
-    return case
-
-
-def _as_text(case: Case | None, side: int = 0) -> str | None:
-    return str(case[side]) if isinstance(case, Pair) else case
-
-
-def _shrink_pair(pair: Pair, search: Callable[[Iterable[Case]], Case | None], least: int) -> Pair:
-    query, document, max_len = pair
-    query = _shrink_text(query, lambda texts: _as_text(search(Pair(t, document, max_len) for t in texts), 0))
-    document = _shrink_text(
-        document, lambda texts: _as_text(search(Pair(query, t, max_len) for t in texts), 1)
-    )
-    lengths = sorted({*range(least, min(max_len, least + 12)), max_len // 2, max_len - 1})
-    shorter = search(Pair(query, document, length) for length in lengths if length >= least)
-    return shorter if isinstance(shorter, Pair) else Pair(query, document, max_len)
+    return search

@@ -8,13 +8,15 @@ import unicodedata2 as unicodedata
 
 from edgeproof.conformance.candidates import Candidate
 from edgeproof.conformance.diagnosis.groups import Group, Groups, once
-from edgeproof.conformance.diagnosis.laboratory import Laboratory
-from edgeproof.conformance.diagnosis.replica import Replica
-from edgeproof.conformance.diagnosis.shrink import PLAINEST, shrink
+from edgeproof.conformance.diagnosis.laboratory import Trial
+from edgeproof.conformance.diagnosis.shrink import PLAINEST, patient
+from edgeproof.conformance.diagnosis.staged import open_laboratory
 from edgeproof.conformance.protocol import Answer, Case, Failure, Mode, agrees, characters_of
 from edgeproof.conformance.reference import Reference
-from edgeproof.conformance.search.schedule import CASE_OVERHEAD, ORDINARY
+from edgeproof.conformance.search.generator import ORDINARY
+from edgeproof.conformance.search.schedule import CASE_OVERHEAD
 from edgeproof.conformance.search.searcher import Disagreement
+from edgeproof.conformance.tasks import TASKS
 from edgeproof.system.progress import bar
 
 SHRINK_SECONDS = 8.0
@@ -33,8 +35,8 @@ def _varied_order(found: Sequence[Disagreement]) -> Iterator[Disagreement]:
         generator, mode, case, actual = disagreement
         text = characters_of(case)
         oddest = unicodedata.category(max(text[:64], default=" "))
-        is_full = isinstance(actual, bytes) and mode.task == "pair" and actual.split(b"\t")[1].endswith(b"1")
-        sort = (generator, mode, _kind(actual), oddest[0], is_full, min(len(text).bit_length(), 5))
+        variety = TASKS[mode.task].variety(actual) if isinstance(actual, bytes) else None
+        sort = (generator, mode, _kind(actual), oddest[0], variety, min(len(text).bit_length(), 5))
         spent[sort] += CASE_OVERHEAD + len(text)
         ranked.append((0 if generator == ORDINARY else spent[sort], disagreement))
     return (disagreement for _, disagreement in sorted(ranked, key=lambda entry: entry[0]))
@@ -43,9 +45,9 @@ def _varied_order(found: Sequence[Disagreement]) -> Iterator[Disagreement]:
 class Sorter:
     def __init__(self, candidate: Candidate, reference: Reference) -> None:
         self._candidate, self._reference = candidate, reference
-        self.laboratory = Laboratory(candidate, reference)
+        self.laboratory = open_laboratory(candidate, reference)
         self.groups = Groups()
-        self._verdicts: dict[tuple[Mode, Case], list[Group]] = {}
+        self._diagnosed: dict[tuple[Mode, Case], list[Group]] = {}
 
     def sort(self, found: Sequence[Disagreement], time_is_up: Callable[[], bool]) -> list[Disagreement]:
         """Returns those for which there was no time. It always finds time for one."""
@@ -58,59 +60,73 @@ class Sorter:
         return list(queue)
 
     def _groups_for(self, disagreement: Disagreement) -> list[Group]:
+        """Each new rule joins the baseline, and the input is then shrunk again, until nothing of it is unexplained."""
         _, mode, case, actual = disagreement
         if isinstance(actual, Failure):
-            group = self.groups.of_failure(actual)
-            # Each step of shrinking these can cost a restart.
-            known = any(characters_of(small) in characters_of(case) for _, small in group.examples)
-            if not known and len(group.examples) < (
-                KEPT_EXAMPLES if actual.kind in ("error", "rubbish") else 2
-            ):
-                self._keep([group], mode, *self.shrink(mode, case, actual, self.laboratory.baseline))
-            return [group]
-        learnt: list[Group] = []
+            return [self._group_for_failure(mode, case, actual)]
+        found: list[Group] = []
         while not (causes := self.laboratory.recognise((mode, case, actual))):
-            small, answer = self.shrink(mode, case, actual, self.laboratory.baseline)
-            assert isinstance(answer, bytes)
-            if (mode, small) in self._verdicts:
-                return once(learnt + self._verdicts[mode, small])
-            causes, joined_baseline = self.laboratory.recognise((mode, small, answer)), False
-            if not causes:
-                causes, joined_baseline = self.laboratory.investigate((mode, small, answer))
-            groups = self.groups.of_trials(causes) or [self.groups.of_unknown(mode, small)]
-            self._keep(groups, mode, small, answer)
-            learnt += groups
-            if not joined_baseline:
-                self._verdicts[mode, small] = groups
+            groups, learnt_a_rule = self._diagnose(mode, *self.shrink(mode, case, actual))
+            found += groups
+            if not learnt_a_rule:
                 break
-            self._verdicts.clear()
-        return once(learnt + self.groups.of_trials(causes))
+        return once(found + self.groups.of_trials(causes))
+
+    def _diagnose(self, mode: Mode, small: Case, answer: Answer) -> tuple[list[Group], bool]:
+        """The groups of a shrunk input, and whether it taught a new rule."""
+        assert isinstance(answer, bytes), "shrinking keeps the kind of failure"
+        if (mode, small) in self._diagnosed:
+            return self._diagnosed[mode, small], False
+        causes, is_new_rule = self.laboratory.recognise((mode, small, answer)), False
+        if not causes:
+            causes, is_new_rule = self.laboratory.investigate((mode, small, answer))
+        groups = self.groups.of_trials(causes) or [self.groups.of_unknown(mode, small)]
+        self._keep(groups, mode, small, answer)
+        if is_new_rule:
+            self._diagnosed.clear()  # Against the new baseline, they may have other causes.
+        else:
+            self._diagnosed[mode, small] = groups
+        return groups, is_new_rule
+
+    def _group_for_failure(self, mode: Mode, case: Case, failure: Failure) -> Group:
+        group = self.groups.of_failure(failure)
+        # Each step of shrinking a crash or a hang costs a restart.
+        most = KEPT_EXAMPLES if failure.kind in ("error", "rubbish") else 2
+        is_known = any(characters_of(small) in characters_of(case) for _, small in group.examples)
+        if not is_known and len(group.examples) < most:
+            self._keep([group], mode, *self.shrink(mode, case, failure))
+        return group
 
     def _keep(self, groups: Sequence[Group], mode: Mode, case: Case, actual: Answer) -> None:
         for group in groups:
-            if len(characters_of(case)) <= 4 and group.scope != "characters" and mode.task != "decode":
+            if (
+                len(characters_of(case)) <= 4
+                and group.scope != "characters"
+                and TASKS[mode.task].answers_with_ids
+            ):
                 group.characters.update(c for c in characters_of(case) if c != PLAINEST and not c.isascii())
             if len(group.examples) < KEPT_EXAMPLES:
                 group.examples[mode, case] = actual
 
-    def shrink(self, mode: Mode, case: Case, actual: Answer, known: Replica) -> tuple[Case, Answer]:
-        """The smallest input that fails in the same way, other than by the faults that `known` has."""
+    def shrink(
+        self, mode: Mode, case: Case, actual: Answer, given: Sequence[Trial] = ()
+    ) -> tuple[Case, Answer]:
+        """The smallest input that fails in the same way, other than by known rules and the `given` changes."""
         answers = {case: actual}
 
         def first_failing(cases: Sequence[Case]) -> Case | None:
-            given = self._candidate.ask(mode, self._reference.requests(mode, cases), give_up=lambda: True)
+            seen = self._candidate.ask(mode, self._reference.requests(mode, cases), give_up=lambda: True)
             for tried, expected, answer in zip(
-                cases, self._reference.answers(mode, cases), given, strict=False
+                cases, self._reference.answers(mode, cases), seen, strict=False
             ):
                 if agrees(expected, answer) or _kind(answer) != _kind(actual):
                     continue
-                unchanged = known is self.laboratory.original
-                if isinstance(answer, Failure) or unchanged or not known.gives(mode, tried, answer):
+                if isinstance(answer, Failure) or not self.laboratory.explains((mode, tried, answer), given):
                     answers[tried] = answer
                     return tried
             return None
 
         deadline = monotonic() + SHRINK_SECONDS
-        least = self._reference.pair_encoder.least_max_len if mode.task == "pair" else 0
-        small = shrink(case, first_failing, least, lambda: monotonic() > deadline)
+        search = patient(first_failing, lambda: monotonic() > deadline or self._candidate.is_late)
+        small = TASKS[mode.task].shrink(case, search, self._reference)
         return small, answers[small]

@@ -68,14 +68,14 @@ def added_token_experiments() -> Iterator[Experiment]:
 
 def _model_with(replica: Replica, **changes: object) -> Edit:
     """Building a model takes up to a second, so it waits until an input reaches it."""
-    spec = replica.reference.spec["model"]
+    spec = replica.stages.spec["model"]
     fused = replica.unknown if spec["type"] == "Unigram" else None
     built = cache(lambda: model_function(build("model", spec | changes), fused))
     return setting(model=lambda piece: built()(piece))
 
 
 def _longest_match(replica: Replica) -> Edit:
-    vocabulary = replica.reference.tokenizer.get_vocab(with_added_tokens=False)
+    vocabulary = replica.stages.tokenizer.get_vocab(with_added_tokens=False)
     longest = max(map(len, vocabulary))
 
     def model(piece: str) -> Ids:
@@ -91,7 +91,7 @@ def _longest_match(replica: Replica) -> Edit:
 
 
 def _bpe_experiments(replica: Replica) -> Iterator[Experiment]:
-    spec, lookup = replica.reference.spec["model"], replica.reference.tokenizer.model.token_to_id
+    spec, lookup = replica.stages.spec["model"], replica.stages.tokenizer.model.token_to_id
     if spec["ignore_merges"]:
         yield rule(
             "ignore-merges-off",
@@ -144,7 +144,7 @@ def _bpe_experiments(replica: Replica) -> Iterator[Experiment]:
 
 
 def _wordpiece_experiments(replica: Replica) -> Iterator[Experiment]:
-    limit = replica.reference.spec["model"]["max_input_chars_per_word"]
+    limit = replica.stages.spec["model"]["max_input_chars_per_word"]
     unlimited = _model_with(replica, max_input_chars_per_word=1 << 30)
 
     def other_limits(_replica: Replica, case: Case, _actual: bytes) -> Iterator[Edit]:
@@ -158,8 +158,8 @@ def _wordpiece_experiments(replica: Replica) -> Iterator[Experiment]:
     change = f"the limit of {limit} characters a word is another, or none"
     yield Experiment("word-length-limit", MODEL, change, other_limits, "local")
     lookup, prefix = (
-        replica.reference.tokenizer.model.token_to_id,
-        replica.reference.spec["model"]["continuing_subword_prefix"],
+        replica.stages.tokenizer.model.token_to_id,
+        replica.stages.spec["model"]["continuing_subword_prefix"],
     )
 
     def partly_unknown(piece: str, start: int = 0) -> Ids:
@@ -178,7 +178,7 @@ def _wordpiece_experiments(replica: Replica) -> Iterator[Experiment]:
 
 
 def _unigram_experiments(replica: Replica) -> Iterator[Experiment]:
-    vocabulary = replica.reference.spec["model"]["vocab"]
+    vocabulary = replica.stages.spec["model"]["vocab"]
     yield rule(
         "unknowns-not-fused",
         MODEL,
@@ -215,7 +215,7 @@ def _offset(replica: Replica, case: Case, actual: bytes) -> Iterator[Edit]:
 
 
 def model_experiments(replica: Replica) -> Iterator[Experiment]:
-    spec = replica.reference.spec["model"]
+    spec = replica.stages.spec["model"]
     by_kind = {"BPE": _bpe_experiments, "WordPiece": _wordpiece_experiments, "Unigram": _unigram_experiments}
     if spec["type"] != "WordPiece":
         yield rule(

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgeproof.conformance.protocol import Case, Mode, characters_of
-from edgeproof.system.files import Record
+from edgeproof.conformance.tasks import TASKS
+from edgeproof.results.conformance import CoverageRecord
 
 
 def _mark(seen: np.ndarray, values: np.ndarray) -> None:
@@ -26,25 +27,25 @@ class Coverage:
         self.cases[generator] += inputs
         text = "".join(map(characters_of, cases))
         _mark(self._seen["code_points"], np.frombuffer(text.encode("utf-32-le"), np.uint32))
-        if mode.task != "decode":
+        if TASKS[mode.task].answers_with_ids:
             ids = b",".join(filter(None, (answer.partition(b"\t")[0] for answer in expected)))
             _mark(self._seen["vocabulary"], np.fromstring(ids, np.int64, sep=","))
 
-    def absorb(self, record: Record) -> None:
+    def absorb(self, record: CoverageRecord) -> None:
         """Add another shard's coverage."""
-        self.cases.update(record["generators"])
+        self.cases.update(record.generators)
         for name, seen in self._seen.items():
-            packed = np.frombuffer(zlib.decompress(base64.b64decode(record["bitmaps"][name])), np.uint8)
+            packed = np.frombuffer(zlib.decompress(base64.b64decode(record.bitmaps[name])), np.uint8)
             seen |= np.unpackbits(packed, count=len(seen)).astype(bool)
 
-    def record(self, with_bitmaps: bool) -> Record:
-        record = {
-            "generators": dict(self.cases),
-            "code_points": int(self._seen["code_points"].sum()),
-            "vocabulary_size": len(self._seen["vocabulary"]),
-            "vocabulary_share": float(self._seen["vocabulary"].mean()),
-        }
+    def record(self, with_bitmaps: bool) -> CoverageRecord:
+        record = CoverageRecord(
+            generators=dict(self.cases),
+            code_points=int(self._seen["code_points"].sum()),
+            vocabulary_size=len(self._seen["vocabulary"]),
+            vocabulary_share=float(self._seen["vocabulary"].mean()),
+        )
         if with_bitmaps:
             packed = {name: zlib.compress(np.packbits(seen).tobytes()) for name, seen in self._seen.items()}
-            record["bitmaps"] = {name: base64.b64encode(data).decode() for name, data in packed.items()}
+            record.bitmaps = {name: base64.b64encode(data).decode() for name, data in packed.items()}
         return record

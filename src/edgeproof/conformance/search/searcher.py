@@ -9,8 +9,9 @@ from edgeproof.conformance.candidates import Candidate
 from edgeproof.conformance.protocol import Answer, Case, Failure, Mode, agrees
 from edgeproof.conformance.reference import Reference
 from edgeproof.conformance.search.coverage import Coverage
-from edgeproof.conformance.search.schedule import Batch
+from edgeproof.conformance.search.schedule import InputBatch
 from edgeproof.conformance.segments import SegmentWatch
+from edgeproof.conformance.tasks import TASKS
 from edgeproof.system.progress import bar
 
 KEPT_PER_GENERATOR = 100_000
@@ -27,12 +28,16 @@ class Disagreement(NamedTuple):
 
 class Searcher:
     def __init__(
-        self, candidate: Candidate, reference: Reference, batches: Iterator[Batch], most_cases: int | None
+        self,
+        candidate: Candidate,
+        reference: Reference,
+        batches: Iterator[InputBatch],
+        most_cases: int | None,
     ) -> None:
         self._candidate, self._reference, self._batches = candidate, reference, batches
         self._most_cases = most_cases
         self._kept: Counter[str] = Counter()
-        self.coverage = Coverage(max(reference.tokenizer.get_vocab().values()) + 1)
+        self.coverage = Coverage(max(reference.spellings) + 1)
         self.segments = SegmentWatch()
         self.found: list[Disagreement] = []
         self.not_kept = 0
@@ -60,13 +65,13 @@ class Searcher:
             self._candidate.hurry()
         return expected.result()[: len(actual)], actual
 
-    def _try(self, batch: Batch) -> None:
+    def _try(self, batch: InputBatch) -> None:
         name, mode, cases = batch.generator.name, batch.generator.mode, batch.cases
         expected, actual = self._compare(mode, cases)
         tried = len(actual)
         self.coverage.add(name, sum(map(len, batch.packs[:tried])), mode, cases[:tried], expected)
         self.skipped += sum(map(len, batch.packs[tried:]))
-        if mode.task == "pair":
+        if TASKS[mode.task].has_segments:
             self.segments.see(expected, actual)
         failed = [index for index in range(tried) if not agrees(expected[index], actual[index])]
         if self._kept[name] >= KEPT_PER_GENERATOR:

@@ -1,16 +1,12 @@
 """Inputs derived from the tokenizer itself."""
 
-import random
 import re
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import product
 from typing import Any
 
-from edgeproof.conformance.builtin_corpus import ORDINARY
 from edgeproof.conformance.byte_level import to_bytes
-from edgeproof.conformance.export import lengths_around_limit, pair_cases
-from edgeproof.conformance.protocol import Pair
 from edgeproof.conformance.reference import Reference
 from edgeproof.models.tokenizer_metadata import components, read_object
 
@@ -50,8 +46,9 @@ def _completed(fragment: bytes) -> str:
 class TokenizerInputs:
     def __init__(self, reference: Reference) -> None:
         self._reference = reference
-        self._model = reference.spec["model"]
-        self._steps = components(reference.spec["normalizer"]) + components(reference.spec["pre_tokenizer"])
+        spec = reference.stages.spec if reference.stages else {}
+        self._model = spec.get("model", {})
+        self._steps = components(spec.get("normalizer")) + components(spec.get("pre_tokenizer"))
         self._byte_level = any(step["type"] == "ByteLevel" for step in self._steps)
 
     def surface(self, token: str) -> str:
@@ -70,6 +67,8 @@ class TokenizerInputs:
 
     @cached_property
     def surfaces(self) -> list[str]:
+        if not self._model:
+            return self._reference.decode([[id] for id in sorted(self._reference.spellings)])
         vocabulary = self._model["vocab"]
         tokens = (
             sorted(vocabulary, key=vocabulary.__getitem__)
@@ -133,14 +132,3 @@ class TokenizerInputs:
         declared = read_object(self._reference.files, "tokenizer_config.json").get("model_max_length")
         found = (declared, self._model.get("max_input_chars_per_word"))
         return [limit for limit in found if isinstance(limit, int) and limit > 1]
-
-    def pairs(self, rng: random.Random) -> Iterator[Pair]:
-        yield from (pair for _, pair in pair_cases(self._reference, None))
-        least = self._reference.pair_encoder.least_max_len
-        for left, right, room in product(range(7), range(7), range(14)):
-            yield Pair(" ".join("abcdef"[:left]), " ".join("ghijkl"[:right]), least + room)
-        for max_len in (128, 256, 512, 513, 1024):
-            yield from (Pair(ORDINARY[0] * n, " ".join(ORDINARY), max_len) for n in (1, 40))
-        for _ in range(2000):
-            query, document = ("".join(rng.choices(self.surfaces, k=rng.randint(0, 8))) for _ in range(2))
-            yield Pair(query, document, rng.choice(lengths_around_limit(self._reference, query, document)))

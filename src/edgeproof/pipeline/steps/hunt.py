@@ -3,16 +3,17 @@
 from pathlib import Path
 from typing import Annotated
 
-from edgeproof import results
 from edgeproof.config.schema import UNKEYED
 from edgeproof.pipeline.step import Input, Step
 from edgeproof.pipeline.steps.candidate import CandidateStep
 from edgeproof.pipeline.steps.corpus import CorpusSpec
-from edgeproof.system.files import Record
+from edgeproof.results.conformance import HuntResult
+from edgeproof.results.store import load_intact
 
 
 class ShardStep(CandidateStep):
     rule, folder = "hunt_shard", "data/results/conformance/shards"
+    result = HuntResult
 
     corpus: CorpusSpec
     decode_command: str | None
@@ -21,26 +22,26 @@ class ShardStep(CandidateStep):
     index: int
     count: int
 
-    def run(self, output: Path) -> Record:
-        from edgeproof.conformance.hunt import hunt
+    def run(self, output: Path) -> HuntResult:
+        from edgeproof.conformance.corpus import Corpus
+        from edgeproof.conformance.hunt import HuntOptions, run_hunt
         from edgeproof.conformance.reference import Reference
 
         corpus = self.corpus
+        options = HuntOptions(
+            self.seconds,
+            self.seed,
+            Corpus(corpus.path, corpus.column),
+            corpus.pairs,
+            shard=(self.index, self.count),
+        )
         with self.open_candidate(corpus.pairs, self.decode_command) as candidate:
-            return hunt(
-                candidate,
-                Reference(self.tokenizer.name),
-                self.seconds,
-                seed=self.seed,
-                corpus=corpus.path,
-                column=corpus.column,
-                pairs=corpus.pairs,
-                shard=(self.index, self.count),
-            )
+            return run_hunt(candidate, Reference(self.tokenizer.name), options)
 
 
 class HuntStep(Step):
     rule, folder, stage = "hunt", "data/results/conformance/hunt", "conformance"
+    result = HuntResult
 
     shards: list[Input]
     has_volatile_shards: Annotated[bool, UNKEYED]
@@ -49,12 +50,12 @@ class HuntStep(Step):
     def is_volatile(self) -> bool:
         return self.has_volatile_shards
 
-    def run(self, output: Path) -> Record:
+    def run(self, output: Path) -> HuntResult:
         from edgeproof.conformance.hunt import merge_shards
 
-        return merge_shards([results.load_intact(shard.path) for shard in self.shards])
+        return merge_shards([load_intact(HuntResult, shard.path) for shard in self.shards])
 
-    def review(self, result: Record) -> Record | None:
+    def review(self, result: HuntResult) -> HuntResult | None:
         # A volatile shard is deleted before it runs again, so one that is missing has failed since.
         has_failed = self.is_volatile and not all(shard.path.exists() for shard in self.shards)
         return None if has_failed else result

@@ -14,20 +14,20 @@ class BuildSpec(Spec):
     """A build as other steps use it."""
 
     name: Annotated[str, UNKEYED]
-    settings: Annotated[schema.Build | None, UNKEYED]  # None is the installed one.
+    settings: Annotated[schema.BuildSettings | None, UNKEYED]  # None is the installed one.
     compiled: Annotated[Input, PER_MACHINE]  # Its key is the build's identity.
 
     @property
     def build(self) -> Build:
-        return Build.of(self.settings.model_dump() if self.settings else None)
+        return Build.of(self.settings)
 
 
 class NativeStep(Step):
     rule, folder, stage, suffix = "native", f"{WORK}/native", None, ""
 
-    settings: schema.Build | None
+    settings: schema.BuildSettings | None
     libraries: Input
 
     def run(self, output: Path) -> None:
-        Build.of(self.settings.model_dump() if self.settings else None).make()
+        Build.of(self.settings).make()
         write_text(output, "")

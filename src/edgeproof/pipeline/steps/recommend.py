@@ -3,29 +3,30 @@
 from pathlib import Path
 from typing import Annotated
 
-from edgeproof import results
-from edgeproof.bench.choice import choose
 from edgeproof.config import schema
 from edgeproof.config.schema import UNKEYED
 from edgeproof.pipeline.step import Input, Spec, inputs_in
 from edgeproof.pipeline.steps.bench import BenchStep
 from edgeproof.pipeline.steps.timing import JOURNALS, TimingStep, from_each_machine
-from edgeproof.system.files import Record
+from edgeproof.results.bench import AnyCell, BenchResult, RecommendResult
+from edgeproof.results.store import load_intact
+from edgeproof.verdicts.choice import choose
 
 
 class Measured(Spec):
     output: Input
     step: Annotated[BenchStep, UNKEYED]  # For its limits and its names.
 
-    def on_machine(self, machine: str) -> Record | None:
+    def on_machine(self, machine: str) -> BenchResult | None:
         path = self.output.path
         if self.step.machine and self.step.machine.id == machine:
-            return results.load_intact(path) if path.exists() else None
-        return from_each_machine(path).get(machine)
+            return load_intact(BenchResult, path) if path.exists() else None
+        return from_each_machine(BenchResult, path).get(machine)
 
 
 class RecommendStep(TimingStep):
     rule, folder = "recommend", "data/results/bench/recommended"
+    result = RecommendResult
 
     workload: schema.Workload
     benchmarks: list[Measured]
@@ -34,20 +35,20 @@ class RecommendStep(TimingStep):
         own = self.model_copy(update={"benchmarks": []})
         return [*inputs_in(own), *(benchmark.output for benchmark in self.benchmarks)]
 
-    def _cells(self, outputs: list[Record]) -> list[Record]:
+    def _cells(self, outputs: list[BenchResult]) -> list[AnyCell]:
         reviewed = (each.step.review(stored) for each, stored in zip(self.benchmarks, outputs, strict=True))
-        return [cell for result in reviewed for cell in result["cells"]]
+        return [cell for result in reviewed for cell in result.cells]
 
-    def run(self, output: Path) -> Record:
+    def run(self, output: Path) -> RecommendResult:
         from edgeproof.bench.recommend import recommend
 
-        cells = self._cells([results.load_intact(each.output.path) for each in self.benchmarks])
+        cells = self._cells([load_intact(BenchResult, each.output.path) for each in self.benchmarks])
         with self.rig(self.workload.timeout) as rig:
             return recommend(rig, self.workload, cells, JOURNALS / output.name)
 
-    def review(self, result: Record) -> Record | None:
+    def review(self, result: RecommendResult) -> RecommendResult | None:
         """The stored races still decide, unless changed limits let in a configuration that they left out."""
-        measured = [each.on_machine(result["machine"]["id"]) for each in self.benchmarks]
+        measured = [each.on_machine(result.machine.id) for each in self.benchmarks]
         if None in measured:
             return None
         return choose(

@@ -3,21 +3,22 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
-from edgeproof import results
 from edgeproof.config import schema
 from edgeproof.config.schema import UNKEYED
 from edgeproof.errors import EdgeproofError
 from edgeproof.pipeline.step import PER_MACHINE, WORK, Input, Spec, Step
 from edgeproof.pipeline.steps.native import BuildSpec
 from edgeproof.pipeline.steps.weights import weight_names
-from edgeproof.system.files import Record, content_key
+from edgeproof.results.bench import TimingResult
+from edgeproof.results.store import load_intact
 
 if TYPE_CHECKING:
     from edgeproof.bench.rig import Rig
 
 JOURNALS = WORK / "journals"
+T = TypeVar("T", bound=TimingResult)
 
 
 class MachineSpec(Spec):
@@ -25,15 +26,16 @@ class MachineSpec(Spec):
 
     identity: str
     id: Annotated[str, UNKEYED]  # As in its results.
-    serial: Annotated[str | None, UNKEYED]
+    name: Annotated[str, UNKEYED]
+    address: Annotated[str, UNKEYED]
 
 
-def from_each_machine(output: Path) -> dict[str, Record]:
+def from_each_machine(kind: type[T], output: Path) -> dict[str, T]:
     """The newest result of the same timing from each machine: their names differ only in the last key."""
     shared_key = output.stem.split("-")[-2]
     paths = output.parent.glob(f"*-{shared_key}-*.json")
-    found = sorted(map(results.load_intact, paths), key=lambda result: result["measured_at"])
-    return {result["machine"]["id"]: result for result in found}
+    found = sorted((load_intact(kind, path) for path in paths), key=lambda result: result.measured_at)
+    return {result.machine.id: result for result in found}
 
 
 def _with_builds_renamed(value: Any, names: dict[str, str]) -> Any:
@@ -55,7 +57,7 @@ class TimingStep(Step):
 
     models: dict[str, Input]
     builds: list[BuildSpec]
-    target: schema.Target
+    target: schema.TargetSettings
     machine: Annotated[MachineSpec | None, PER_MACHINE]  # None where the target could not be reached.
     text: Input | None
 
@@ -64,9 +66,7 @@ class TimingStep(Step):
 
     @property
     def occupies(self) -> str:
-        if self.target.kind == "local":
-            return "local"
-        return f"phone_{content_key(self.machine.serial if self.machine else self.target.serial)}"
+        return self.machine.address if self.machine else "unreachable"
 
     @contextmanager
     def rig(self, timeout: float) -> Iterator["Rig"]:
@@ -81,14 +81,18 @@ class TimingStep(Step):
 
     def _require_planned_machine(self, rig: "Rig") -> None:
         if not self.machine or rig.target.identity() != self.machine.identity:
-            name = rig.target.machine()["name"]
+            name = rig.target.machine().name
             raise EdgeproofError(f"{name} is not the machine that this run was planned for. Run again.")
 
-    def with_current_names(self, result: Record) -> Record:
+    def with_current_names(self, result: T) -> T:
         """Builds and model files may have been renamed since."""
-        names = dict(zip(result["builds"], (spec.name for spec in self.builds), strict=True))
+        names = dict(zip(result.builds, (spec.name for spec in self.builds), strict=True))
         if any(old != new for old, new in names.items()):
-            builds = {names[old]: build for old, build in result["builds"].items()}
-            result = _with_builds_renamed(result, names) | {"builds": builds}
-        models = zip(result["models"].items(), self.models.values(), strict=True)
-        return result | {"models": {name: model | {"file": now.path.name} for (name, model), now in models}}
+            builds = {names[old]: build for old, build in result.builds.items()}
+            result = type(result).model_validate(
+                _with_builds_renamed(result.to_dict(), names) | {"builds": builds}
+            )
+        models = zip(result.models.items(), self.models.values(), strict=True)
+        return result.replace(
+            models={name: model.replace(file=now.path.name) for (name, model), now in models}
+        )

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from edgeproof.config.schema import UNKEYED
 from edgeproof.pipeline.step import Input, Step
-from edgeproof.system.files import Record
+from edgeproof.results.evidence import WeightsResult
+from edgeproof.system.locks import THIS_MACHINE
 
 STORED = "stored"
 
@@ -22,6 +23,7 @@ def weight_names(models: dict[str, Input]) -> dict[str, Path]:
 
 class WeightsStep(Step):
     rule, folder, stage = "weights", "data/results/bench/weights", "bench"
+    result = WeightsResult
 
     models: dict[str, Input]
     unquantized: Input | None
@@ -32,11 +34,13 @@ class WeightsStep(Step):
 
     @property
     def occupies(self) -> str:
-        return "local"
+        return THIS_MACHINE
 
-    def run(self, output: Path) -> Record:
+    def run(self, output: Path) -> WeightsResult:
         from edgeproof.bench.weights import score_on_this_machine
 
         unquantized = self.unquantized.path if self.unquantized else None
         text = self.text.name if self.text else None
-        return {"scores": score_on_this_machine(weight_names(self.models), unquantized, text, self.tokens)}
+        return WeightsResult(
+            scores=score_on_this_machine(weight_names(self.models), unquantized, text, self.tokens)
+        )

@@ -5,40 +5,46 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from edgeproof.system.files import Record
+from edgeproof.results.bench import AnyCell, BenchResult
 from edgeproof.verdicts.study import Study, Subject
 from edgeproof.wording.labels import work_label
 
 # What may differ between counterparts, the least telling first.
 _LOOSE = ("build", "benchmark", "target", "weights", "model")
-_WORK = ("phase", "depth", "prompt", "output", "twin")
-_SETTINGS = ("mode", "device", "device_layers", "kv", "flash_attn", "threads", "prefill_threads", "ubatch")
 
 
 @dataclass(eq=False)
 class Located:
     name: str
     subject: Subject
-    result: Record
-    cell: Record
+    result: BenchResult
+    cell: AnyCell
 
     def coordinates(self, ignored: Sequence[str]) -> tuple[object, ...]:
-        facts = self.cell | {key: self.result[key] for key in ("benchmark", "target", "model")}
-        facts["machine"] = self.subject.machine["id"]
-        return tuple(facts[key] for key in (*_LOOSE, "machine", *_WORK, *_SETTINGS) if key not in ignored)
+        facts = vars(self.cell.configuration) | {
+            "benchmark": self.result.benchmark,
+            "target": self.result.target,
+            "model": self.result.model,
+            "machine": self.result.machine.id,
+        }
+        return (
+            self.cell.work,
+            self.cell.twin,
+            *(value for key, value in facts.items() if key not in ignored),
+        )
 
 
 def located_cells(study: Study) -> list[Located]:
     return [
         Located(
-            f"{subject.model}, {result['benchmark']}: {study.label(cell)}; {work_label(cell)}",
+            f"{subject.model}, {result.benchmark}: {study.label(cell)}; {work_label(cell.work)}",
             subject,
             result,
             cell,
         )
         for subject in study.subjects
         for result in subject.benchmarks
-        for cell in result["cells"]
+        for cell in result.cells
     ]
 
 

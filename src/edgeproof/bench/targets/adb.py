@@ -5,17 +5,16 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 
-from edgeproof.bench.targets import LOAD_SAMPLE_SECONDS, NotAttached, Target
+from edgeproof.bench.targets.target import LOAD_SAMPLE_SECONDS, NotAttached, Target
 from edgeproof.config import schema
 from edgeproof.errors import EdgeproofError
 from edgeproof.llama.native import RUNNER, Build
+from edgeproof.results.bench import Conditions, Machine
 from edgeproof.system.children import die_with_parent
-from edgeproof.system.files import MIB, Record, content_key, sha256, tree_key
-from edgeproof.system.locks import target_lock
+from edgeproof.system.files import MIB, Json, content_key, sha256, tree_key
 from edgeproof.system.progress import say
 
 SPARE_BYTES = 256 * MIB  # For saved states.
@@ -74,7 +73,7 @@ def choose(wanted: str | None, devices: dict[str, str]) -> str:
     return serial
 
 
-def parse_conditions(text: str) -> Record:
+def parse_conditions(text: str) -> Conditions:
     """The temperature is the hottest CPU or NPU zone's, or the battery's where those cannot be read."""
     battery = {
         key: int(value) for key, value in re.findall(r"^ *(level|temperature): (-?\d+)\s*$", text, re.M)
@@ -87,23 +86,24 @@ def parse_conditions(text: str) -> Record:
     ]
     ticks = [list(map(int, line.split()[:8])) for line in re.findall(r"^cpu +([\d ]+)", text, re.M)]
     busy = [sum(counts) - sum(counts[3:5]) for counts in ticks]
-    return {
-        "temperature_c": max(heats, default=battery_c),
-        "battery_percent": battery.get("level"),
-        "battery_c": battery_c,
-        "busy_cores": (busy[1] - busy[0]) / 100 / LOAD_SAMPLE_SECONDS if len(busy) == 2 else None,
-    }
+    return Conditions(
+        temperature_c=max(heats, default=battery_c),
+        battery_percent=battery.get("level"),
+        battery_c=battery_c,
+        busy_cores=(busy[1] - busy[0]) / 100 / LOAD_SAMPLE_SECONDS if len(busy) == 2 else None,
+    )
 
 
 class AdbTarget(Target):
     default_max_temperature = 45.0
 
-    def __init__(self, settings: schema.Target) -> None:
+    def __init__(self, settings: schema.TargetSettings) -> None:
         super().__init__(settings)
         self.serial = choose(settings.serial, attached())
 
-    def exclusive(self) -> AbstractContextManager[None]:
-        return target_lock(f"adb {self.serial}", timing=True)
+    @property
+    def address(self) -> str:
+        return f"adb {self.serial}"
 
     def require_connection(self) -> None:
         if _adb("-s", self.serial, "shell", "true", timeout=30).returncode:
@@ -134,34 +134,31 @@ class AdbTarget(Target):
         return 1024 * self._kibibytes("MemAvailable")
 
     @cached_property
-    def _machine(self) -> Record:
+    def _machine(self) -> Machine:
         properties = ("ro.product.model", "ro.soc.model", "ro.board.platform", "ro.build.version.release")
         script = "; ".join(f'echo "$(getprop {name})"' for name in properties)
         model, soc, board, release, cores, processor = self._shell(f"{script}; nproc; uname -m").splitlines()
-        facts = {
+        facts: Json = {
             "cpu": soc or board or processor,
             "cores": int(cores),
             "memory_gib": round(self._kibibytes("MemTotal") / 2**20),
             "system": f"Android {release} {processor}" if release else f"adb {processor}",
         }
         name = f"{model or self.serial} ({facts['cpu']})"
-        return {
-            "id": content_key(self.serial, model, facts["cpu"]),
-            "name": name,
-            "serial": self.serial,
-            **facts,
-        }
+        return Machine(
+            id=content_key(self.serial, model, facts["cpu"]), name=name, serial=self.serial, **facts
+        )
 
-    def machine(self) -> Record:
+    def machine(self) -> Machine:
         return self._machine
 
     def identity(self) -> str:
         # A network serial is only an address, and a system update changes drivers and clocks.
         return content_key(
-            self.machine()["id"], self._shell("getprop ro.serialno; getprop ro.build.fingerprint")
+            self.machine().id, self._shell("getprop ro.serialno; getprop ro.build.fingerprint")
         )
 
-    def conditions(self) -> Record:
+    def conditions(self) -> Conditions:
         return parse_conditions(self._shell(_CONDITIONS))
 
     def _digests(self, folder: str, files: Sequence[Path]) -> list[str]:

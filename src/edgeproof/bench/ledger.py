@@ -1,0 +1,106 @@
+"""What is known so far about the cells of one run. It is saved as it grows, so that an interrupted run resumes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal
+
+from edgeproof.bench.plan import Cell, Pairing
+from edgeproof.bench.rig import Rig
+from edgeproof.bench.runner import RunnerFailed
+from edgeproof.errors import EdgeproofError
+from edgeproof.results import store
+from edgeproof.results.bench import Replicate, Status, TimedGroup
+from edgeproof.results.evidence import Graphs, QualityEvidence
+from edgeproof.results.record import Record, Result
+from edgeproof.system.files import content_key
+from edgeproof.system.progress import say
+from edgeproof.verdicts import intervals
+
+
+class Evidence(Record):
+    """From the untimed pass."""
+
+    graphs: Graphs
+    quality: QualityEvidence
+    kv_bytes_per_token: int
+    peak_bytes: int
+
+
+class Outcome(Record):
+    status: Status
+    reason: str | None
+    log: str = ""
+    evidence: Evidence | None = None
+    replicates: list[Replicate]
+
+
+class Journal(Result):
+    kind: Literal["journal"] = "journal"
+    key: str
+    outcomes: dict[str, Outcome]  # By cell id.
+    groups: dict[str, TimedGroup]
+
+
+class Ledger:
+    """`pair` says which of the cells are to be compared."""
+
+    def __init__(
+        self,
+        rig: Rig,
+        cells: Sequence[Cell],
+        pair: Callable[[Sequence[Cell]], list[Pairing]],
+        path: Path | None = None,
+    ) -> None:
+        self.cells, self._pair, self._path = cells, pair, path
+        key = content_key([cell.id for cell in cells], rig.target.identity(), rig.builds)
+        self._journal = self._resume(key) or Journal(key=key, outcomes=self._blank(rig), groups={})
+        self.groups = self._journal.groups
+
+    def _blank(self, rig: Rig) -> dict[str, Outcome]:
+        reasons = {cell.id: rig.why_unavailable(cell) for cell in self.cells}
+        return {
+            id: Outcome(status="unavailable" if reason else "ok", reason=reason, replicates=[])
+            for id, reason in reasons.items()
+        }
+
+    def _resume(self, key: str) -> Journal | None:
+        with suppress(EdgeproofError, FileNotFoundError):
+            if self._path and (journal := store.load_intact(Journal, self._path)).key == key:
+                say("Resuming: what was measured before the interruption is kept.")
+                return journal
+        return None
+
+    def save(self) -> None:
+        if self._path:
+            store.save(self._path, self._journal)
+
+    def __getitem__(self, cell: Cell) -> Outcome:
+        return self._journal.outcomes[cell.id]
+
+    def is_alive(self, cell: Cell) -> bool:
+        return self[cell].status == "ok"
+
+    def alive(self, cells: Sequence[Cell]) -> list[Cell]:
+        return list(filter(self.is_alive, cells))
+
+    def pairings(self, cells: Sequence[Cell]) -> list[Pairing]:
+        return [(kind, a, b) for kind, a, b in self._pair(cells) if self.is_alive(a) and self.is_alive(b)]
+
+    def log_rates(self, cell: Cell) -> list[float]:
+        return [
+            intervals.log_rate(cell.work.tokens, replicate.seconds) for replicate in self[cell].replicates
+        ]
+
+    def log_ratios(self, a: Cell, b: Cell) -> list[float]:
+        return [y - x for x, y in zip(self.log_rates(a), self.log_rates(b), strict=True)]
+
+    @contextmanager
+    def at_stake(self, *cells: Cell) -> Iterator[None]:
+        """If a runner fails within, these cells fail, and the run goes on."""
+        try:
+            yield
+        except RunnerFailed as failure:
+            for outcome in map(self.__getitem__, cells):
+                outcome.status, outcome.reason, outcome.log = failure.status, str(failure), failure.log
+            say(f"{cells[0].id}: {failure}")

@@ -1,0 +1,74 @@
+"""This machine as a target."""
+
+import platform
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+
+from edgeproof.bench.targets.target import LOAD_SAMPLE_SECONDS, Target
+from edgeproof.config import schema
+from edgeproof.errors import EdgeproofError
+from edgeproof.llama.native import RUNNER, Build
+from edgeproof.results.bench import Conditions, Machine
+from edgeproof.system.files import Json, cache_dir, content_key
+from edgeproof.system.locks import THIS_MACHINE
+from edgeproof.system.machine import usable_cores
+
+
+def _cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    found = re.search(
+        r"^(?:model name|Hardware|Model)\s*: (.+)", info.read_text() if info.exists() else "", re.M
+    )
+    return found[1] if found else platform.processor() or platform.machine()
+
+
+def this_machine() -> Machine:
+    """The host name is left out, so that identical CI runners count as one machine."""
+    facts: Json = {
+        "cpu": _cpu_name(),
+        "cores": usable_cores(),
+        "memory_gib": round(psutil.virtual_memory().total / 2**30),
+        "system": f"{platform.system()} {platform.machine()}",
+    }
+    return Machine(id=content_key(facts), name=f"{facts['cpu']}, {facts['cores']} cores", **facts)
+
+
+class LocalTarget(Target):
+    @classmethod
+    def check_settings(cls, settings: schema.TargetSettings) -> None:
+        if settings.serial:
+            raise EdgeproofError("`serial` needs `kind: adb`.")
+
+    @property
+    def address(self) -> str:
+        return THIS_MACHINE
+
+    def machine(self) -> Machine:
+        return this_machine()
+
+    def install(self, build: Build) -> list[str]:
+        return [str(build.make() / RUNNER)]
+
+    def stage(self, files: Sequence[Path]) -> str:
+        return str(files[0].absolute())
+
+    def empty_scratch(self) -> str:
+        shutil.rmtree(cache_dir("scratch"))
+        return str(cache_dir("scratch"))
+
+    def free_memory(self) -> int:
+        return int(psutil.virtual_memory().available)
+
+    def conditions(self) -> Conditions:
+        sensors: Json = getattr(psutil, "sensors_temperatures", dict)()
+        return Conditions(
+            temperature_c=max(
+                (reading.current for chip in sensors.values() for reading in chip), default=None
+            ),
+            battery_percent=None,
+            busy_cores=sum(psutil.cpu_percent(LOAD_SAMPLE_SECONDS, percpu=True)) / 100,
+        )

@@ -1,0 +1,63 @@
+"""Reading one value as people type it. Each reader raises ValueError with a sentence for the user."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from edgeproof.errors import nearest
+
+KV_TYPES = ("f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
+_YES, _NO = ("true", "on", "yes", "y", "t", "1"), ("false", "off", "no", "n", "f", "0")
+
+
+def one_of(valid: Sequence[str]) -> Callable[[object], str]:
+    def read(value: object) -> str:
+        if (word := str(value).strip().lower()) not in valid:
+            raise ValueError(f"'{value}' is not possible. {nearest(value, valid)}")
+        return word
+
+    return read
+
+
+def matching(pattern: str, meaning: str) -> Callable[[object], str]:
+    def read(value: object) -> str:
+        if not isinstance(value, str):
+            raise ValueError(f"should be text, not '{str(value)[:60]}'. Put it in quotes.")
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"'{value}' is not {meaning}.")
+        return value
+
+    return read
+
+
+def whole(least: int, most: int, for_all: int | None = None) -> Callable[[object], int]:
+    """`for_all` is what the word `all` stands for, where it is allowed."""
+
+    def read(value: object) -> int:
+        if isinstance(value, bool):
+            raise ValueError("expected a whole number, not true or false.")
+        text = str(value).strip().lower()
+        if text == "all" and for_all is not None:
+            return for_all
+        if not (number := re.fullmatch(r"([-+]?[0-9][0-9_]{0,17})(\.0*)?", text)):
+            raise ValueError(f"should be a whole number, not '{text[:60]}'.")
+        if (nearest_valid := min(max(int(number[1]), least), most)) != int(number[1]):
+            raise ValueError(
+                f"should be from {least} to {most}, not '{text}'. The nearest valid is {nearest_valid}."
+            )
+        return nearest_valid
+
+    return read
+
+
+def switch(value: object) -> bool:
+    if (word := str(value).strip().lower()) not in _YES + _NO:
+        raise ValueError(f"should be on or off, not '{word[:60]}'.")
+    return word in _YES
+
+
+def kv_type(value: object) -> str:
+    """One type, or K/V where they differ."""
+    return "/".join(dict.fromkeys(map(one_of(KV_TYPES), str(value).split("/", 1))))
+
+
+name = matching(r"[^\0]{1,100}", "a name of 1 to 100 characters")

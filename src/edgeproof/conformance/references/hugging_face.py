@@ -1,0 +1,67 @@
+"""A tokenizer.json, through Hugging Face `tokenizers`."""
+
+import json
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import tokenizers
+
+from edgeproof.conformance.pairs import PairEncoder
+from edgeproof.conformance.protocol import Mode
+from edgeproof.conformance.reference import Reference, Stages
+from edgeproof.errors import EdgeproofError
+from edgeproof.models.locate import ModelFiles
+from edgeproof.models.tokenizer_metadata import load_tokenizer
+from edgeproof.system.files import Json, sha256
+
+# Left unset, `tokenizers` prints a warning each time that we start a candidate.
+os.environ.setdefault("TOKENIZERS_PARALLELISM", "true")
+
+
+class HuggingFaceReference(Reference):
+    def __init__(self, tokenizer: str | Path) -> None:
+        self.tokenizer = load_tokenizer(self.files)
+
+    @classmethod
+    def recognises(cls, files: ModelFiles) -> bool:
+        return True  # It is asked last, and says what is wrong with anything else.
+
+    def fingerprint(self) -> dict[str, str]:
+        digest = sha256(self.files.required("tokenizer.json"))
+        return {"tokenizer_sha256": digest, "tokenizers": tokenizers.__version__}
+
+    def encode(self, mode: Mode, texts: Sequence[str]) -> list[list[int]]:
+        self.tokenizer.encode_special_tokens = not mode.parse_special
+        try:
+            encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=mode.add_special)
+        except Exception as error:  # tokenizers raises the bare class.
+            raise EdgeproofError(f"The reference tokenizer itself fails on an input: {error}") from None
+        return [encoding.ids for encoding in encodings]
+
+    def decode(self, ids: Sequence[Sequence[int]]) -> list[str]:
+        return list(self.tokenizer.decode_batch(ids, skip_special_tokens=False))
+
+    def vocabulary(self) -> dict[int, str]:
+        return {id: token for token, id in self.tokenizer.get_vocab().items()}
+
+    @property
+    def added_tokens(self) -> list[str]:
+        return [token.content for _, token in sorted(self.tokenizer.get_added_tokens_decoder().items())]
+
+    @cached_property
+    def spec(self) -> Json:
+        return dict(json.loads(self.tokenizer.to_str()))
+
+    @property
+    def stages(self) -> Stages:
+        return Stages(self.tokenizer, self.spec)
+
+    @cached_property
+    def pair_encoder(self) -> PairEncoder:
+        return PairEncoder(self.files.pinned)
+
+    @cached_property
+    def has_segments(self) -> bool:
+        return any(self.tokenizer.encode("a", "b").type_ids)

@@ -1,0 +1,10 @@
+"""What a tokenizer can be asked to do. Each task is one file."""
+
+from typing import Any
+
+from edgeproof.conformance.tasks.decode import DecodeTask
+from edgeproof.conformance.tasks.pair import PairTask
+from edgeproof.conformance.tasks.task import Task
+from edgeproof.conformance.tasks.text import TextTask
+
+TASKS: dict[str, Task[Any]] = {task.name: task for task in (TextTask(), DecodeTask(), PairTask())}

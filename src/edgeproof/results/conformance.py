@@ -1,0 +1,168 @@
+"""What `check`, `hunt` and `audit` find."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, JsonValue, NonNegativeInt, model_validator
+
+from edgeproof.results import released
+from edgeproof.results.record import Record, Result
+
+# Mismatches without a cause: those that no experiment explains, and those that a hunt had no time for.
+UNEXPLAINED, UNEXAMINED = "unexplained-mismatches", "unexamined-mismatches"
+CodePoint = Annotated[int, Field(ge=0, le=0x10FFFF)]
+Scope = Literal["rule", "characters", "inputs"]
+# `unknown` is unchecked too, where it is not known whether the model has segment ids.
+SegmentState = Literal["checked", "unchecked", "unknown"]
+
+
+class ModeRecord(Record):
+    task: str
+    add_special: bool
+    parse_special: bool
+
+
+class Mismatch(ModeRecord):
+    """One input with both answers: ids, or text for decoding. `actual` is empty where `error` says why."""
+
+    text: str
+    shown: str | None = None
+    expected: list[int] | str
+    actual: list[int] | str
+    error: str | None = None
+    line: int | None = None
+    # For a pair, whose query is `text`:
+    document: str | None = None
+    max_len: int | None = None
+    expected_mask: list[int] = []
+    actual_mask: list[int] = []
+    expected_segments: list[int] = []
+    actual_segments: list[int] = []
+
+    @property
+    def description(self) -> str:
+        """The input on one line, as its task shows it."""
+        return self.shown or released.description(self)
+
+
+class OrdinaryText(Record):
+    share: float
+    total: int
+    sentences: list[str]
+    languages: list[str]
+
+
+class Extent(Record):
+    """A cause and all that it hits: what acceptance is judged on."""
+
+    id: str
+    stage: str
+    cause: str
+    count: NonNegativeInt
+    scope: Scope | None = None
+    corpus_rows: int = 0
+    inputs: dict[str, str] = {}  # A preview of each, by its key.
+    unlisted_inputs: int = 0
+    code_point_count: int
+    code_point_ranges: list[tuple[CodePoint, CodePoint]]
+    scripts: dict[str, int]
+    ordinary_text: OrdinaryText
+
+
+class SecondOpinion(Record):
+    ids: list[int | None]
+    agrees_with: Literal["candidate", "reference", "neither"]
+
+
+class Finding(Extent, Mismatch):
+    """A cause, with its smallest example."""
+
+    code_points: list[str]
+    first_difference: int
+    expected_tokens: list[str] = []
+    actual_tokens: list[str] = []
+    sentencepiece: SecondOpinion | None
+    reference_is_odd_one_out: bool
+    examples: list[Mismatch]
+
+
+class ReferenceIdentity(Record):
+    """A TSV need not give any of this."""
+
+    file: str | None = None
+    tokenizer: str | None = None
+    tokenizer_sha256: str | None = None
+    tokenizers: str | None = None
+
+
+class Counts(Record):
+    total: Annotated[int, Field(gt=0)]
+    identical: NonNegativeInt
+
+    @model_validator(mode="after")
+    def _add_up(self) -> Self:
+        if self.identical > self.total:
+            raise ValueError("more cases are identical than there are")
+        return self
+
+
+class ConformanceResult(Result):
+    check: str = "tokenizer"  # Its name in the study.
+    candidate: str = ""
+    tokenizer: str | None = None
+
+
+class CheckResult(ConformanceResult, Counts):
+    kind: Literal["check"] = "check"
+    pre_tokenizer: str | None = None
+    vocab_size: int | None = None
+    reference: ReferenceIdentity
+    segment_ids: SegmentState | None = None
+    categories: dict[str, Counts]
+    mismatches: list[Mismatch]
+    causes: list[Extent] = []
+
+
+class CoverageRecord(Record):
+    generators: dict[str, int]
+    code_points: int
+    vocabulary_size: int
+    vocabulary_share: float
+    bitmaps: dict[str, str] = {}  # A shard's, for merging.
+
+
+class HuntResult(ConformanceResult):
+    kind: Literal["hunt"] = "hunt"
+    reference: ReferenceIdentity
+    seed: int
+    modes: list[ModeRecord]
+    cases: NonNegativeInt
+    complete: bool
+    unexamined: NonNegativeInt
+    segment_ids: SegmentState | None = None
+    coverage: CoverageRecord
+    findings: list[Finding]
+    seconds: float
+
+
+class AuditExample(Record):
+    at: JsonValue
+    expected: JsonValue
+    actual: JsonValue
+
+
+class AuditItem(Record):
+    item: str
+    status: Literal["identical", "different", "not compared"]
+    reason: str = ""
+    compared: int
+    count: int
+    examples: list[AuditExample]
+    digest: str | None = None  # Of all the differences.
+
+
+class AuditResult(ConformanceResult):
+    kind: Literal["audit"] = "audit"
+    model: str
+    tokenizer_sha256: str | None = None
+    identical: bool
+    items: list[AuditItem]

@@ -1,0 +1,89 @@
+"""Results that other tools measured elsewhere."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, Self
+
+from pydantic import PositiveFloat, model_validator
+
+from edgeproof.results.evidence import Placement
+from edgeproof.results.record import FlatRecord, Record, Result
+
+
+@dataclass(frozen=True)
+class ImportedConfiguration:
+    """None is what the file does not say."""
+
+    mode: str
+    device: str
+    kv: str
+    weights: str | None = None
+    build: str | None = None
+    device_layers: int | None = None
+    flash_attn: bool | None = None
+    threads: int | None = None
+    ubatch: int | None = None
+    other_settings: dict[str, str] = field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True)
+class ImportedWork:
+    phase: str
+    depth: int
+    prompt: int | None
+    output: int | None
+
+
+class Source(Record):
+    file: str
+    index: int
+
+
+class ImportedCell(FlatRecord):
+    id: str
+    source: Source
+    imported: Literal[True]
+    machine: str | None
+    model: str
+    configuration: ImportedConfiguration
+    work: ImportedWork
+    status: Literal["ok", "failed"]
+    reason: str | None
+    tokens_per_s: PositiveFloat | None
+    placement: Placement
+    peak_memory_bytes: float | None = None
+
+
+class ImportedComparison(FlatRecord):
+    """Each rate comes from one process, and repeats within a process support no interval."""
+
+    kind: str
+    a: str
+    b: str
+    work: ImportedWork
+    ratio: PositiveFloat
+    low: None
+    high: None
+    verdict: Literal["inconclusive"]
+    placed_as_asked: bool
+
+
+class ImportResult(Result):
+    kind: Literal["import"] = "import"
+    tool: str
+    source: str
+    sha256: str
+    cells: list[ImportedCell]
+    comparisons: list[ImportedComparison]
+
+    @model_validator(mode="after")
+    def _compares_its_own_cells(self) -> Self:
+        if not {id for each in self.comparisons for id in (each.a, each.b)} <= {
+            cell.id for cell in self.cells
+        }:
+            raise ValueError("a comparison names a cell that is not there")
+        return self
+
+    def compared(self) -> Iterator[tuple[ImportedComparison, ImportedCell, ImportedCell]]:
+        cells = {cell.id: cell for cell in self.cells}
+        return ((each, cells[each.a], cells[each.b]) for each in self.comparisons)

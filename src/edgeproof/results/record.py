@@ -1,0 +1,91 @@
+"""What all records share."""
+
+import dataclasses
+from collections.abc import KeysView
+from functools import cache
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer, model_validator
+
+from edgeproof.system.files import Json
+
+SCHEMA_VERSION = 1
+# The runner writes 1.0 as 1. Keeping that as it is keeps a stored result's checksum true.
+Number = int | float
+
+
+class Record(BaseModel):
+    """A field that was never given is not written, and one that a later version added is kept.
+
+    It can also be read by key, which gives the plain values of its JSON.
+    """
+
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False, defer_build=True)
+
+    def replace(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+    def fields(self) -> Json:
+        """Those that were given, as they are: for making a record that extends this one."""
+        return {name: value for name, value in self if name in self.model_fields_set}
+
+    def to_dict(self) -> Json:
+        return self.model_dump(mode="json", exclude_unset=True)
+
+    def __getitem__(self, key: str) -> Any:
+        only = {key} if key in type(self).model_fields else None
+        return self.model_dump(mode="json", exclude_unset=True, include=only)[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.keys()
+
+    def keys(self) -> KeysView[str]:
+        return self.to_dict().keys()
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self.to_dict().get(key, default)
+
+
+@cache
+def _groups(record: type[BaseModel]) -> dict[str, list[str]]:
+    kinds: dict[str, Any] = {name: field.annotation for name, field in record.model_fields.items()}
+    return {
+        name: [each.name for each in dataclasses.fields(kinds[name])]
+        for name in ("configuration", "work")
+        if name in kinds
+    }
+
+
+class FlatRecord(Record):
+    """In JSON, the fields of its `configuration` and its `work` lie beside its own."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        data = dict(data)
+        for name, members in _groups(cls).items():
+            if name not in data:
+                data[name] = {member: data.pop(member) for member in members if member in data}
+        return data
+
+    @model_serializer(mode="wrap")
+    def _spread(self, dump: SerializerFunctionWrapHandler) -> Json:
+        flat: Json = {}
+        for name, value in dump(self).items():
+            flat |= value if name in _groups(type(self)) else {name: value}
+        return flat
+
+
+class Result(Record):
+    """A record that can be a file of its own. Each kind narrows `kind`."""
+
+    schema_version: int = SCHEMA_VERSION
+    kind: str
+    file: str | None = None
+    command: str | None = None
+    checksum: str | None = None
+
+    def model_post_init(self, _context: Any) -> None:
+        self.model_fields_set.update(("schema_version", "kind"))

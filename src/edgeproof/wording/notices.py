@@ -1,0 +1,52 @@
+"""A run's notices as sentences."""
+
+from typing import TypeVar
+
+from edgeproof.results.bench import BenchResult, Notice, RecommendResult, Run
+from edgeproof.results.record import Result
+
+R = TypeVar("R", bound=Result)
+_WHERE = "{cell.configuration.mode} on {cell.configuration.device}"
+_SENTENCES = {
+    "crowded": "{amount} threads share {limit} cores here, so those cells say nothing about a machine with more.",
+    "loopback": "rpc-loopback is the CPU behind a socket. It checks the mechanism and says nothing about HTP's speed.",
+    "off device": _WHERE
+    + " ran mostly on the CPU ({amount:.0%} of the work on the device) and does not count for it.",
+    "attention on cpu": _WHERE + " with {cell.configuration.kv} KV ran flash attention on the CPU.",
+    "quality": _WHERE
+    + " with {cell.configuration.weights} weights and {cell.configuration.kv} KV fails quality: "
+    "{cell.quality.reason}.",
+    "random tokens": "The text was too short for this depth, or the model has no tokenizer: quality used random tokens.",
+    "drift": "Speed drifted by up to {amount:+.0%} during the run. Trust the ratios more than the rates.",
+    "busy": "Other programs kept {amount:.1f} cores busy. Close them and measure again.",
+    "hot": "The target did not cool to its temperature limit in time, so some rounds ran hot.",
+    "waves": "The configurations did not all fit in the memory budget, so they took turns; intervals are wider.",
+    "imprecise": "Time ran out before ±{limit:.0%} was reached in {amount} of {groups} groups. "
+    "Allow more seconds for narrower intervals.",
+}
+
+
+def warnings(run: Run) -> list[str]:
+    if run.notices is None:
+        return run.warnings
+    cells = {cell.id: cell for cell in run.measured}
+
+    def sentence(notice: Notice) -> str:
+        cell = cells.get(notice.cell or "")
+        return _SENTENCES[notice.kind].format(
+            cell=cell, amount=notice.amount, limit=notice.limit, groups=len(run.groups)
+        )
+
+    return list(dict.fromkeys(map(sentence, run.notices)))
+
+
+def with_warnings(result: R) -> R:
+    """For a file: programs that were written against the first release read `warnings`."""
+    if isinstance(result, BenchResult):
+        return result.replace(warnings=warnings(result))
+    if isinstance(result, RecommendResult):
+        races = {"selection": result.selection, "confirmation": result.confirmation}
+        return result.replace(
+            **{name: race.replace(warnings=warnings(race)) for name, race in races.items() if race}
+        )
+    return result
