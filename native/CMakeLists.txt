@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.21)
 project(edgeproof_native CXX)
 
 set(LLAMA_PREFIX "" CACHE PATH "An installed llama.cpp: the folder that holds include/ and lib/")
-set(LLAMA_SOURCE "" CACHE PATH "The pinned llama.cpp source, for its Jinja engine and RPC backend")
+set(LLAMA_SOURCE "" CACHE PATH "The pinned llama.cpp source, for its Jinja engine, JSON library and RPC backend")
 set(EDGEPROOF_JNI_CLASS "com.kazeia.llm.EngineJni" CACHE STRING "The Java class that declares the native methods")
 option(EDGEPROOF_RPC "Build LLAMA_SOURCE's RPC backend as a module; it must be LLAMA_PREFIX's own source" OFF)
 option(EDGEPROOF_WERROR "Treat warnings as errors" OFF)
@@ -46,9 +46,17 @@ add_library(core STATIC core/backend.cpp core/compat.cpp core/context.cpp core/l
 target_compile_definitions(core PRIVATE EDGEPROOF_HAS_BATCH_EXT=$<BOOL:${batch_ext}>)
 target_link_libraries(core PUBLIC our_flags llama_cpp Threads::Threads ${CMAKE_DL_LIBS})
 
-add_executable(edgeproof-runner runner/command.cpp runner/main.cpp runner/placement.cpp runner/quality.cpp
-               runner/workbench.cpp)
-target_link_libraries(edgeproof-runner PRIVATE core)
+# Only the runner and the C binding write JSON, so an app needs nothing but LLAMA_PREFIX.
+find_path(JSON_INCLUDE_DIR nlohmann/json.hpp HINTS "${LLAMA_SOURCE}/vendor" NO_CMAKE_FIND_ROOT_PATH)
+if(JSON_INCLUDE_DIR)
+  add_library(json INTERFACE)
+  target_include_directories(json SYSTEM INTERFACE "${JSON_INCLUDE_DIR}")
+  add_executable(edgeproof-runner runner/command.cpp runner/main.cpp runner/placement.cpp runner/quality.cpp
+                 runner/workbench.cpp)
+  target_link_libraries(edgeproof-runner PRIVATE core json)
+else()
+  message(STATUS "Without LLAMA_SOURCE or an installed nlohmann/json, the runner and the C binding are left out")
+endif()
 
 if(EDGEPROOF_RPC)
   set(rpc "${LLAMA_SOURCE}/ggml/src/ggml-rpc")
@@ -75,9 +83,11 @@ else()
   message(STATUS "Without LLAMA_SOURCE, chat templates are recognised by family instead of being run")
 endif()
 
-add_library(edgeproof-engine MODULE bindings/c_api.cpp)
-target_link_libraries(edgeproof-engine PRIVATE engine)
-add_dependencies(edgeproof-engine edgeproof-runner)  # It serves rpc-loopback.
+if(JSON_INCLUDE_DIR)
+  add_library(edgeproof-engine MODULE bindings/c_api.cpp)
+  target_link_libraries(edgeproof-engine PRIVATE engine json)
+  add_dependencies(edgeproof-engine edgeproof-runner)  # It serves rpc-loopback.
+endif()
 
 if(NOT ANDROID)  # The NDK has jni.h on its default path.
   find_package(JNI QUIET)

@@ -10,6 +10,7 @@ from support import QUICK, ROOT, edgeproof, load, need, run, tool, write_params,
 from edgeproof import Engine
 from edgeproof.llama import installed
 from edgeproof.llama.native import NATIVE, Build, cmake
+from edgeproof.llama.source import source_tree
 from edgeproof.models.convert import convert
 
 STRICT = ("-DEDGEPROOF_WERROR=ON", "-DEDGEPROOF_TESTS=ON")
@@ -67,6 +68,7 @@ def test_an_older_llama_cpp_without_our_copy_of_the_source(smol, tmp_path):
         tmp_path,
         f"-DLLAMA_PREFIX={older_llama_cpp()}",
         "-DEDGEPROOF_JNI_CLASS=my_app.Llm",
+        f"-DJSON_INCLUDE_DIR={source_tree() / 'vendor'}",
         *STRICT,
     )
     cmake("--build", tmp_path, "--parallel", 2)
@@ -96,6 +98,7 @@ def test_the_sources_compile_for_aarch64(tmp_path):
     )
     settings = [
         f"-DLLAMA_PREFIX={installed.prefix()}",
+        f"-DJSON_INCLUDE_DIR={source_tree() / 'vendor'}",
         f"-DJAVA_INCLUDE_PATH={java}",
         f"-DJAVA_INCLUDE_PATH2={java / 'linux'}",
     ]

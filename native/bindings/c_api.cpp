@@ -11,9 +11,9 @@ template <typename Work>
 const char* reply(Work work) {
     thread_local std::string text;
     try {
-        text = work().str();
+        text = one_line(work());
     } catch (const std::exception& error) {
-        text = Json().add("error", error.what()).str();
+        text = one_line({{"error", error.what()}});
     }
     return text.c_str();
 }
@@ -21,15 +21,14 @@ const char* reply(Work work) {
 Json describe(const Generation& generation) {
     constexpr const char* kStops[] = {"running", "end_of_generation", "max_tokens", "context_full",
                                       "cancelled"};
-    return Json()
-        .add("tokens", generation.tokens)
-        .add("stop", kStops[static_cast<int>(generation.stop)])
-        .add("prompt_tokens", generation.prompt_tokens)
-        .add("reused_tokens", generation.reused_tokens)
-        .add("first_token_s", generation.first_token_seconds)
-        .add("handoff_bytes", generation.handoff.bytes)
-        .add("handoff_s", generation.handoff.seconds)
-        .add("seconds", generation.seconds);
+    return Json{{"tokens", generation.tokens},
+                {"stop", kStops[static_cast<int>(generation.stop)]},
+                {"prompt_tokens", generation.prompt_tokens},
+                {"reused_tokens", generation.reused_tokens},
+                {"first_token_s", generation.first_token_seconds},
+                {"handoff_bytes", generation.handoff.bytes},
+                {"handoff_s", generation.handoff.seconds},
+                {"seconds", generation.seconds}};
 }
 
 }  // namespace
@@ -45,12 +44,12 @@ const char* edgeproof_load(Engine** engine, const char* file, const char* const*
         for (int i = 0; i < count; ++i) options.set(assignments[i]);
         *engine = new Engine(options);
         Session& session = (*engine)->session();
-        return Json().add("mode", mode_name(session.mode())).add("fallback", session.fallback());
+        return Json{{"mode", mode_name(session.mode())}, {"fallback", session.fallback()}};
     });
 }
 
 const char* edgeproof_raw_prompt(Engine* engine, const char* text, size_t size) {
-    return reply([&] { return Json().add("tokens", engine->prompter().raw({text, size})); });
+    return reply([&] { return Json{{"tokens", engine->prompter().raw({text, size})}}; });
 }
 
 const char* edgeproof_chat_prompt(Engine* engine, const char* const* roles, const char* const* contents,
@@ -58,14 +57,14 @@ const char* edgeproof_chat_prompt(Engine* engine, const char* const* roles, cons
     return reply([&] {
         std::vector<Message> messages;
         for (int i = 0; i < count; ++i) messages.push_back({roles[i], {contents[i], sizes[i]}});
-        return Json().add("tokens", engine->prompter().chat(messages));
+        return Json{{"tokens", engine->prompter().chat(messages)}};
     });
 }
 
 const char* edgeproof_start(Engine* engine, const llama_token* prompt, int count, int max_tokens) {
     return reply([&] {
         engine->start({prompt, prompt + count}, max_tokens);
-        return Json();
+        return Json::object();
     });
 }
 
@@ -73,14 +72,14 @@ const char* edgeproof_start(Engine* engine, const llama_token* prompt, int count
 const char* edgeproof_next(Engine* engine) {
     return reply([&] {
         std::string piece;
-        return engine->next(piece) ? Json().add("text", piece) : describe(engine->last());
+        return engine->next(piece) ? Json{{"text", piece}} : describe(engine->last());
     });
 }
 
 const char* edgeproof_reset(Engine* engine) {
     return reply([&] {
         engine->reset();
-        return Json();
+        return Json::object();
     });
 }
 

@@ -3,7 +3,7 @@
 #include <llama.h>
 
 #include "core/error.h"
-#include "core/json.h"
+#include "core/utf8.h"
 
 #if EDGEPROOF_JINJA
 #include <jinja/parser.h>
@@ -25,18 +25,21 @@ std::string chatml(const std::vector<Message>& messages) {
 #if EDGEPROOF_JINJA
 
 Rendered own_template(const ChatTemplate& chat, const std::vector<Message>& messages) {
-    std::vector<Json> turns;
+    common_json turns = common_json::array();
     for (const Message& message : messages) {
-        turns.push_back(Json().add("role", message.role).add("content", message.content));
+        turns.push_back(common_json::object(
+            {{"role", valid_utf8(message.role)}, {"content", valid_utf8(message.content)}}));
     }
-    Json variables;
-    variables.add("messages", turns).add("bos_token", chat.bos).add("eos_token", chat.eos);
-    variables.add("add_generation_prompt", true).add("enable_thinking", chat.thinking);
+    const common_json variables = common_json::object({{"messages", turns},
+                                                       {"bos_token", valid_utf8(chat.bos)},
+                                                       {"eos_token", valid_utf8(chat.eos)},
+                                                       {"add_generation_prompt", true},
+                                                       {"enable_thinking", chat.thinking}});
     try {
         const jinja::lexer_result tokens = jinja::lexer().tokenize(chat.source);
         jinja::program program = jinja::parse_from_tokens(tokens);
         jinja::context context(tokens.source);
-        jinja::global_from_json(context, common_json::parse(variables.str()), false);
+        jinja::global_from_json(context, variables, false);
         jinja::runtime runtime(context);
         return {jinja::runtime::gather_string_parts(runtime.execute(program))->as_string().str(), true};
     } catch (const std::exception& error) {

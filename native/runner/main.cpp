@@ -13,7 +13,7 @@ namespace {
 
 using namespace edgeproof;
 
-void print(const Json& reply) { std::cout << reply.str() << std::endl; }
+void print(const Json& reply) { std::cout << one_line(reply) << std::endl; }
 
 Json info() {
     std::map<std::string, std::string> devices;
@@ -21,11 +21,10 @@ Json info() {
         devices[ggml_backend_dev_name(device)] = ggml_backend_dev_description(device);
     }
     if (loopback_is_built()) devices[kLoopbackDevice] = "ggml's RPC backend in a child process";
-    return Json()
-        .add("commit", compat::llama_version())
-        .add("features", llama_print_system_info())
-        .add("cores", available_cores())
-        .add("devices", devices);
+    return {{"commit", compat::llama_version()},
+            {"features", llama_print_system_info()},
+            {"cores", available_cores()},
+            {"devices", devices}};
 }
 
 void run(const std::vector<std::string>& arguments) {
@@ -56,7 +55,7 @@ int main(int count, char** arguments) {
         return 0;
     } catch (const std::exception& error) {
         const bool unavailable = dynamic_cast<const Unavailable*>(&error) != nullptr;
-        print(Json().add("error", error.what()).add("unavailable", unavailable));
+        print(Json{{"error", error.what()}, {"unavailable", unavailable}});
         return 2;
     }
 }

@@ -19,7 +19,7 @@ Json PlacementProbe::watch(Context& context, const llama_token* tokens, int coun
     context.append(tokens, count);
     watching_ = false;
     Json result;
-    for (const auto& [name, tally] : tallies_) result.add(name, tally);
+    for (const auto& [name, tally] : tallies_) result[name] = tally;
     return result;
 }
 

@@ -56,11 +56,8 @@ void ReferenceWriter::add(const float* logits, int next_token) {
 }
 
 Json ReferenceWriter::result() const {
-    return Json()
-        .add("tokens", tokens_)
-        .add("non_finite", non_finite_)
-        .add("nats", surprise_)
-        .add("vocabulary", vocabulary_);
+    return {
+        {"tokens", tokens_}, {"non_finite", non_finite_}, {"nats", surprise_}, {"vocabulary", vocabulary_}};
 }
 
 Scorer::Scorer(const std::string& reference_path, int vocabulary)
@@ -100,14 +97,13 @@ void Scorer::add(const float* logits, int next_token) {
 
 Json Scorer::result() const {
     const double count = scored_ ? scored_ : std::nan("");
-    return Json()
-        .add("tokens", scored_ + non_finite_)
-        .add("non_finite", non_finite_)
-        .add("kl", kl_ / count)
-        .add("worst_kl", worst_kl_)
-        .add("top1", agreeing_ / count)
-        .add("perplexity", std::exp(surprise_ / count))
-        .add("perplexity_ratio", std::exp((surprise_ - reference_surprise_) / count));
+    return {{"tokens", scored_ + non_finite_},
+            {"non_finite", non_finite_},
+            {"kl", kl_ / count},
+            {"worst_kl", worst_kl_},
+            {"top1", agreeing_ / count},
+            {"perplexity", std::exp(surprise_ / count)},
+            {"perplexity_ratio", std::exp((surprise_ - reference_surprise_) / count)}};
 }
 
 }  // namespace edgeproof

@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "core/error.h"
+#include "core/utf8.h"
 #include "runner/quality.h"
 
 namespace edgeproof {
@@ -66,10 +67,9 @@ Workbench::Workbench(const WorkbenchOptions& options)
 }
 
 Json Workbench::describe() {
-    return Json()
-        .add("mode", mode_name(session_.mode()))
-        .add("text_tokens", text_tokens_)
-        .add("server_pid", session_.server_pid());
+    return {{"mode", mode_name(session_.mode())},
+            {"text_tokens", text_tokens_},
+            {"server_pid", session_.server_pid()}};
 }
 
 const llama_token* Workbench::tokens(int first, int count) const {
@@ -124,7 +124,7 @@ Json Workbench::restore(const std::string& path) {
     session_.handoff();
     depth_ = session_.prefiller().length();
     state_path_ = path;
-    return Json().add("depth", depth_).add("state_bytes", session_.prefiller().state_size());
+    return {{"depth", depth_}, {"state_bytes", session_.prefiller().state_size()}};
 }
 
 Json Workbench::prefill(int count) {
@@ -135,16 +135,13 @@ Json Workbench::prefill(int count) {
     context.append(fed, count);
     const double seconds = watch.seconds();
     const Handoff handoff = session_.handoff();
-    return Json()
-        .add("seconds", seconds)
-        .add("handoff_s", handoff.seconds)
-        .add("handoff_bytes", handoff.bytes);
+    return {{"seconds", seconds}, {"handoff_s", handoff.seconds}, {"handoff_bytes", handoff.bytes}};
 }
 
 Json Workbench::decode(int count) {
     rewind(session_.decoder());
     decode_steps(kLeadIn);
-    return Json().add("seconds", decode_steps(count));
+    return {{"seconds", decode_steps(count)}};
 }
 
 // The first output token comes from the prefill's logits, so it costs no decode step and waits for no
@@ -157,22 +154,21 @@ Json Workbench::request(int prompt, int output) {
     const double prefill_seconds = watch.seconds();
     const Handoff handoff = session_.handoff();
     const double decode_seconds = decode_steps(output - 1);
-    return Json()
-        .add("seconds", watch.seconds())
-        .add("prefill_s", prefill_seconds)
-        .add("handoff_s", handoff.seconds)
-        .add("handoff_bytes", handoff.bytes)
-        .add("decode_s", decode_seconds);
+    return {{"seconds", watch.seconds()},
+            {"prefill_s", prefill_seconds},
+            {"handoff_s", handoff.seconds},
+            {"handoff_bytes", handoff.bytes},
+            {"decode_s", decode_seconds}};
 }
 
 Json Workbench::placement() {
     Json result;
-    result.add("prefill", probe_.watch(session_.prefiller(), tokens(0, kPlacementTokens), kPlacementTokens));
+    result["prefill"] = probe_.watch(session_.prefiller(), tokens(0, kPlacementTokens), kPlacementTokens);
     // Growth between two lengths leaves out the part of the state that has a fixed size.
     const size_t before = session_.prefiller().state_size();
     session_.prefiller().append(tokens(kPlacementTokens, 1), 1);
-    result.add("kv_bytes_per_token", session_.prefiller().state_size() - before);
-    result.add("decode", probe_.watch(session_.decoder(), tokens(0, 1), 1));
+    result["kv_bytes_per_token"] = session_.prefiller().state_size() - before;
+    result["decode"] = probe_.watch(session_.decoder(), tokens(0, 1), 1);
     session_.clear();
     depth_ = 0;
     return result;
@@ -206,12 +202,14 @@ Json Workbench::run(const Command& command) {
     if (verb == "memory") {
         const size_t server =
             session_.server_pid() ? peak_resident_bytes(std::to_string(session_.server_pid())) : 0;
-        return Json().add("peak_bytes", peak_resident_bytes("self") + server);
+        return {{"peak_bytes", peak_resident_bytes("self") + server}};
     }
     if (verb == "reference") {
         ReferenceWriter writer(path, vocabulary);
         teacher_force(writer, command.numbers[0], false);
-        return writer.result().add("bytes", text_bytes(depth_ + 1, command.numbers[0]));
+        Json result = writer.result();
+        result["bytes"] = text_bytes(depth_ + 1, command.numbers[0]);
+        return result;
     }
     Scorer scorer(path, vocabulary);
     teacher_force(scorer, command.numbers[0], verb == "score-decode");

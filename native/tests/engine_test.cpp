@@ -5,7 +5,6 @@
 #include <random>
 
 #include "core/error.h"
-#include "core/json.h"
 #include "core/utf8.h"
 #include "runner/command.h"
 
@@ -65,8 +64,7 @@ void fuzz_parsers() {
             const char byte = random() % 2 ? static_cast<char>(random()) : "=\n /,-0"[random() % 7];
             text.replace(at, random() % 3, random() % 3, byte);
         }
-        stays_valid &= valid_utf8(valid_utf8(text)) == valid_utf8(text) &&
-                       Json().add(text, text).str().find('\n') == text.npos;
+        stays_valid &= valid_utf8(valid_utf8(text)) == valid_utf8(text);
         try {
             if (round % 2) {
                 Options().read_text(text);
