@@ -1,6 +1,7 @@
 import ctypes
 import json
 import shutil
+import signal
 import threading
 
 import jinja2
@@ -220,3 +221,25 @@ def test_the_command(smol, hybrids, llama_cpps_own):
     assert "HTP0" in edgeproof("generate", smol, "--raw", "a", "--mode", "split", status=2).stderr
     edgeproof("generate", smol, "--raw", "a", "--user", "b", status=2)
     assert "missing device HTP0" in edgeproof("doctor").stdout
+
+
+def test_what_on_text_raises_stops_the_generation_and_is_raised(engine):
+    def refuse(_piece):
+        raise LookupError("mine")
+
+    with pytest.raises(LookupError, match="mine"):
+        engine.generate_raw("Once upon a time", 200, refuse)
+    assert engine.last.stop == "cancelled" and len(engine.last.tokens) == 1
+    for misuse in (engine.free, engine.reset, lambda: engine.generate_raw("a", 2)):
+        with pytest.raises(EdgeproofError, match="on_text may cancel"):
+            engine.generate_raw("Once upon a time", 4, lambda _piece: misuse())  # noqa: B023
+    assert engine.generate_raw("Once upon a time", 2)
+
+
+def test_ctrl_c_stops_a_generation(engine):
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    timer = threading.Timer(0.01, signal.raise_signal, [signal.SIGINT])
+    with pytest.raises(KeyboardInterrupt):
+        engine.generate_raw("1, 2, 3, 4,", 400, lambda _piece: timer.ident or timer.start())
+    signal.signal(signal.SIGINT, earlier)
+    assert engine.last.stop == "cancelled"

@@ -36,6 +36,10 @@ Json describe(const Generation& generation) {
 #pragma GCC visibility push(default)
 extern "C" {
 
+const char* edgeproof_is_config(const char* path) {
+    return reply([&] { return Json{{"is_config", Options::is_file_name(path)}}; });
+}
+
 // `file` is a .conf file or null. The assignments, each key=value, override it.
 const char* edgeproof_load(Engine** engine, const char* file, const char* const* assignments, int count) {
     return reply([&] {
@@ -58,6 +62,23 @@ const char* edgeproof_chat_prompt(Engine* engine, const char* const* roles, cons
         std::vector<Message> messages;
         for (int i = 0; i < count; ++i) messages.push_back({roles[i], {contents[i], sizes[i]}});
         return Json{{"tokens", engine->prompter().chat(messages)}};
+    });
+}
+
+const char* edgeproof_question_prompt(Engine* engine, const char* system, size_t system_size,
+                                      const char* user, size_t user_size) {
+    return reply([&] {
+        return Json{{"tokens", engine->prompter().question({system, system_size}, {user, user_size})}};
+    });
+}
+
+// `on_text` gets each piece as a JSON string, and returns false to cancel.
+const char* edgeproof_complete(Engine* engine, const llama_token* prompt, int count, int max_tokens,
+                               bool (*on_text)(const char*)) {
+    return reply([&] {
+        const auto pass_on = [&](const std::string& piece) { return on_text(one_line(piece).c_str()); };
+        const std::string text = engine->complete({prompt, prompt + count}, max_tokens, pass_on);
+        return Json{{"text", text}, {"generation", describe(engine->last())}};
     });
 }
 

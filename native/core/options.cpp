@@ -138,6 +138,10 @@ void Options::read_text(std::string_view text) {
     }
 }
 
+bool Options::is_file_name(const std::string& path) {
+    return std::filesystem::path(path).extension() == ".conf";
+}
+
 void Options::read_file(const std::string& path) {
     std::ifstream file(path, std::ios::binary);
     std::string text(kMaxFileBytes + 1, '\0');

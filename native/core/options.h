@@ -32,6 +32,9 @@ struct Options {
     std::vector<std::string> split_architectures = {"qwen35", "qwen3next"};
     std::map<std::string, std::string> environment;
 
+    // Whether `path` names a file of options, and not a model.
+    static bool is_file_name(const std::string& path);
+
     void set(std::string_view assignment);
     void read_text(std::string_view text);
     // A relative `model` in the file is taken to lie beside it.

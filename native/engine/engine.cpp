@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 
 #include "core/error.h"
 #include "core/utf8.h"
@@ -42,7 +41,7 @@ std::unique_ptr<Engine> Engine::load(const std::string& path, int n_ctx) {
     if (path.find('\0') != path.npos) throw Error("the path holds a NUL");
     Options options;
     options.n_ctx = 0;
-    if (std::filesystem::path(path).extension() == ".conf") {
+    if (Options::is_file_name(path)) {
         options.read_file(path);
     } else {
         options.model = path;
@@ -53,16 +52,14 @@ std::unique_ptr<Engine> Engine::load(const std::string& path, int n_ctx) {
 
 std::string Engine::generate(const std::string& system, const std::string& user, int max_tokens,
                              const OnText& on_text) {
-    std::vector<Message> messages = {{"user", user}};
-    if (!system.empty()) messages.insert(messages.begin(), {"system", system});
-    return run(prompter_.chat(messages), max_tokens, on_text);
+    return complete(prompter_.question(system, user), max_tokens, on_text);
 }
 
 std::string Engine::generate_raw(const std::string& prompt, int max_tokens, const OnText& on_text) {
-    return run(prompter_.raw(prompt), max_tokens, on_text);
+    return complete(prompter_.raw(prompt), max_tokens, on_text);
 }
 
-std::string Engine::run(Tokens prompt, int max_tokens, const OnText& on_text) {
+std::string Engine::complete(Tokens prompt, int max_tokens, const OnText& on_text) {
     start(std::move(prompt), max_tokens);
     std::string text;
     for (std::string piece; next(piece); text += piece) {

@@ -36,6 +36,7 @@ class Engine {
     std::string generate(const std::string& system, const std::string& user, int max_tokens,
                          const OnText& on_text = {});
     std::string generate_raw(const std::string& prompt, int max_tokens, const OnText& on_text = {});
+    std::string complete(Tokens prompt, int max_tokens, const OnText& on_text = {});
     void reset();
     void cancel() { cancelled_ = true; }
 
@@ -48,7 +49,6 @@ class Engine {
     Session& session() { return session_; }
 
  private:
-    std::string run(Tokens prompt, int max_tokens, const OnText& on_text);
     Stop advance();
 
     Session session_;

@@ -72,6 +72,12 @@ Tokens Prompter::raw(const std::string& text) const {
     return tokens;
 }
 
+Tokens Prompter::question(const std::string& system, const std::string& user) const {
+    std::vector<Message> messages = {{"user", user}};
+    if (!system.empty()) messages.insert(messages.begin(), {"system", system});
+    return chat(messages);
+}
+
 Tokens Prompter::chat(std::vector<Message> messages) const {
     if (std::all_of(messages.begin(), messages.end(), [](const Message& m) { return m.content.empty(); })) {
         throw Error("the prompt is empty");

@@ -14,6 +14,8 @@ class Prompter {
     Tokens raw(const std::string& text) const;
     // Control tokens in a message stay text, so that nobody can type their way into another role.
     Tokens chat(std::vector<Message> messages) const;
+    // One turn of the user's. An empty system message is left out.
+    Tokens question(const std::string& system, const std::string& user) const;
 
  private:
     Tokens tokenize_guarded(const std::string& text, const std::string& guard) const;

@@ -1,24 +1,21 @@
 """The inference engine of native/, from Python."""
 
 import ctypes
-import json
 import logging
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
+from edgeproof.engine.binding import OnText, TextCallback, array, call, library, utf8
 from edgeproof.errors import EdgeproofError
-from edgeproof.llama.native import Build
 from edgeproof.models.locate import find_gguf
 from edgeproof.system.files import Json
 
 Messages = Sequence[Mapping[str, str]]
-OnText = Callable[[str], object]
 DEFAULT_MAX_TOKENS = 256
 _INT_MAX = 2**31 - 1
 
@@ -37,36 +34,20 @@ class Generation:
     seconds: float
 
 
-@cache
-def _library() -> ctypes.CDLL:
-    return ctypes.CDLL(str(Build().make("edgeproof-engine") / "libedgeproof-engine.so"))
-
-
-def _call(name: str, *arguments: object) -> Json:
-    function = _library()[f"edgeproof_{name}"]
-    function.restype = ctypes.c_char_p
-    reply: Json = json.loads(function(*arguments))
-    if "error" in reply:
-        raise EdgeproofError(reply["error"])
-    return reply
-
-
-def _array(kind: Any, values: Sequence[object]) -> Any:
-    return (kind * len(values))(*values)
-
-
-def _utf8(text: str) -> bytes:
-    try:
-        return text.encode()
-    except UnicodeEncodeError:
-        raise EdgeproofError("the text is not valid Unicode") from None
-
-
 def _assignment(key: str, value: object) -> bytes:
     text = ",".join(value) if isinstance(value, list | tuple) else str(value)
     if "\0" in key + text:
         raise EdgeproofError(f"{key} holds a NUL")
     return os.fsencode(f"{key}={text}")
+
+
+def _request(ids: list[int], max_tokens: int) -> tuple[object, int, int]:
+    return array(ctypes.c_int32, ids), len(ids), max(0, min(max_tokens, _INT_MAX))
+
+
+def _sized(text: str) -> tuple[bytes, ctypes.c_size_t]:
+    data = utf8(text)
+    return data, ctypes.c_size_t(len(data))
 
 
 class Engine:
@@ -85,7 +66,7 @@ class Engine:
         environment: Mapping[str, str] | None = None,
         **options: object,
     ) -> None:
-        if str(model).endswith(".conf"):
+        if call("is_config", os.fsencode(model))["is_config"]:
             config = model
         else:
             options["model"] = find_gguf(str(model))
@@ -93,13 +74,14 @@ class Engine:
         assignments = [_assignment(key, value) for key, value in options.items() if value is not None]
         self._handle = ctypes.c_void_p()
         file = os.fsencode(config) if config else None
-        loaded = _call(
-            "load", ctypes.byref(self._handle), file, _array(ctypes.c_char_p, assignments), len(assignments)
+        loaded = call(
+            "load", ctypes.byref(self._handle), file, array(ctypes.c_char_p, assignments), len(assignments)
         )
-        self._release = weakref.finalize(self, _library().edgeproof_free, self._handle)
+        self._release = weakref.finalize(self, library().edgeproof_free, self._handle)
         self._lock = threading.RLock()
         self._lifetime = threading.Lock()  # Keeps `cancel`, which must not wait its turn, from racing `free`.
         self._current: object = None
+        self._is_completing = False
         self.mode: str = loaded["mode"]
         self.fallback: str | None = loaded["fallback"] or None
         self.last: Generation | None = None
@@ -120,26 +102,28 @@ class Engine:
         with self._lock:
             if not self._release.alive:
                 raise EdgeproofError("the engine has been freed")
-            return _call(name, self._handle, *arguments)
+            return call(name, self._handle, *arguments)
+
+    def _require_idle(self) -> None:
+        if self._is_completing:
+            raise EdgeproofError(
+                "on_text may cancel the engine, but not generate with it, reset it or free it"
+            )
 
     def prompt_ids(self, prompt: str | Messages) -> list[int]:
         """A string is taken raw. A list of {"role", "content"} goes through the chat template."""
         if isinstance(prompt, str):
-            text = _utf8(prompt)
-            return list(self._ask("raw_prompt", text, ctypes.c_size_t(len(text)))["tokens"])
-        roles, contents = ([_utf8(message[key]) for message in prompt] for key in ("role", "content"))
-        strings = (_array(ctypes.c_char_p, values) for values in (roles, contents))
-        return list(
-            self._ask("chat_prompt", *strings, _array(ctypes.c_size_t, list(map(len, contents))), len(roles))[
-                "tokens"
-            ]
-        )
+            return list(self._ask("raw_prompt", *_sized(prompt))["tokens"])
+        roles, contents = ([utf8(message[key]) for message in prompt] for key in ("role", "content"))
+        strings = (array(ctypes.c_char_p, values) for values in (roles, contents))
+        sizes = array(ctypes.c_size_t, [len(content) for content in contents])
+        return list(self._ask("chat_prompt", *strings, sizes, len(roles))["tokens"])
 
     def stream(self, prompt: str | Messages, max_tokens: int = DEFAULT_MAX_TOKENS) -> Iterator[str]:
         """Pieces of text as they are made. To stop, leave the loop or call `cancel`."""
         with self._lock:
-            ids = self.prompt_ids(prompt)
-            self._ask("start", _array(ctypes.c_int32, ids), len(ids), max(0, min(max_tokens, _INT_MAX)))
+            self._require_idle()
+            self._ask("start", *_request(self.prompt_ids(prompt), max_tokens))
             self._current, self.last = object(), None
             return self._pieces(self._current)
 
@@ -154,14 +138,19 @@ class Engine:
             if reply["text"]:
                 yield reply["text"]
 
-    def _run(self, prompt: str | Messages, max_tokens: int, on_text: OnText | None) -> str:
-        pieces = []
+    def _complete(self, ids: list[int], max_tokens: int, on_text: OnText | None) -> str:
+        callback = TextCallback(on_text)
         with self._lock:
-            for piece in self.stream(prompt, max_tokens):
-                pieces.append(piece)
-                if on_text and on_text(piece) is False:
-                    self.cancel()
-        return "".join(pieces)
+            self._require_idle()
+            self._current, self.last, self._is_completing = None, None, True
+            try:
+                reply = self._ask("complete", *_request(ids, max_tokens), callback.pointer)
+            finally:
+                self._is_completing = False
+            self.last = Generation(**reply["generation"])
+        if callback.error:
+            raise callback.error
+        return str(reply["text"])
 
     def generate(
         self,
@@ -171,30 +160,32 @@ class Engine:
         on_text: OnText | None = None,
     ) -> str:
         """`on_text` gets each piece as it is made, and cancels by returning False."""
-        opening = [{"role": "system", "content": system}] if system else []
-        return self.chat([*opening, {"role": "user", "content": user}], max_tokens, on_text)
+        ids = self._ask("question_prompt", *_sized(system or ""), *_sized(user))["tokens"]
+        return self._complete(ids, max_tokens, on_text)
 
     def chat(
         self, messages: Messages, max_tokens: int = DEFAULT_MAX_TOKENS, on_text: OnText | None = None
     ) -> str:
-        return self._run(list(messages), max_tokens, on_text)
+        return self._complete(self.prompt_ids(list(messages)), max_tokens, on_text)
 
     def generate_raw(
         self, prompt: str, max_tokens: int = DEFAULT_MAX_TOKENS, on_text: OnText | None = None
     ) -> str:
-        return self._run(prompt, max_tokens, on_text)
+        return self._complete(self.prompt_ids(prompt), max_tokens, on_text)
 
     def cancel(self) -> None:
         """From any thread. The running generation returns what it has."""
         with self._lifetime:
             if self._release.alive:
-                _library().edgeproof_cancel(self._handle)
+                library().edgeproof_cancel(self._handle)
 
     def reset(self) -> None:
         with self._lock:
+            self._require_idle()
             self._ask("reset")
             self._current = None
 
     def free(self) -> None:
         with self._lock, self._lifetime:
+            self._require_idle()
             self._release()
