@@ -62,6 +62,7 @@ class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), HubHandler)
         self.files, self.main, self.requests, self.corrupt = {}, "a" * 40, [], False
+        self.mishaps = []  # Each is (part of a path, status, body, headers), and answers one request.
 
 
 class HubHandler(BaseHTTPRequestHandler):
@@ -79,12 +80,22 @@ class HubHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, unquote(self.path.partition("?")[0])
         hub.requests.append((self.command, path, self.headers.get("Range")))
+        for mishap in hub.mishaps:
+            if mishap[0] in path:
+                hub.mishaps.remove(mishap)
+                return self.reply(*mishap[1:3], **mishap[3])
         for word, status, code in (("gated", 403, "GatedRepo"), ("absent", 404, "RepoNotFound")):
             if word in path:
                 return self.reply(status, X_Error_Code=code)
         if path.startswith("/api/"):
-            return self.reply(200, json.dumps({"id": "test/model", "sha": hub.main}).encode())
+            revision = path.partition("/revision/")[2]
+            commit = hub.main if revision == "main" else revision
+            names = [{"rfilename": name} for at, name in hub.files if at == commit]
+            return self.reply(
+                200, json.dumps({"id": "test/model", "sha": commit, "siblings": names}).encode()
+            )
         commit, _, name = path.partition("/resolve/")[2].partition("/")
+        commit = hub.main if commit == "main" else commit
         if (data := hub.files.get((commit, name))) is None:
             return self.reply(404, X_Error_Code="EntryNotFound")
         # The hub lists a large file by its SHA-256, and a small one by its git blob id.
@@ -110,6 +121,7 @@ def hub(tmp_path):
         server.env = {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "EDGEPROOF_CACHE": str(cache),
+            "HF_HUB_CACHE": str(cache / "hugging-face"),
             "HF_TOKEN": "",
         }
         threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -1,69 +1,55 @@
-"""The Hugging Face hub: pinned revisions, verified files, and a message for each way to fail."""
+"""The Hugging Face hub: pinned revisions, and verified files in the user's own Hugging Face cache."""
 
-import hashlib
+import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass
+from json import JSONDecodeError
 from pathlib import Path
+from typing import Literal
 from urllib.parse import quote
 
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
+
 from edgeproof.errors import EdgeproofError
-from edgeproof.system.files import cache_dir, read_text, sha256, write_text
-from edgeproof.system.locks import locked
+from edgeproof.models.digests import WrongHash, verify_etag, verify_sha256
+from edgeproof.models.hub_errors import Busy, Offline, explained, not_the_hub
+from edgeproof.system.files import cache_dir, read_json, read_text, write_json, write_text
 from edgeproof.system.progress import say
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
-_SHA256 = re.compile(r"[0-9a-f]{64}")
 _HUB_ID = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@([\w./-]+))?", re.ASCII)
 
 
-class Offline(EdgeproofError):
-    pass
+def _memo(kind: str, name: str, revision: str) -> Path:
+    return cache_dir("hub", kind) / quote(f"{name}@{revision}", safe="")
 
 
-class MissingFile(EdgeproofError):
-    pass
-
-
-@contextmanager
-def _explained(repo: str, revision: str, file: str = "") -> Iterator[None]:
-    import httpx2
-    from huggingface_hub import errors
+# huggingface_hub retries downloads, but not calls to its API.
+@retry(retry=retry_if_exception_type(Busy), stop=stop_after_attempt(4), wait=wait_exponential(), reraise=True)
+def _look_up(name: str, revision: str) -> str:
+    """The commit that a revision names. Its list of files is noted on the way."""
+    from huggingface_hub import model_info
 
     try:
-        yield
-    except errors.GatedRepoError:
-        raise EdgeproofError(
-            f"{repo} is gated. Accept its terms at https://huggingface.co/{repo}, then set HF_TOKEN."
-        ) from None
-    except errors.RevisionNotFoundError:
-        raise EdgeproofError(f"{repo} has no revision '{revision}'. Name a commit, branch or tag.") from None
-    except errors.RemoteEntryNotFoundError:
-        raise MissingFile(f"{repo} has no file '{file}' at revision {revision}. Check its name.") from None
-    except errors.RepositoryNotFoundError:
-        raise EdgeproofError(
-            f"'{repo}' was not found, as a path or as a repository on the hub. Check the name; a private "
-            "repository needs HF_TOKEN."
-        ) from None
-    except errors.HfHubHTTPError as error:
-        status = error.response.status_code
-        if status == 404 and file:
-            raise MissingFile(
-                f"{repo} has no file '{file}' at revision {revision}. Check its name."
-            ) from None
-        kind = Offline if status == 429 or status >= 500 else EdgeproofError
-        raise kind(
-            f"The hub refused {repo} at revision {revision} (HTTP {status}). Check the name, HF_TOKEN and "
-            "any proxy's policy."
-        ) from None
-    except (httpx2.TransportError, errors.OfflineModeIsEnabled) as error:
-        raise Offline(
-            f"No network connection to the hub, and {Path(repo, file)} is not in the cache ({error}). "
-            "Connect once, or name a local file."
-        ) from None
-    except errors.HFValidationError as error:
-        raise EdgeproofError(f"'{repo}' is not a hub id: {error}") from None
+        with explained(name, revision):
+            found = model_info(name, revision=revision, timeout=20)
+    except (JSONDecodeError, UnicodeDecodeError, TypeError, KeyError):
+        raise not_the_hub(name) from None
+    if not (found.sha and COMMIT.fullmatch(found.sha) and found.siblings is not None):
+        raise not_the_hub(name)
+    write_json(_memo("files", name, found.sha), [file.rfilename for file in found.siblings])
+    return found.sha
+
+
+def _last_known_commit(name: str, revision: str) -> str | None:
+    from huggingface_hub import errors, resolve_revision
+
+    if (memo := _memo("refs", name, revision)).exists():
+        return read_text(memo)
+    with suppress(errors.RevisionResolutionError):
+        return str(resolve_revision(name, revision=revision, local_files_only=True).resolved)
+    return None
 
 
 @dataclass(frozen=True)
@@ -85,107 +71,75 @@ class Repo:
         name, revision = parsed[1], parsed[2] or "main"
         if COMMIT.fullmatch(revision):
             return cls(name, revision)
-        from huggingface_hub import model_info
-
-        memo = cache_dir("hub", "refs") / quote(f"{name}@{revision}", safe="")
         try:
-            with _explained(name, revision):
-                write_text(memo, str(model_info(name, revision=revision, timeout=20).sha))
+            commit = _look_up(name, revision)
         except Offline:
-            if not memo.exists():
-                raise
-        return cls(name, read_text(memo))
-
-    @property
-    def folder(self) -> Path:
-        return cache_dir("hub", quote(self.name, safe=""), self.commit)
+            if known := _last_known_commit(name, revision):
+                return cls(name, known)
+            raise
+        write_text(_memo("refs", name, revision), commit)
+        return cls(name, commit)
 
     def file(self, name: str, expected_sha256: str | None = None) -> Path:
-        """The file in our cache, downloaded if it is absent or damaged."""
+        """The file in the cache, downloaded if it is absent or damaged."""
         if ".." in Path(name).parts or Path(name).is_absolute():
             raise EdgeproofError(f"'{name}' is not a file name inside {self.name}.")
-        path = self.folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        digest = path.with_name(f".{path.name}.sha256")
-        with locked(path.with_name(f".{path.name}.lock"), f"another download of {name}"):
-            if not (path.exists() and digest.exists() and sha256(path) == read_text(digest)):
-                with _explained(self.name, self.commit, name):
-                    self._download(name, path)
-                write_text(digest, sha256(path))
+        path = self._fetch(name)
         if expected_sha256:
             verify_sha256(path, expected_sha256, f"{self.name}/{name}")
         return path
 
     def optional_file(self, name: str) -> Path | None:
-        absent = self.folder / f".{name}.absent"  # A commit never changes, so this holds offline too.
-        try:
-            return None if absent.exists() else self.file(name)
-        except MissingFile:
-            absent.touch()
+        """Only the hub's own word makes a file absent. A bare 404 may be a proxy's."""
+        cached = self._cached(name)
+        is_present = name in self._file_names() if cached is None else bool(cached)
+        return self.file(name) if is_present else None
+
+    def _file_names(self) -> list[str]:
+        memo = _memo("files", self.name, self.commit)
+        if not memo.exists() and _look_up(self.name, self.commit) != self.commit:
+            raise not_the_hub(self.name)
+        return list(read_json(memo))
+
+    def _cached(self, name: str) -> Path | Literal[False] | None:
+        """False for a file that the hub has said is absent, and None if the cache knows nothing."""
+        from huggingface_hub import try_to_load_from_cache
+
+        with explained(self.name, self.commit, name):
+            found = try_to_load_from_cache(self.name, name, revision=self.commit)
+        if found is None:
             return None
+        return Path(found) if isinstance(found, str) else False
 
-    def _download(self, name: str, path: Path) -> None:
-        # hf_hub_download discards a partial file, so it cannot resume in a later run.
+    def _listed_hash(self, name: str, path: Path) -> str:
+        """The cache names each blob by it. Without symbolic links there are no blobs, and the hub is asked."""
         from huggingface_hub import get_hf_file_metadata, hf_hub_url
-        from huggingface_hub.file_download import http_get
-        from huggingface_hub.utils import build_hf_headers
 
-        url = hf_hub_url(self.name, name, revision=self.commit)
-        remote = get_hf_file_metadata(url)
-        partial = path.with_name(f".{path.name}.download")
-        say(f"Fetching {self.name}/{name}")
-        with partial.open("ab") as stream:
-            if remote.size is None or stream.tell() > remote.size:
-                stream.seek(stream.truncate(0))
-            try:
-                http_get(
-                    url,
-                    stream,
-                    resume_size=stream.tell(),
-                    expected_size=remote.size,
-                    headers=build_hf_headers(),
-                )
-            except OSError as error:
-                if type(error) is not OSError or error.errno:
-                    raise
-                raise Offline(
-                    f"The download of {self.name}/{name} stopped early. Run again to resume."
-                ) from None
+        if path.is_symlink():
+            return Path(os.readlink(path)).name
+        memo = _memo("hashes", self.name, f"{self.commit}/{name}")
+        if not memo.exists():
+            with explained(self.name, self.commit, name):
+                listed = get_hf_file_metadata(hf_hub_url(self.name, name, revision=self.commit)).etag
+            write_text(memo, listed or "")
+        return read_text(memo)
+
+    def _verified(self, name: str, path: Path) -> Path:
+        """A damaged file is removed, so that neither we nor another tool take it from the cache again."""
         try:
-            _verify_etag(partial, remote.etag or "", f"{self.name}/{name}")
-        except EdgeproofError:
-            partial.unlink()
+            verify_etag(path, self._listed_hash(name, path), f"{self.name}/{name}")
+        except WrongHash:
+            path.resolve().unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
             raise
-        partial.replace(path)
+        return path
 
+    def _fetch(self, name: str) -> Path:
+        from huggingface_hub import hf_hub_download
 
-def _git_blob_id(path: Path) -> str:
-    with path.open("rb") as stream:
-        header = b"blob %d\0" % path.stat().st_size
-        return hashlib.file_digest(stream, lambda: hashlib.sha1(header, usedforsecurity=False)).hexdigest()
-
-
-def _verify_etag(path: Path, etag: str, label: str) -> None:
-    """The hub's ETag is the SHA-256 of a large file, and the git blob id of a small one."""
-    if _SHA256.fullmatch(etag):
-        kind, actual = "SHA-256", sha256(path)
-    elif COMMIT.fullmatch(etag):
-        kind, actual = "git blob id", _git_blob_id(path)
-    else:
-        raise EdgeproofError(
-            f"{label} cannot be verified: the hub lists no hash for it. Check HF_ENDPOINT and any proxy, "
-            "or name a local copy."
-        )
-    if actual != etag:
-        raise EdgeproofError(
-            f"{label}: wrong {kind}. The hub lists {etag} but sent {actual}. "
-            "The download was discarded; run again."
-        )
-
-
-def verify_sha256(path: Path, expected: str, label: str) -> None:
-    if (actual := sha256(path)) != expected.lower():
-        raise EdgeproofError(
-            f"{label}: wrong SHA-256. Expected {expected} but the file has {actual}. "
-            "Check the revision, or correct `sha256`."
-        )
+        if cached := self._cached(name):
+            with suppress(WrongHash):
+                return self._verified(name, cached)
+        say(f"Fetching {self.name}/{name}")
+        with explained(self.name, self.commit, name):
+            return self._verified(name, Path(hf_hub_download(self.name, name, revision=self.commit)))

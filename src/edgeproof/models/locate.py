@@ -5,7 +5,8 @@ from pathlib import Path
 from edgeproof.errors import EdgeproofError
 from edgeproof.llama import source
 from edgeproof.llama.gguf_header import parts_of, read_metadata, split_names
-from edgeproof.models.hub import Repo, verify_sha256
+from edgeproof.models.digests import verify_sha256
+from edgeproof.models.hub import Repo
 
 HUB, SHIPPED = "hf:", "llama.cpp:"
 TOKENIZER_FILES = (
