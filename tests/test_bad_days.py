@@ -19,7 +19,9 @@ from support import (
     write_params,
 )
 
-from edgeproof.llama.native import Build
+from edgeproof import EdgeproofError
+from edgeproof.llama import installed
+from edgeproof.llama.native import NATIVE, Build, cmake
 from edgeproof.system.files import cache_dir
 from edgeproof.system.locks import target_lock
 
@@ -53,8 +55,10 @@ def interrupt(process, number):
     """Ctrl-C reaches the terminal's whole group. kill -9 is sent to the top process alone."""
     family = psutil.Process(process.pid).children(recursive=True)
     (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
-    process.communicate(timeout=60)
+    said = process.communicate(timeout=60)[1] or ""
     assert family and process.returncode
+    if number == signal.SIGINT:
+        assert "Interrupted. Run again" in said and "A step failed" not in said
     wait_for(lambda: all(map(is_gone, family)), 10)
 
 
@@ -90,6 +94,40 @@ def test_killing_a_compilation_ends_the_compilers(tmp_path):
     wait_for(lambda: descendants(process, "ggml-rpc.cpp"))
     interrupt(process, signal.SIGKILL)
     assert not list(tmp_path.glob("native/*/*.done"))
+
+
+def test_a_step_whose_parent_was_killed_as_it_started_does_nothing(study):
+    edgeproof("run", "--dry-run", cwd=study)
+    (output, *_) = load(study / "data/work/plan.json")["jobs"]
+    with subprocess.Popen(["true"]) as gone:
+        gone.wait()
+    edgeproof("step", output, cwd=study, env={"EDGEPROOF_PARENT": str(gone.pid)}, status=143)
+    assert not (study / output).exists()
+
+
+def test_killing_a_check_ends_the_child_of_a_wrapper_script(tmp_path):
+    (tmp_path / "a.tsv").write_text("YQ==\t1\n")
+    (tmp_path / "wrapper.sh").write_text("sleep 987\necho done\n")
+    command = [*EDGEPROOF, "check", "--command", "sh wrapper.sh", "a.tsv"]
+    process = subprocess.Popen(command, cwd=tmp_path)
+    wait_for(lambda: descendants(process, "sleep 987") and descendants(process, "read -r"))
+    interrupt(process, signal.SIGKILL)
+
+
+def test_a_moved_cache_compiles_in_a_new_folder(tmp_path, monkeypatch):
+    names = set()
+    for place in ("here", "there"):
+        monkeypatch.setenv("EDGEPROOF_CACHE", str(tmp_path / place))
+        names.add(Build(prefix=str(installed.library_dir().parent)).folder().name)
+    assert len(names) == 2
+
+
+def test_a_failed_build_blames_the_compiler_only_if_it_is_missing(tmp_path):
+    with pytest.raises(EdgeproofError, match="needs a C\\+\\+17 compiler"):
+        cmake("-S", NATIVE, "-B", tmp_path / "a", "-DCMAKE_CXX_COMPILER=no-such-compiler")
+    with pytest.raises(EdgeproofError) as raised:
+        cmake("--build", tmp_path / "absent")
+    assert "compiler" not in str(raised.value).partition("\n")[0]
 
 
 def test_two_runs_in_one_folder_and_two_studies_on_one_host(study):

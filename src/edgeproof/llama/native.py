@@ -67,7 +67,9 @@ class Build:
         return Path(self.prefix).absolute() if self.prefix else installed.prefix()
 
     def folder(self) -> Path:
-        return cache_dir("native", content_key(self.identity(), self._prefix, tree_key([NATIVE]), NATIVE))
+        # CMake writes absolute paths into what it builds, so a folder that has moved is of no use.
+        places = (self._prefix, NATIVE, cache_dir("native").resolve())
+        return cache_dir("native", content_key(self.identity(), tree_key([NATIVE]), places))
 
     def make(self, target: str = RUNNER) -> Path:
         """Compile a CMake target unless that is done, and return the folder that holds it."""
@@ -111,4 +113,6 @@ def cmake(*arguments: object) -> None:
     status, log = run_to_end([Path(CMAKE_BIN_DIR, "cmake"), *arguments], environment)
     if status:
         tail = "\n".join(log.splitlines()[-30:])
-        raise EdgeproofError(f"Building native/ failed. It needs a C++17 compiler and make.\n{tail}")
+        lacks_a_tool = "CMAKE_CXX_COMPILER" in log or "CMAKE_MAKE_PROGRAM" in log
+        hint = " It needs a C++17 compiler and make." if lacks_a_tool else ""
+        raise EdgeproofError(f"Building native/ failed.{hint}\n{tail}")

@@ -1,7 +1,6 @@
 """Running one job, so that what is stored under a key was made from the inputs that the key names."""
 
 import shlex
-import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -13,7 +12,7 @@ from edgeproof.pipeline.step import Step
 from edgeproof.pipeline.steps.timing import JOURNALS
 from edgeproof.results import store
 from edgeproof.results.record import Result
-from edgeproof.system.children import die_with_parent
+from edgeproof.system.children import follow_parent
 from edgeproof.system.files import files_under, read_text, remove, tree_key, write_text
 from edgeproof.system.locks import THIS_MACHINE, target_lock
 from edgeproof.wording.notices import with_warnings
@@ -77,7 +76,7 @@ def run_job(job: Job) -> None:
 def run_step(output: str) -> None:
     from edgeproof.pipeline.reporting import REPORTS, render_report
 
-    die_with_parent(signal.SIGTERM)
+    follow_parent()
     plan = Plan.load()
     if Path(output).parent == REPORTS:
         with target_lock(THIS_MACHINE, timing=False):

@@ -3,7 +3,9 @@
 import os
 import secrets
 import shlex
+import signal
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +19,7 @@ from edgeproof.pipeline.planner import plan_study
 from edgeproof.pipeline.reporting import render_report, report_inputs_key, report_is_current, write_junit
 from edgeproof.pipeline.step import WORK, inputs_in
 from edgeproof.pipeline.steps import STEPS
+from edgeproof.system.children import note_as_parent
 from edgeproof.system.files import content_key, remove, write_json, write_text
 from edgeproof.system.locks import THIS_MACHINE, try_lock
 
@@ -28,6 +31,7 @@ RENDERED = f"{WORK}/rendered"
 # Written anew for every run, so that a job which has it as an input runs again.
 THIS_RUN = f"{WORK}/this-run"
 STAGES = ("models", "conformance", "bench")
+_interrupted = threading.Event()
 
 
 def lock_study() -> None:
@@ -70,6 +74,7 @@ def leave(status: int) -> NoReturn:
 
 def open_plan(is_main_process: bool) -> Plan:
     """A cluster job reads the plan that the main process made: its own machine would give other keys."""
+    note_as_parent()
     try:
         if not is_main_process:
             return Plan.load()
@@ -82,7 +87,15 @@ def open_plan(is_main_process: bool) -> Plan:
         leave(2)
 
 
+def _note_ctrl_c(_number: int, _frame: object) -> NoReturn:
+    """Snakemake tells its error handler nothing of the cause."""
+    _interrupted.set()
+    raise KeyboardInterrupt
+
+
 def on_start(plan: Plan) -> None:
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _note_ctrl_c)
     with suppress(OSError):
         write_junit(plan, "the run has not finished")
 
@@ -100,7 +113,10 @@ def on_success(plan: Plan) -> None:
 
 def on_error(plan: Plan) -> NoReturn:
     """An earlier report must not outlive the results that it was made from."""
-    print("A step failed; its message is above.", file=sys.stderr)
+    if _interrupted.is_set():
+        print("Interrupted. Run again to go on from here.", file=sys.stderr)
+    else:
+        print("A step failed; its message is above.", file=sys.stderr)
     try:
         render_report(plan)
         print("reports/index.html shows what has finished.", file=sys.stderr)

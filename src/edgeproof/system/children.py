@@ -12,6 +12,7 @@ from contextlib import suppress
 from edgeproof.errors import EdgeproofError
 
 PR_SET_PDEATHSIG = 1
+PARENT_VARIABLE = "EDGEPROOF_PARENT"
 LOG_TAIL_BYTES = 8192
 _libc = ctypes.CDLL(None)
 
@@ -19,6 +20,33 @@ _libc = ctypes.CDLL(None)
 def die_with_parent(signal_number: int = signal.SIGKILL) -> None:
     if sys.platform == "linux":
         _libc.prctl(PR_SET_PDEATHSIG, signal_number)
+
+
+def note_as_parent() -> None:
+    """For `follow_parent`, in the processes that others start on our behalf."""
+    os.environ[PARENT_VARIABLE] = str(os.getpid())
+
+
+def follow_parent() -> None:
+    """End with the process that called `note_as_parent`, even if it was killed while we were starting."""
+    import psutil
+
+    die_with_parent(signal.SIGTERM)
+    noted = os.environ.pop(PARENT_VARIABLE, None)
+    if noted and int(noted) not in [ancestor.pid for ancestor in psutil.Process().parents()]:
+        sys.exit(128 + signal.SIGTERM)
+
+
+def _watch_over(group: int) -> subprocess.Popen[bytes]:
+    """Kills the process group once our end of its pipe closes, as it does however we end.
+
+    The kernel's signal reaches our own child only, which may be a script around the real program.
+    """
+    script = f"read -r line; kill -s KILL -- -{group}"
+    quiet = subprocess.DEVNULL
+    return subprocess.Popen(
+        ["/bin/sh", "-c", script], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
+    )
 
 
 class LineProcess:
@@ -42,6 +70,7 @@ class LineProcess:
             raise EdgeproofError(
                 f"Cannot start '{command[0]}': {error.strerror}. Commands are run without a shell."
             ) from None
+        self._watchdog = _watch_over(self._process.pid)
         assert self._process.stdin and self._process.stdout and self._process.stderr
         self._pipes = self._process.stdin, self._process.stdout, self._process.stderr
         self._stdin, self._stdout, self._stderr = (pipe.fileno() for pipe in self._pipes)
@@ -109,6 +138,8 @@ class LineProcess:
                 self._process.wait(grace_seconds)
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
+            self._watchdog.kill()
+            self._watchdog.communicate()
             self._process.wait()
             with suppress(BlockingIOError):
                 self._log = (self._log + os.read(self._stderr, 1 << 20))[-LOG_TAIL_BYTES:]
