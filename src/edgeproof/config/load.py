@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML, MappingNode, Node, SequenceNode, YAMLError
 
 from edgeproof.config.schema import INSTALLED, Params
 from edgeproof.errors import EdgeproofError, nearest
 from edgeproof.system.files import Json, read_text
 
 PARAMS = Path("params.yaml")
+MAX_REPEATED = 100_000
 Location = Sequence[str | int]
 S = TypeVar("S", bound=BaseModel)
 
@@ -99,10 +100,33 @@ def _mistake(path: Path, location: Location, message: str) -> EdgeproofError:
     return EdgeproofError(f"{path}, line {line}: {key or 'top level'}: {message}")
 
 
+def _value_count(node: Node | None, counted: dict[int, int]) -> int:
+    """With each alias written out."""
+    if id(node) not in counted:
+        children = node.value if isinstance(node, SequenceNode) else []
+        if isinstance(node, MappingNode):
+            children = [value for _key, value in node.value]
+        counted[id(node)] = 1 + sum(_value_count(child, counted) for child in children)
+    return counted[id(node)]
+
+
+def _require_few_repeats(path: Path, text: str) -> None:
+    """A few hundred bytes of nested aliases can stand for gigabytes."""
+    if "*" not in text:
+        return
+    counted: dict[int, int] = {}
+    repeated = _value_count(YAML(typ="safe", pure=True).compose(text), counted) - len(counted)
+    if repeated > MAX_REPEATED:
+        raise EdgeproofError(f"{path}: its aliases repeat more values than the limit of {MAX_REPEATED:,}.")
+
+
 def read_yaml(path: Path, limit_mib: int) -> Any:
     text = read_text(path, limit_mib)
     try:
+        _require_few_repeats(path, text)
         return YAML(typ="safe", pure=True).load(text)
+    except EdgeproofError:
+        raise
     except (YAMLError, RecursionError, ValueError, TypeError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = " ".join(str(getattr(error, "problem", None) or error).split())[:200]

@@ -1,7 +1,7 @@
 """Writing reference TSVs."""
 
-from collections.abc import Iterable, Sequence
-from itertools import groupby, islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 
 from edgeproof.conformance.corpus import Corpus
@@ -9,10 +9,24 @@ from edgeproof.conformance.protocol import Case, Mode
 from edgeproof.conformance.reference import Reference
 from edgeproof.conformance.tasks import TASKS
 from edgeproof.conformance.tsv import BATCH_CASES, comment_lines
-from edgeproof.system.files import atomic
+from edgeproof.system.files import MIB, atomic
 from edgeproof.system.progress import bar
 
 Entry = tuple[Mode, str, Case]  # With its category.
+
+
+def _batches(cases: Iterable[Case]) -> Iterator[list[Case]]:
+    """Encoding takes a hundred times the text's size in memory, so a batch is bounded by size too."""
+    batch: list[Case] = []
+    size = 0
+    for case in cases:
+        batch.append(case)
+        size += len(str(case))
+        if len(batch) == BATCH_CASES or size > MIB:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def write_tsv(reference: Reference, entries: Iterable[Entry], output: Path) -> int:
@@ -30,7 +44,7 @@ def write_tsv(reference: Reference, entries: Iterable[Entry], output: Path) -> i
                 comment_lines({key: value for key, value in settings.items() if written.get(key) != value})
             )
             written = settings
-            while cases := [case for _, _, case in islice(group, BATCH_CASES)]:
+            for cases in _batches(case for _, _, case in group):
                 columns = zip(reference.requests(mode, cases), reference.answers(mode, cases), strict=True)
                 stream.writelines(b"%s\t%s\n" % line for line in columns)
                 count += len(cases)

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Iterator
 
 from edgeproof.errors import EdgeproofError
@@ -13,7 +14,8 @@ Row = tuple[int, Json]  # With its line number.
 _OBJECT_START = re.compile(r'\{\s*"')
 _ANSI = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _BUILD = re.compile(r"^\s*build: *(\w[\w-]*)", re.M)
-_SIGNATURE = '"(?:build_commit|model_type|n_prompt|avg_ts)"'
+_SIGNATURE = re.compile('"(?:build_commit|model_type|n_prompt|avg_ts)"', re.I)
+_LONGEST_OBJECT = 1 << 16
 _MARKDOWN_NAMES = {
     "model": "model_type",
     "backend": "backends",
@@ -27,13 +29,20 @@ _MARKDOWN_NAMES = {
 def _json_rows(text: str) -> Iterator[Row]:
     """Objects are read one by one, so JSON, JSONL and several pasted runs are all the same."""
     position, line, counted = 0, 1, 0
+    signatures = [key.start() for key in _SIGNATURE.finditer(text)]
     while found := _OBJECT_START.search(text, position):
+        following = bisect_left(signatures, found.start())
+        if following == len(signatures):
+            return
+        if signatures[following] > found.start() + _LONGEST_OBJECT:  # Too far for this to be its result.
+            position = signatures[following] - _LONGEST_OBJECT
+            continue
         line, counted = line + text.count("\n", counted, found.start()), found.start()
-        window = text[found.start() : found.start() + (1 << 16)]
+        window = text[found.start() : found.start() + _LONGEST_OBJECT]
         try:
             value, length = json.JSONDecoder().raw_decode(window)
         except (ValueError, RecursionError):
-            if re.search(_SIGNATURE, window.partition("}")[0], re.I):
+            if signatures[following] < found.start() + len(window.partition("}")[0]):
                 raise EdgeproofError(
                     f"line {line}: this result is cut short or is not valid JSON. Mend or remove it."
                 ) from None
