@@ -16,7 +16,7 @@ from edgeproof.system.locks import locked
 from edgeproof.system.machine import usable_cores
 from edgeproof.system.progress import say
 
-NATIVE = BUNDLE / "native"
+NATIVE = (BUNDLE / "native").resolve()
 RUNNER = "edgeproof-runner"
 
 
