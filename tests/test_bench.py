@@ -196,7 +196,7 @@ def test_a_corrupted_handoff_fails_quality_and_is_never_recommended(smol):
         path: split["placement"]["buffers"][path] | {"matmul_work": {"HTP0": 9}}
         for path in ("prefill", "decode")
     }
-    on_htp = split | {"device": "HTP0", "placement": {"buffers": buffers}}
+    on_htp = split | {"device": "HTP0", "placement": split["placement"] | {"buffers": buffers}}
     sound, excluded = screen([cpu := MeasuredCell(**cpu), on_htp := MeasuredCell(**on_htp)])
     assert list(sound) == [cpu.configuration] and excluded[on_htp.configuration].startswith("quality: fail")
 

@@ -45,7 +45,8 @@ def _with_builds_renamed(value: Any, names: dict[str, str]) -> Any:
     if not isinstance(value, dict):
         return value
     renamed = {key: _with_builds_renamed(item, names) for key, item in value.items()}
-    for key in ("build", "id", "a", "b") if "kv" in value or "ratio" in value else ():
+    names_cells = value.keys() & {"kv", "ratio", "cell"}  # A cell, a comparison, a notice.
+    for key in ("build", "id", "a", "b", "cell") if names_cells else ():
         text = f"{value.get(key)},"
         if old := max((name for name in names if text.startswith(f"{name},")), key=len, default=None):
             renamed[key] = names[old] + value[key].removeprefix(old)
