@@ -23,7 +23,7 @@ PATTERNS = {
 with local_rig() as rig, tempfile.TemporaryDirectory() as folder:
     for kv, command in (("f16", "reference"), ("q8_0", "score-prefill")):
         configuration = Configuration("q4_0", "installed", kv=kv)
-        with rig.start(configuration, CONTEXT) as runner:
+        with rig.start(configuration, CONTEXT, score=True) as runner:
             rig.deepen(runner, configuration, DEPTH)
             ours = runner.ask(f"{command} {TOKENS} base")
     text, base = Path(folder, "text.txt"), Path(folder, "base.kld")

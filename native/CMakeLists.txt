@@ -4,7 +4,7 @@ project(edgeproof_native CXX)
 set(LLAMA_PREFIX "" CACHE PATH "An installed llama.cpp: the folder that holds include/ and lib/")
 set(LLAMA_SOURCE "" CACHE PATH "The pinned llama.cpp source, for its Jinja engine, JSON library and RPC backend")
 set(EDGEPROOF_JNI_CLASS "com.kazeia.llm.EngineJni" CACHE STRING "The Java class that declares the native methods")
-option(EDGEPROOF_RPC "Build LLAMA_SOURCE's RPC backend as a module; it must be LLAMA_PREFIX's own source" OFF)
+option(EDGEPROOF_RPC "Build LLAMA_SOURCE's RPC and Hexagon backends as modules; it must be LLAMA_PREFIX's own source" OFF)
 option(EDGEPROOF_WERROR "Treat warnings as errors" OFF)
 option(EDGEPROOF_SANITIZE "Build our code with ASan and UBSan" OFF)
 option(EDGEPROOF_TESTS "Build the engine's tests" OFF)
@@ -32,6 +32,8 @@ if(NOT APPLE)
 endif()
 file(STRINGS "${LLAMA_INCLUDE_DIR}/llama.h" batch_ext REGEX "llama_batch_ext_set_output_logits")
 list(LENGTH batch_ext batch_ext)
+file(STRINGS "${LLAMA_INCLUDE_DIR}/llama.h" outputs_max REGEX "uint32_t n_outputs_max;")
+list(LENGTH outputs_max outputs_max)
 
 add_library(our_flags INTERFACE)
 target_include_directories(our_flags INTERFACE "${PROJECT_SOURCE_DIR}")
@@ -41,9 +43,10 @@ if(EDGEPROOF_SANITIZE)
   target_link_options(our_flags INTERFACE -fsanitize=address,undefined)
 endif()
 
-add_library(core STATIC core/backend.cpp core/compat.cpp core/context.cpp core/loopback.cpp core/options.cpp
-            core/session.cpp core/utf8.cpp)
-target_compile_definitions(core PRIVATE EDGEPROOF_HAS_BATCH_EXT=$<BOOL:${batch_ext}>)
+add_library(core STATIC core/backend.cpp core/compat.cpp core/context.cpp core/cpus.cpp core/loopback.cpp
+            core/options.cpp core/session.cpp core/utf8.cpp)
+target_compile_definitions(core PRIVATE EDGEPROOF_HAS_BATCH_EXT=$<BOOL:${batch_ext}>
+                           EDGEPROOF_HAS_OUTPUTS_MAX=$<BOOL:${outputs_max}>)
 target_link_libraries(core PUBLIC our_flags llama_cpp Threads::Threads ${CMAKE_DL_LIBS})
 
 # Only the runner and the C binding write JSON, so an app needs nothing but LLAMA_PREFIX.
@@ -51,8 +54,8 @@ find_path(JSON_INCLUDE_DIR nlohmann/json.hpp HINTS "${LLAMA_SOURCE}/vendor" NO_C
 if(JSON_INCLUDE_DIR)
   add_library(json INTERFACE)
   target_include_directories(json SYSTEM INTERFACE "${JSON_INCLUDE_DIR}")
-  add_executable(edgeproof-runner runner/command.cpp runner/main.cpp runner/placement.cpp runner/quality.cpp
-                 runner/workbench.cpp)
+  add_executable(edgeproof-runner runner/command.cpp runner/fallbacks.cpp runner/main.cpp runner/memory.cpp
+                 runner/placement.cpp runner/quality.cpp runner/workbench.cpp)
   target_link_libraries(edgeproof-runner PRIVATE core json)
 else()
   message(STATUS "Without LLAMA_SOURCE or an installed nlohmann/json, the runner and the C binding are left out")
@@ -65,6 +68,7 @@ if(EDGEPROOF_RPC)
   target_include_directories(edgeproof-rpc PRIVATE "${LLAMA_SOURCE}/ggml/src")
   target_link_libraries(edgeproof-rpc PRIVATE llama_cpp Threads::Threads)
   add_dependencies(edgeproof-runner edgeproof-rpc)
+  add_subdirectory(hexagon EXCLUDE_FROM_ALL)
 endif()
 
 add_library(engine STATIC engine/engine.cpp engine/prefiller.cpp engine/prompt.cpp engine/template.cpp)

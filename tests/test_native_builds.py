@@ -114,7 +114,9 @@ def test_the_sources_compile_for_aarch64(tmp_path):
         *STRICT,
     )
     sources = [
-        source.relative_to(NATIVE) for source in NATIVE.glob("*/*.cpp") if source.parent.name != "tests"
+        source.relative_to(NATIVE)
+        for source in NATIVE.glob("*/*.cpp")
+        if source.parent.name not in ("tests", "hexagon")
     ]
     cmake(
         "--build",

@@ -42,6 +42,8 @@ void start_backends(const std::map<std::string, std::string>& environment) {
         // This build keeps its backends in modules. The default search would include the working folder.
         const auto folder = folder_holding(reinterpret_cast<const void*>(&ggml_backend_load_all_from_path));
         ggml_backend_load_all_from_path(folder.c_str());
+    } else if (const char* module = std::getenv("GGML_BACKEND_PATH")) {  // The search above loads it too.
+        ggml_backend_load(module);
     }
     llama_backend_init();
 }

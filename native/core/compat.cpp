@@ -4,6 +4,12 @@ namespace edgeproof::compat {
 
 std::string llama_version() { return ggml_commit(); }
 
+void limit_outputs([[maybe_unused]] llama_context_params& parameters, [[maybe_unused]] int most) {
+#if EDGEPROOF_HAS_OUTPUTS_MAX
+    parameters.n_outputs_max = static_cast<uint32_t>(most);
+#endif
+}
+
 #if EDGEPROOF_HAS_BATCH_EXT
 
 struct Batch::Storage {

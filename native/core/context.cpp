@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "core/backend.h"
+#include "core/cpus.h"
 #include "core/error.h"
 
 namespace edgeproof {
@@ -22,7 +23,7 @@ ggml_type cache_type(const std::string& name) {
 }  // namespace
 
 // Without OpenMP, as on Android, ggml would otherwise start new threads for every token.
-Context::ThreadPool Context::make_pool(int threads) {
+Context::ThreadPool Context::make_pool(int threads, const std::string& cpus) {
     ggml_backend_reg_t cpu =
         ggml_backend_dev_backend_reg(ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU));
     auto* create = reinterpret_cast<ggml_threadpool* (*)(ggml_threadpool_params*)>(
@@ -30,6 +31,7 @@ Context::ThreadPool Context::make_pool(int threads) {
     auto* destroy = reinterpret_cast<ThreadPool::deleter_type>(
         ggml_backend_reg_get_proc_address(cpu, "ggml_threadpool_free"));
     ggml_threadpool_params parameters = ggml_threadpool_params_default(threads);
+    for (int core : chosen_cpus(cpus)) parameters.cpumask[core] = true;
     return {create && destroy ? create(&parameters) : nullptr, destroy};
 }
 
@@ -58,6 +60,7 @@ Context::Context(const Options& options, std::vector<ggml_backend_dev_t> devices
         options.flash_attn ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
     parameters.op_offload = on_device;
     parameters.swa_full = false;
+    compat::limit_outputs(parameters, options.most_logits);
     parameters.cb_eval = observer.callback;
     parameters.cb_eval_user_data = observer.data;
     context_.reset(llama_init_from_model(model_.get(), parameters));
@@ -66,9 +69,9 @@ Context::Context(const Options& options, std::vector<ggml_backend_dev_t> devices
         throw Error(options.model + " is not a decoder-only model, so it has no prefill and decode");
     }
 
-    decode_pool_ = make_pool(parameters.n_threads);
+    decode_pool_ = make_pool(parameters.n_threads, options.cpus);
     if (parameters.n_threads_batch != parameters.n_threads)
-        prefill_pool_ = make_pool(parameters.n_threads_batch);
+        prefill_pool_ = make_pool(parameters.n_threads_batch, options.cpus);
     llama_attach_threadpool(context_.get(), decode_pool_.get(), prefill_pool_.get());
     batch_ = std::make_unique<compat::Batch>(context_.get());
 }

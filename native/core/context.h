@@ -51,7 +51,7 @@ class Context {
 
  private:
     using ThreadPool = std::unique_ptr<ggml_threadpool, void (*)(ggml_threadpool*)>;
-    static ThreadPool make_pool(int threads);
+    static ThreadPool make_pool(int threads, const std::string& cpus);
 
     llama_model_ptr model_;
     ThreadPool decode_pool_{nullptr, nullptr};

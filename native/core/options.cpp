@@ -9,6 +9,7 @@
 #include <fstream>
 #include <thread>
 
+#include "core/cpus.h"
 #include "core/error.h"
 
 namespace edgeproof {
@@ -104,6 +105,9 @@ void Options::set(std::string_view assignment) {
         decode_threads = parse_integer(key, value, 0, 512);
     } else if (key == "ubatch") {
         ubatch = parse_integer(key, value, 1, 1 << 16);
+    } else if (key == "cpus") {
+        cpus = lower(value);
+        chosen_cpus(cpus);
     } else if (key == "thinking") {
         thinking = parse_flag(key, lower(value));
     } else if (key == "reuse_prefix") {
@@ -118,7 +122,7 @@ void Options::set(std::string_view assignment) {
     } else {
         throw Error("unknown option '" + key +
                     "'; valid: model, mode, device, n_ctx, device_layers, kv, flash_attn, prefill_threads, "
-                    "decode_threads, ubatch, thinking, reuse_prefix, split_architectures, env.NAME");
+                    "decode_threads, cpus, ubatch, thinking, reuse_prefix, split_architectures, env.NAME");
     }
 }
 
@@ -159,11 +163,11 @@ void Options::read_file(const std::string& path) {
 }
 
 int Options::effective_prefill_threads() const {
-    return prefill_threads ? prefill_threads : std::min(8, available_cores());
+    return prefill_threads ? prefill_threads : std::min(8, core_count(cpus));
 }
 
 int Options::effective_decode_threads() const {
-    return decode_threads ? decode_threads : std::min(4, available_cores());
+    return decode_threads ? decode_threads : std::min(4, core_count(cpus));
 }
 
 }  // namespace edgeproof

@@ -26,6 +26,8 @@ struct Options {
     int prefill_threads = 0;  // 0: 8, or every available core if there are fewer
     int decode_threads = 0;   // 0: 4, likewise
     int ubatch = 512;
+    std::string cpus = "auto";
+    int most_logits = 1;  // For how many tokens of one batch. The runner raises it to score a text.
     bool thinking = false;
     bool reuse_prefix = false;
     // Dense models have crashed the DSP, so `auto` splits only these.

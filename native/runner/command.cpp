@@ -13,7 +13,7 @@ Command parse_command(const std::string& line) {
     static const std::map<std::string, std::string> kShapes = {
         {"fill", "nf"},          {"restore", "f"},       {"prefill", "n"},  {"decode", "n"},
         {"request", "nn"},       {"memory", ""},         {"placement", ""}, {"reference", "nf"},
-        {"score-prefill", "nf"}, {"score-decode", "nf"},
+        {"score-prefill", "nf"}, {"score-decode", "nf"}, {"preflight", ""},
     };
     std::istringstream words(line);
     Command command;

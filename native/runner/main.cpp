@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "core/backend.h"
+#include "core/cpus.h"
 #include "core/error.h"
 #include "runner/workbench.h"
 
@@ -23,8 +24,23 @@ Json info() {
     if (loopback_is_built()) devices[kLoopbackDevice] = "ggml's RPC backend in a child process";
     return {{"commit", compat::llama_version()},
             {"features", llama_print_system_info()},
-            {"cores", available_cores()},
+            {"cores", core_count("auto")},
             {"devices", devices}};
+}
+
+// A device is listed whether or not it works. Only a session shows that.
+Json open_session(const std::string& name) {
+    const std::string loading_error = take_logged_error();
+    if (!ggml_backend_dev_by_name(name.c_str()))
+        throw Unavailable("there is no device " + name + loading_error);
+    try {
+        if (ggml_backend_t backend = ggml_backend_dev_init(named_device(name), nullptr)) {
+            ggml_backend_free(backend);
+            return {{"opened", name}};
+        }
+    } catch (const std::exception&) {  // It says only "see log".
+    }
+    throw Error("cannot open a session" + take_logged_error());
 }
 
 void run(const std::vector<std::string>& arguments) {
@@ -34,12 +50,13 @@ void run(const std::vector<std::string>& arguments) {
         serve_loopback(parse_integer("port", arguments[1], 1, 65535),
                        parse_integer("threads", arguments[2], 1, 512));
     }
-    if (verb != "info" && verb != "serve") throw Error("usage: edgeproof-runner info | serve KEY=VALUE...");
+    if (verb != "info" && verb != "open" && verb != "serve")
+        throw Error("usage: edgeproof-runner info | open | serve KEY=VALUE...");
     WorkbenchOptions options;
     for (size_t i = 1; i < arguments.size(); ++i) options.set(arguments[i]);
-    if (verb == "info") {
+    if (verb != "serve") {
         start_backends(options.engine.environment);
-        print(info());
+        print(verb == "info" ? info() : open_session(options.engine.device));
         return;
     }
     Workbench workbench(options);

@@ -12,6 +12,7 @@ bool is_weight(const ggml_tensor* tensor) {
 
 Json PlacementProbe::watch(Context& context, const llama_token* tokens, int count) {
     seen_.clear();
+    nodes_.clear();
     tallies_ = {{"weights", {}}, {"kv", {}},          {"ops", {}},
                 {"matmuls", {}}, {"matmul_work", {}}, {"flash_attention", {}}};
     context.clear();
@@ -29,7 +30,22 @@ bool PlacementProbe::see(ggml_tensor* node, bool ask, void* probe) {
     return !ask;  // We need no values, so the scheduler need not stop at any node.
 }
 
+std::map<std::string, size_t> PlacementProbe::buffer_bytes() const {
+    std::map<std::string, size_t> bytes;
+    for (const auto& [buffer, named] : buffers_) bytes[named.first] += named.second;
+    return bytes;
+}
+
+void PlacementProbe::note_buffer(const ggml_tensor* tensor) {
+    if (!tensor || !tensor->buffer) return;
+    buffers_[tensor->buffer] = {ggml_backend_buffer_name(tensor->buffer),
+                                ggml_backend_buffer_get_size(tensor->buffer)};
+}
+
 void PlacementProbe::record(const ggml_tensor* node) {
+    nodes_.push_back(node);
+    note_buffer(node);
+    for (const ggml_tensor* source : node->src) note_buffer(source);
     // The scheduler puts a result in the compute buffer of the backend that runs the operation.
     if (!node->view_src && node->buffer && node->op != GGML_OP_NONE && seen_.insert(node).second) {
         const std::string where = ggml_backend_buffer_name(node->buffer);

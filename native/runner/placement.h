@@ -15,11 +15,19 @@ class PlacementProbe {
     // Bytes, operation counts and multiply-adds by buffer name, for the graph that evaluates these tokens.
     Json watch(Context& context, const llama_token* tokens, int count);
 
+    // Of the graph that was watched last. They last until its context runs again.
+    const std::vector<const ggml_tensor*>& nodes() const { return nodes_; }
+    // The size of every buffer that a watched graph has used, by name.
+    std::map<std::string, size_t> buffer_bytes() const;
+
  private:
     static bool see(ggml_tensor* node, bool ask, void* probe);
+    void note_buffer(const ggml_tensor* tensor);
     void record(const ggml_tensor* node);
 
     bool watching_ = false;
+    std::vector<const ggml_tensor*> nodes_;
+    std::map<ggml_backend_buffer_t, std::pair<std::string, size_t>> buffers_;
     std::set<const ggml_tensor*> seen_;
     std::map<std::string, std::map<std::string, uint64_t>> tallies_;
 };

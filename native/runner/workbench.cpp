@@ -5,8 +5,11 @@
 #include <random>
 #include <sstream>
 
+#include "core/backend.h"
 #include "core/error.h"
 #include "core/utf8.h"
+#include "runner/fallbacks.h"
+#include "runner/memory.h"
 #include "runner/quality.h"
 
 namespace edgeproof {
@@ -14,17 +17,8 @@ namespace {
 
 // Untimed tokens before a decode block: they wake the threads and refill the caches that others emptied.
 constexpr int kLeadIn = 2;
+constexpr int kScoredAtOnce = 128;
 constexpr int kPlacementTokens = 64;  // Enough for the scheduler to treat them as a batch.
-
-size_t peak_resident_bytes(const std::string& process) {
-    // Not getrusage: its peak includes that of the process which forked us.
-    std::ifstream status("/proc/" + process + "/status");
-    size_t kib = 0;
-    for (std::string word; status >> word;) {
-        if (word == "VmHWM:") status >> kib;
-    }
-    return kib * 1024;
-}
 
 // Flips the sign of cached values but spares the headers, whose numbers are small, so that the copy succeeds.
 void corrupt(State& state) {
@@ -40,6 +34,8 @@ void WorkbenchOptions::set(const std::string& assignment) {
         text = assignment.substr(5);
     } else if (assignment.rfind("scratch=", 0) == 0) {
         scratch = assignment.substr(8);
+    } else if (assignment == "score=true") {
+        engine.most_logits = kScoredAtOnce;
     } else if (assignment == "observe=true") {
         observe = true;
     } else if (assignment == "corrupt_handoff=true") {
@@ -50,7 +46,9 @@ void WorkbenchOptions::set(const std::string& assignment) {
 }
 
 Workbench::Workbench(const WorkbenchOptions& options)
-    : scratch_(options.scratch), session_(options.engine, options.observe ? probe_.observer() : Observer{}) {
+    : scratch_(options.scratch),
+      device_(options.engine.device),
+      session_(options.engine, options.observe ? probe_.observer() : Observer{}) {
     if (options.corrupt_handoff) session_.tamper = corrupt;
     const Context& context = session_.prefiller();
     const auto needed = static_cast<size_t>(context.capacity()) + 1;
@@ -174,6 +172,22 @@ Json Workbench::placement() {
     return result;
 }
 
+Json Workbench::preflight() {
+    Context& context = session_.prefiller();
+    Json result;
+    for (const auto& [phase, count] : {std::pair{"decode", 1}, std::pair{"prefill", kPlacementTokens}}) {
+        result[phase] = probe_.watch(context, tokens(0, count), count);
+        result[phase].update(describe_fallbacks(probe_.nodes(), named_device(device_)));
+    }
+    const size_t state_bytes = context.state_size();
+    context.append(tokens(kPlacementTokens, 1), 1);
+    const size_t per_token = context.state_size() - state_bytes;
+    result["state_bytes_per_token"] = per_token;
+    result["fixed_state_bytes"] = state_bytes - per_token * kPlacementTokens;
+    result["buffer_bytes"] = probe_.buffer_bytes();
+    return result;
+}
+
 template <typename Sink>
 void Workbench::teacher_force(Sink& sink, int count, bool one_by_one) {
     rewind(session_.prefiller());
@@ -181,7 +195,7 @@ void Workbench::teacher_force(Sink& sink, int count, bool one_by_one) {
     Context& context = one_by_one ? session_.decoder() : session_.prefiller();
     rewind(context);
     const llama_token* fed = tokens(depth_, count);
-    const int step = one_by_one ? 1 : std::min(128, context.batch_size());
+    const int step = one_by_one ? 1 : std::min(kScoredAtOnce, context.batch_size());
     for (int done = 0; done < count; done += step) {
         const int size = std::min(step, count - done);
         context.append(fed + done, size, true);
@@ -199,10 +213,11 @@ Json Workbench::run(const Command& command) {
     if (verb == "decode") return decode(command.numbers[0]);
     if (verb == "request") return request(command.numbers[0], command.numbers[1]);
     if (verb == "placement") return placement();
+    if (verb == "preflight") return preflight();
     if (verb == "memory") {
         const size_t server =
             session_.server_pid() ? peak_resident_bytes(std::to_string(session_.server_pid())) : 0;
-        return {{"peak_bytes", peak_resident_bytes("self") + server}};
+        return {{"peak_bytes", peak_resident_bytes("self") + device_bytes_outside_resident_size() + server}};
     }
     if (verb == "reference") {
         ReferenceWriter writer(path, vocabulary);

@@ -37,10 +37,12 @@ class Workbench {
     Json decode(int count);
     Json request(int prompt, int output);
     Json placement();
+    Json preflight();
     template <typename Sink>
     void teacher_force(Sink& sink, int count, bool one_by_one);
 
     std::string scratch_;
+    std::string device_;
     PlacementProbe probe_;
     Session session_;
     Tokens tokens_;

@@ -4,6 +4,7 @@
 #include <iostream>
 #include <random>
 
+#include "core/cpus.h"
 #include "core/error.h"
 #include "core/utf8.h"
 #include "runner/command.h"
@@ -119,6 +120,9 @@ void test_generation(Options options, const std::string& device) {
 
     options.device = "no-such-device";
     EXPECT(fails_with("no ggml device", [&] { Engine{options}; }));
+    EXPECT((without_little_cores({{0, 379}, {1, 379}, {2, 923}, {3, 1024}}) == std::set{2, 3}));
+    EXPECT(without_little_cores({{0, 765}, {1, 765}, {2, 1024}, {3, 1024}}).empty());
+    EXPECT(without_little_cores({{0, 300}, {1, 300}, {2, 1024}}).empty());
     EXPECT(fails_with("cannot load", [] { Engine::load("no-such-file.gguf", 64); }));
 }
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from edgeproof.errors import EdgeproofError
 
 if TYPE_CHECKING:
-    from edgeproof.api.speed import bench, compare
+    from edgeproof.api.speed import bench, compare, preflight
     from edgeproof.api.tokenizers import audit, check, hunt, reference
     from edgeproof.conformance.candidates import open_candidate
     from edgeproof.conformance.pairs import PairEncoder
@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "EdgeproofError", "Engine", "PairEncoder", "Reference",
-    "audit", "bench", "check", "compare", "hunt", "open_candidate", "reference",
+    "audit", "bench", "check", "compare", "hunt", "open_candidate", "preflight", "reference",
 ]  # fmt: skip
 _HOMES = {
     **dict.fromkeys(("audit", "check", "hunt", "reference"), "api.tokenizers"),
-    **dict.fromkeys(("bench", "compare"), "api.speed"),
+    **dict.fromkeys(("bench", "compare", "preflight"), "api.speed"),
     "open_candidate": "conformance.candidates",
     "PairEncoder": "conformance.pairs",
     "Reference": "conformance.reference",

@@ -6,6 +6,7 @@ from edgeproof.config import schema
 from edgeproof.config.load import from_options
 from edgeproof.errors import EdgeproofError, explaining_os_errors
 from edgeproof.results.bench import BenchResult
+from edgeproof.results.preflight import PreflightResult
 from edgeproof.results.reading import as_study
 from edgeproof.results.record import Result
 from edgeproof.results.study import CompareResult
@@ -47,6 +48,18 @@ def bench(
         return with_warnings(
             run_benchmark(rig, benchmark, limits, weight_scores=scores).replace(model=path.stem)
         )
+
+
+@explaining_os_errors()
+def preflight(model: str | Path, **settings: object) -> PreflightResult:
+    """Predict a model's placement on a Hexagon NPU. `settings` are the keys of `preflight` in params.yaml."""
+    from edgeproof.bench.preflight import run_preflight
+    from edgeproof.models.locate import find_gguf
+    from edgeproof.models.quantize import stored_weight_type
+
+    checked = from_options(schema.Preflight, settings)
+    path = find_gguf(str(model))
+    return run_preflight({stored_weight_type(path): path}, checked).replace(model=path.stem)
 
 
 @explaining_os_errors()

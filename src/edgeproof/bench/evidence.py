@@ -38,7 +38,7 @@ class Examiner:
         baseline = self._rig.baseline(weights)
         try:
             sanity = self._rig.predict(baseline, read_text(SANITY_TEXT), "reference", "sanity")
-            with self._rig.start(baseline, depth + tokens + 1) as runner:
+            with self._rig.start(baseline, depth + tokens + 1, score=True) as runner:
                 self._rig.deepen(runner, baseline, depth)
                 reference = runner.ask(f"reference {tokens} {content_key(weights)}")
         except RunnerFailed as failure:
@@ -59,7 +59,7 @@ class Examiner:
             self._references[weights] = self._write_reference(weights)
         quality = self._references[weights].replace()
         context = max(depth + tokens + 1 if tokens else 0, PLACEMENT_CONTEXT)
-        with self._rig.start(configuration, context, observe=True) as runner:
+        with self._rig.start(configuration, context, observe=True, score=True) as runner:
             seen = runner.ask("placement")
             if not quality.obstacle:
                 self._rig.deepen(runner, configuration, depth)

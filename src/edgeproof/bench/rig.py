@@ -28,6 +28,15 @@ def default_text() -> str:
     return "\n".join(dict.fromkeys(topics[name] for name in first + sorted(topics) if name in topics))
 
 
+def model_info(path: Path) -> ModelInfo:
+    return ModelInfo(
+        file=path.name,
+        sha256=sha256(path),
+        bytes=sum(part.stat().st_size for part in parts_of(path)),
+        architecture=read_runnable(path).get("general.architecture"),
+    )
+
+
 class Rig:
     def __init__(
         self,
@@ -65,20 +74,11 @@ class Rig:
             ) from None
 
     def provenance(self) -> Provenance:
-        models = {
-            weights: ModelInfo(
-                file=path.name,
-                sha256=sha256(path),
-                bytes=self.model_bytes(weights),
-                architecture=self._metadata[weights].get("general.architecture"),
-            )
-            for weights, path in self.models.items()
-        }
         return Provenance(
             measured_at=datetime.now(UTC).isoformat(timespec="seconds"),
             machine=self.target.machine(),
             builds=self.builds,
-            models=models,
+            models={weights: model_info(path) for weights, path in self.models.items()},
             text=content_key(self.text),
         )
 
@@ -110,8 +110,14 @@ class Rig:
         return self._staged_texts[key]
 
     def start(
-        self, configuration: Configuration, context: int, observe: bool = False, text: str | None = None
+        self,
+        configuration: Configuration,
+        context: int,
+        observe: bool = False,
+        text: str | None = None,
+        score: bool = False,
     ) -> Runner:
+        """Only a runner that is to `score` a text reserves logits for more than one token."""
         # Each process tokenizes the text anew, so it gets no more than it can use.
         excerpt = self.text[: 1 << (context * CHARACTERS_PER_TOKEN + 1024).bit_length()]
         options = configuration.engine_options() | {
@@ -122,7 +128,11 @@ class Rig:
         }
         options |= {
             name: "true"
-            for name, on in (("observe", observe), ("corrupt_handoff", self.corrupt_handoff))
+            for name, on in (
+                ("observe", observe),
+                ("score", score),
+                ("corrupt_handoff", self.corrupt_handoff),
+            )
             if on
         }
         words = [*self._launchers[configuration.build], "serve"]
@@ -134,7 +144,7 @@ class Rig:
     ) -> Json | None:
         """The runner's `reference` or `score-prefill` on a text from its start; None if that has no tokens."""
         context = min(most_tokens + 1, self.trained_context(configuration.weights))
-        with self.start(configuration, context, text=text) as runner:
+        with self.start(configuration, context, text=text, score=True) as runner:
             tokens = min(context, runner.greeting["text_tokens"]) - 1
             return runner.ask(f"{verb} {tokens} {file}") if tokens > 0 else None
 

@@ -85,6 +85,33 @@ def bench(model: str, json_path: Path | None, **options: Any) -> int:
 
 
 @group.command(
+    epilog=examples("preflight model.gguf", "preflight model.gguf --arch v75 --kv q8_0 --device-layers 8,all")
+)
+@click.argument("model")
+@click.option("--arch", default="v79", help="The chip: v73, v75, v79, v81 or v85.")
+@click.option("--kv", default="f16,q8_0", help=AXES["kv"].help)
+@click.option("--device-layers", default="all", help=AXES["device_layers"].help)
+@click.option("--flash-attn", default="on", help="on or off.")
+@click.option("--ubatch", default="512", help="The micro-batch size.")
+@click.option("--context", default="2048", help="The context that memory is reserved for.")
+@click.option("--prompt", default="256", help="The prompt that a split's handoff is given for.")
+@json_option
+def preflight(model: str, json_path: Path | None, **options: Any) -> int:
+    """Predict, with no phone, whether a model loads on a Hexagon NPU and what runs there.
+
+    It gives no rate. It exits with 1 if a configuration would fail, or could not be predicted.
+    """
+    from edgeproof.api.speed import preflight
+    from edgeproof.cli.show_preflight import show_preflight
+
+    protect_inputs(json_path, model)
+    result = preflight(model, **options)
+    show_preflight(result)
+    save_json(json_path, result.replace(command=command_line()))
+    return int(any(cell.status != "ok" for cell in result.cells))
+
+
+@group.command(
     "import", epilog=examples("import llama-bench.md --json imported.json", "import pocketpal.json")
 )
 @click.argument("file", type=FILE)

@@ -73,6 +73,8 @@ def _dangling_names(params: Params) -> Iterator[tuple[Location, str]]:
         uses += [
             (("benchmarks", name, key), key, used) for key in known for used in getattr(benchmark, key) or []
         ]
+    if params.preflight:
+        uses += [(("preflight", "models"), "models", used) for used in params.preflight.models or []]
     uses += [(("targets", name, "build"), "build", target.build) for name, target in params.targets.items()]
     for name, check in params.checks.items():
         model = check.model or ""

@@ -15,11 +15,12 @@ from pydantic import (
 )
 
 from edgeproof.config import values
-from edgeproof.config.axes import AXES, Axis, Configuration
+from edgeproof.config.axes import ALL_LAYERS, AXES, Axis, Configuration
 from edgeproof.config.weight_types import weight_type
 
 PHASES = ("prefill", "decode", "request")
 EXPECTATIONS = ("faster", "slower", "equivalent", "best")
+HEXAGON_ARCHES = ("v73", "v75", "v79", "v81", "v85")
 INSTALLED = "installed"
 MAX_TOKENS = 1 << 20
 T = TypeVar("T")
@@ -47,6 +48,10 @@ def _as_cause_ids(value: Any) -> Any:
     if not all(isinstance(item, str) for item in items):
         return items
     return re.findall(r"[^\s,;]+", " ".join(items).lower())
+
+
+def _as_arch(value: Any) -> Any:
+    return values.one_of(HEXAGON_ARCHES)("v" + str(value).strip().lower().removeprefix("v"))
 
 
 def _no_flag(value: Any) -> Any:
@@ -217,6 +222,17 @@ class Workload(Method):
         return self
 
 
+class Preflight(Settings):
+    models: Annotated[Listed[Name] | None, UNKEYED] = None
+    arch: Annotated[str, BeforeValidator(_as_arch)] = "v79"
+    kv: Listed[Annotated[str, BeforeValidator(AXES["kv"].read)]] = ["f16", "q8_0"]
+    device_layers: Listed[Annotated[int, BeforeValidator(AXES["device_layers"].read)]] = [ALL_LAYERS]
+    flash_attn: Annotated[bool, BeforeValidator(values.switch)] = True
+    ubatch: Annotated[int, BeforeValidator(AXES["ubatch"].read)] = 512
+    context: Annotated[Tokens, Field(ge=128)] = 2048
+    prompt: Tokens = 256
+
+
 class Selector(_AxisValues):
     """Matches the cells that have all of these values. It also takes each axis."""
 
@@ -257,6 +273,7 @@ class Params(Settings):
     builds: dict[Name, BuildSettings] = {}
     quality: Quality = Quality()
     workload: Workload | None = None
+    preflight: Preflight | None = None
     claims: Items[Claim] = []
     imports: Paths = []
     merge: Paths = []

@@ -8,9 +8,12 @@ from edgeproof.config.schema import Claim
 from edgeproof.results.bench import BenchResult, RecommendResult
 from edgeproof.results.conformance import AuditResult, CheckResult, CodePoint, HuntResult
 from edgeproof.results.imported import ImportResult
+from edgeproof.results.preflight import PreflightResult
 from edgeproof.results.record import Record, Result
 
-Reported = CheckResult | AuditResult | HuntResult | BenchResult | RecommendResult | ImportResult
+Reported = (
+    CheckResult | AuditResult | HuntResult | BenchResult | RecommendResult | ImportResult | PreflightResult
+)
 R = TypeVar("R", bound=Result)
 
 

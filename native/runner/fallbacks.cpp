@@ -1,0 +1,126 @@
+#include "runner/fallbacks.h"
+
+#include <map>
+#include <optional>
+#include <set>
+
+namespace edgeproof {
+namespace {
+
+// A copy of an operation that lies in no buffer, so that the device judges its types and shapes alone.
+class Question {
+ public:
+    explicit Question(const ggml_tensor* node) : result_(detached(node)) {
+        for (int i = 0; i < GGML_MAX_SRC; ++i) {
+            if (node->src[i]) result_.src[i] = &(sources_[i] = detached(node->src[i]));
+        }
+    }
+    Question(const Question&) = delete;
+
+    bool is_taken_by(ggml_backend_dev_t device) const {
+        return ggml_backend_dev_supports_op(device, &result_);
+    }
+
+    void set_type(int source, ggml_type type) {
+        sources_[source].type = type;
+        make_contiguous(sources_[source]);
+    }
+
+    void set_matrix_rows(int64_t rows) {
+        sources_[0].ne[1] = result_.ne[0] = rows;
+        make_contiguous(sources_[0]);
+        make_contiguous(result_);
+    }
+
+ private:
+    static ggml_tensor detached(const ggml_tensor* tensor) {
+        ggml_tensor copy = *tensor;
+        copy.buffer = nullptr;
+        copy.extra = nullptr;
+        return copy;
+    }
+
+    static void make_contiguous(ggml_tensor& tensor) {
+        tensor.nb[0] = ggml_type_size(tensor.type);
+        tensor.nb[1] = ggml_row_size(tensor.type, tensor.ne[0]);
+        for (int i = 2; i < GGML_MAX_DIMS; ++i)
+            tensor.nb[i] = tensor.nb[i - 1] * static_cast<size_t>(tensor.ne[i - 1]);
+    }
+
+    ggml_tensor result_;
+    ggml_tensor sources_[GGML_MAX_SRC] = {};
+};
+
+// A type is blamed only if the device takes the same operation with another, and not with the same laid out
+// afresh.
+std::optional<ggml_type> type_at_fault(const ggml_tensor* node, ggml_backend_dev_t device) {
+    const auto is_taken_with = [&](int source, ggml_type type) {
+        if (node->src[source]->ne[0] % ggml_blck_size(type)) return false;
+        Question question(node);
+        question.set_type(source, type);
+        return question.is_taken_by(device);
+    };
+    for (int source = 0; source < GGML_MAX_SRC && node->src[source]; ++source) {
+        if (is_taken_with(source, node->src[source]->type)) return {};
+        for (ggml_type type : {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_Q8_0}) {
+            if (is_taken_with(source, type)) return node->src[source]->type;
+        }
+    }
+    return {};
+}
+
+bool has_too_many_rows(const ggml_tensor* node, ggml_backend_dev_t device) {
+    constexpr int64_t kFewRows = 256;
+    if (node->op != GGML_OP_MUL_MAT || node->src[0]->ne[1] <= kFewRows) return false;
+    Question question(node);
+    question.set_matrix_rows(kFewRows);
+    return question.is_taken_by(device);
+}
+
+Json describe(const ggml_tensor* node, ggml_backend_dev_t device) {
+    const ggml_tensor* first = node->src[0] ? node->src[0] : node;
+    Json fallback = {{"op", ggml_op_desc(node)}, {"type", ggml_type_name(first->type)}};
+    fallback["shape"] = std::vector<int64_t>(first->ne, first->ne + ggml_n_dims(first));
+    if (node->op == GGML_OP_GET_ROWS &&
+        std::string_view(first->name).find("token_embd") != std::string_view::npos) {
+        fallback["cause"] = "embedding";
+    } else if (Question(node).is_taken_by(device)) {
+        fallback["cause"] = "not offloaded";
+    } else if (const std::optional<ggml_type> type = type_at_fault(node, device)) {
+        fallback["cause"] = "type";
+        fallback["type"] = ggml_type_name(*type);
+    } else {
+        fallback["cause"] = has_too_many_rows(node, device) ? "shape" : "refused";
+    }
+    return fallback;
+}
+
+bool computes(const ggml_tensor* node) {
+    static const std::set<ggml_op> kViews = {GGML_OP_NONE, GGML_OP_VIEW, GGML_OP_RESHAPE, GGML_OP_PERMUTE,
+                                             GGML_OP_TRANSPOSE};
+    return node->buffer && !kViews.count(node->op) && !ggml_is_empty(node);
+}
+
+}  // namespace
+
+Json describe_fallbacks(const std::vector<const ggml_tensor*>& nodes, ggml_backend_dev_t device) {
+    const std::string device_buffer = ggml_backend_buft_name(ggml_backend_dev_buffer_type(device));
+    std::map<Json, int> counts;
+    std::optional<bool> was_on_device;
+    int handovers = 0;
+    for (const ggml_tensor* node : nodes) {
+        if (!computes(node)) continue;
+        const bool is_on_device = device_buffer == ggml_backend_buffer_name(node->buffer);
+        handovers += was_on_device && *was_on_device != is_on_device;
+        was_on_device = is_on_device;
+        if (!is_on_device) ++counts[describe(node, device)];
+    }
+    Json fallbacks = Json::array();
+    for (const auto& [fallback, count] : counts) {
+        fallbacks.push_back(fallback);
+        fallbacks.back()["count"] = count;
+    }
+    return {{"handovers", handovers}, {"fallbacks", fallbacks}};
+}
+
+}  // namespace edgeproof

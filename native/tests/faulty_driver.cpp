@@ -1,0 +1,50 @@
+// The ways in which a phone's driver misbehaves, switched on by TEST_DRIVER_* variables.
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <string>
+
+#include "hexagon/behaviour.h"
+
+namespace edgeproof::driver {
+namespace {
+
+constexpr int kNoSkeleton = static_cast<int>(0x80000406);
+constexpr int kNoFreeSession = 0x200;
+constexpr int kDspCrashed = 0x2e;
+
+// A session is a lock on one of the folder's files, so the limit holds across processes.
+bool take_one_of(int sessions, const std::string& folder) {
+    for (int session = 0; session < sessions; ++session) {
+        const int fd =
+            open((folder + "/session" + std::to_string(session)).c_str(), O_CREAT | O_RDONLY, 0600);
+        if (flock(fd, LOCK_EX | LOCK_NB) == 0) return true;
+    }
+    std::ofstream(folder + "/refused");
+    return false;
+}
+
+// A dma-buf is in no process's resident size. Dropping shared pages keeps their contents.
+void hide_from_resident_size(const Allocations& allocations) {
+    for (const auto& [address, allocation] : allocations) madvise(address, allocation.size, MADV_DONTNEED);
+    std::ofstream("/proc/self/clear_refs") << "5";  // Resets the peak.
+}
+
+}  // namespace
+
+int open_session() {
+    if (std::getenv("TEST_DRIVER_NO_SKELETON")) return kNoSkeleton;
+    const char* sessions = std::getenv("TEST_DRIVER_SESSIONS");
+    return !sessions || take_one_of(std::atoi(sessions), std::getenv("TEST_DRIVER_FOLDER")) ? 0
+                                                                                            : kNoFreeSession;
+}
+
+int finish_batch(const Allocations& allocations) {
+    hide_from_resident_size(allocations);
+    return std::getenv("TEST_DRIVER_CRASH") ? kDspCrashed : 0;
+}
+
+}  // namespace edgeproof::driver
