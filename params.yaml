@@ -67,6 +67,11 @@ benchmarks:
     depth: [0]
     seconds: 20
 
+# What would run on a Hexagon NPU, predicted with no phone. It gives no rate.
+preflight:
+  arch: v79
+  kv: [f16, q8_0]
+
 # Where the benchmarks run. For a phone, see docs/phones.md.
 targets:
   local:

@@ -34,7 +34,9 @@ while True:
 ANDROID_TOOLS = {
     "getprop": 'case $1 in ro.soc.model) echo TEST-SOC;; ro.product.model) echo "Test $ADBD_PORT";; esac',
     # The file `heat` lists the temperatures still to come, in tenths of a degree, until `cooled` exists.
-    "dumpsys": '[ -e "$PHONE/cooled" ] || heat=$(head -n 1 "$PHONE/heat"); '
+    "dumpsys": 'case $1 in power) echo "  mWakefulness=Asleep"; exit;; '
+    'thermalservice) echo "Thermal Status: 1"; exit;; esac; echo "  USB powered: true"; '
+    '[ -e "$PHONE/cooled" ] || heat=$(head -n 1 "$PHONE/heat"); '
     'sed -i 1d "$PHONE/heat"; printf "  level: 80\\n  temperature: ${heat:-300}\\n"',
 }
 

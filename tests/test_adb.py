@@ -5,7 +5,7 @@ import pytest
 from phones import Lab
 from support import EDGEPROOF, LENIENT, QUICK, descendants, load, wait_for, write_params
 
-from edgeproof.bench.targets.adb import parse_conditions
+from edgeproof.bench.targets.conditions import parse_conditions
 from edgeproof.llama.native import Build
 
 
@@ -31,7 +31,7 @@ def results(folder):
 
 def test_a_phone_gets_only_what_it_lacks_and_cools_between_rounds(lab, tiny):
     serial, home, _ = lab.plug_in(6001)
-    (home / "heat").write_text("500\n")
+    (home / "heat").write_text("300\n400\n")  # Idle, then warm.
     folder = study(lab, tiny, {"phone": target(None, home)}, mode="cpu,split", device="HTP0,rpc-loopback")
     log = lab.run([*EDGEPROOF, "run", "bench"], folder).stderr
     assert (
@@ -43,6 +43,7 @@ def test_a_phone_gets_only_what_it_lacks_and_cools_between_rounds(lab, tiny):
     assert (result["machine"]["cpu"], result["machine"]["serial"]) == ("TEST-SOC", serial)
     first = next(iter(result["groups"].values()))["conditions"][0]
     assert (first["temperature_c"], first["battery_percent"]) == (30, 80) and first["waited_s"] > 1
+    assert (first["screen_on"], first["charging"], first["thermal_status"]) == (False, True, 1)
 
     next(home.rglob("tiny.gguf")).write_bytes(b"damaged")
     study(lab, tiny, {"phone": target(None, home)})
@@ -84,7 +85,9 @@ def test_an_unplugged_cable_keeps_finished_cells(lab, tiny):
 def test_two_phones_measure_at_once_while_shards_go_to_a_cluster(lab, tiny, tiny_folder):
     phones = {f"phone{port}": lab.plug_in(port) for port in (6001, 6002)}
     for _, home, _ in phones.values():
-        (home / "heat").write_text("900\n" * 999)  # Each waits to cool until we have seen both at work.
+        (home / "heat").write_text(
+            "300\n" + "900\n" * 999
+        )  # Each waits to cool until we have seen both at work.
     check = {"tokenizer": tiny_folder, "model": "m", "hunt_seconds": 0.5, "shards": 2}
     targets = {name: target(serial, home) for name, (serial, home, _) in phones.items()}
     folder = write_params(

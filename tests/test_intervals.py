@@ -6,7 +6,10 @@ import random
 import numpy as np
 import pytest
 
+from edgeproof.bench.plan import Cell
 from edgeproof.bench.replicate import ROUNDS, balanced_rounds, waves
+from edgeproof.config.axes import Configuration
+from edgeproof.config.work import Work
 from edgeproof.verdicts import intervals
 
 RUNS = 1500
@@ -63,4 +66,14 @@ def test_verdicts(centre, spread, verdict):
 def test_rounds_are_balanced_and_waves_fit():
     order = list(balanced_rounds("abc", 4, random.Random(0)))
     assert len({sum(i for i, item in enumerate(order) if item == name) for name in "abc"}) == 1
-    assert waves([4, 4, 4, 20, 1], int, 10) == [[4, 4], [4], [20], [1]]
+
+    def packed(devices, sizes, budget, sessions):
+        cells = [
+            Cell(Configuration("f16", "b", device=device), Work("decode", n, 0, 1))
+            for n, device in enumerate(devices)
+        ]
+        found = waves(cells, lambda cell: sizes[cell.work.depth], budget, sessions)
+        return [[cell.work.depth for cell in wave] for wave in found]
+
+    assert packed(["CPU"] * 5, [4, 4, 4, 20, 1], 10, 1) == [[0, 1], [2], [3], [4]]
+    assert packed(["HTP0", "CPU", "HTP0", "HTP0+HTP1", "CPU"], [1] * 5, 10, 3) == [[0, 2], [1, 4], [3]]

@@ -34,12 +34,29 @@ rule score_weights:
         STEP
 
 
+rule predict_htp:
+    """Run the Hexagon backend's host code on one model, with no phone."""
+    input:
+        ggufs=reads(PLAN, "preflight", "models"),
+        runner=reads(PLAN, "preflight", "compiled"),
+    output:
+        report(pattern("preflight"), category="Benchmarks", subcategory="preflight"),
+    log:
+        "logs/preflight/{name}.log",
+    localrule: True
+    resources:
+        host_slots=1,
+    shell:
+        STEP
+
+
 rule measure:
     """Check the placement and quality of one benchmark's cells, then time them interleaved."""
     input:
         ggufs=reads(PLAN, "bench", "models"),
         runners=reads(PLAN, "bench", "builds"),
         weight_scores=reads(PLAN, "bench", "weight_scores"),
+        prediction=reads(PLAN, "bench", "prediction"),
     output:
         report(pattern("bench"), category="Benchmarks", subcategory="bench"),
     log:

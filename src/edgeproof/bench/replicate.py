@@ -2,14 +2,14 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import TypeVar
 
 from edgeproof.bench.ledger import Ledger
 from edgeproof.bench.plan import Cell
 from edgeproof.bench.rig import Rig
-from edgeproof.bench.runner import Runner
+from edgeproof.bench.runner import Runner, RunnerFailed
 from edgeproof.results.bench import Replicate
 from edgeproof.system.files import Json
 
@@ -26,13 +26,30 @@ def balanced_rounds(items: Sequence[T], rounds: int, rng: random.Random) -> Iter
         yield from order + order[::-1]
 
 
-def waves(cells: Sequence[Cell], size_of: Callable[[Cell], int], budget: int) -> list[list[Cell]]:
-    """Runs of cells that fit in memory together."""
+def waves(
+    cells: Sequence[Cell], size_of: Callable[[Cell], int], budget: int, sessions: int
+) -> list[list[Cell]]:
+    """Groups of cells that can be loaded together, within the memory and the HTP's sessions.
+
+    An open session holds a phone's clocks at their highest, so no other cell shares a wave with one.
+    """
+
+    def has_room(wave: list[Cell], cell: Cell) -> bool:
+        joined = [*wave, cell]
+        return (
+            len(joined) <= MOST_PROCESSES
+            and sum(map(size_of, joined)) <= budget
+            and sum(each.configuration.htp_sessions for each in joined) <= sessions
+        )
+
     packed: list[list[Cell]] = []
+    filling: dict[bool, list[Cell]] = {}  # By whether its cells open sessions.
     for cell in cells:
-        if not packed or len(packed[-1]) == MOST_PROCESSES or sum(map(size_of, [*packed[-1], cell])) > budget:
-            packed.append([])
-        packed[-1].append(cell)
+        opens_a_session = cell.configuration.htp_sessions > 0
+        if opens_a_session not in filling or not has_room(filling[opens_a_session], cell):
+            filling[opens_a_session] = []
+            packed.append(filling[opens_a_session])
+        filling[opens_a_session].append(cell)
     return packed
 
 
@@ -61,13 +78,16 @@ def time_wave(
     replicates = {}
     with ExitStack() as stack:
         for cell in cells:
-            with ledger.at_stake(cell):
+            # Beside others, a start can fail for want of a session or of memory. That is not the cell's fault.
+            with suppress(RunnerFailed) if runners else ledger.at_stake(cell):
                 runners[cell] = _warm_runner(rig, cell, context, stack)
         for cell in balanced_rounds(list(runners), ROUNDS[cells[0].work.phase], rng):
             if ledger.is_alive(cell):
                 with ledger.at_stake(cell):
                     blocks[cell].append(time_block(runners[cell], cell))
-        for cell in ledger.alive(cells):
+        for cell in ledger.alive(list(runners)):
             with ledger.at_stake(cell):
                 replicates[cell] = _as_replicate(blocks[cell], runners[cell])
+    for crowded_out in ledger.alive([cell for cell in cells if cell not in runners]):
+        replicates |= time_wave(rig, ledger, [crowded_out], context, rng)
     return replicates

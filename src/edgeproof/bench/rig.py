@@ -170,6 +170,7 @@ def open_rig(
         raise EdgeproofError(f"{text} holds no text.")
     target = open_target(settings)
     with target.exclusive():
+        target.note_idle_temperature()
         rig = Rig(target, models, builds, prose, timeout)
         try:
             yield rig

@@ -51,7 +51,10 @@ def _add_replicate(
     rng = random.Random(content_key(seed, cells[0].id, len(group.conditions)))
     alive = ledger.alive(cells)
     packed = waves(
-        rng.sample(alive, len(alive)), lambda cell: _bytes_needed(ledger, cell, context), rig.memory_budget
+        rng.sample(alive, len(alive)),
+        lambda cell: _bytes_needed(ledger, cell, context),
+        rig.memory_budget,
+        rig.target.settings.max_sessions,
     )
     replicates: dict[Cell, Replicate] = {}
     for wave in packed:

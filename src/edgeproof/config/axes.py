@@ -104,6 +104,21 @@ class Configuration:
         tag="ub",
         option="ubatch",
     )
+    cpus: str = axis(
+        "auto",
+        values.cpus,
+        label="cores {}".format,
+        help="Cores to run on: auto leaves out little ones; all; or a list such as 2-7 or 0+4-5.",
+        listed="auto",
+        option="cpus",
+    )
+    variables: str = axis(
+        "none",
+        values.variables,
+        label=lambda text: "no variables" if text == "none" else text,
+        help="Backend variables, such as GGML_HEXAGON_OPPOLL=0,GGML_HEXAGON_OPPOLL=1. Join several with +.",
+        listed="none",
+    )
 
     def resolved(self) -> Self:
         """As it is stored and run: with its own number of prefill threads."""
@@ -121,15 +136,33 @@ class Configuration:
         tagged = (
             f"{each.tag}={_spelled(settings[name], '1', '0')}" for name, each in AXES.items() if each.tag
         )
-        return ",".join([self.build, self.weights, place, *tagged])
+        # These are named only where they are set, so that ids from before them still hold.
+        later = (f"{name}={settings[name]}" for name in ("cpus", "variables") if self._is_set(name))
+        return ",".join([self.build, self.weights, place, *tagged, *later])
+
+    def _is_set(self, name: str) -> bool:
+        return bool(getattr(self, name) != getattr(Configuration, name))
+
+    @property
+    def htp_sessions(self) -> int:
+        return sum(map(is_htp, self.device.split("+")))
 
     def engine_options(self) -> dict[str, str]:
-        unused = ("device", "device_layers") if self.mode == "cpu" else ()
-        return {
+        unused = ["device", "device_layers"] if self.mode == "cpu" else []
+        unused += [] if self._is_set("cpus") else ["cpus"]  # An app's older engine would refuse the key.
+        assignments = self.variables.split("+") if self._is_set("variables") else []
+        environment = {
+            f"env.{name}": value for name, _, value in (each.partition("=") for each in assignments)
+        }
+        return environment | {
             option: _spelled(value, "true", "false")
             for name, value in vars(self.resolved()).items()
             if (option := AXES[name].option) and name not in unused and value is not None
         }
+
+
+def is_htp(device: str) -> bool:
+    return device.upper().startswith("HTP")
 
 
 def _spelled(value: object, yes: str, no: str) -> str:

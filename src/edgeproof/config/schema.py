@@ -22,6 +22,7 @@ PHASES = ("prefill", "decode", "request")
 EXPECTATIONS = ("faster", "slower", "equivalent", "best")
 HEXAGON_ARCHES = ("v73", "v75", "v79", "v81", "v85")
 INSTALLED = "installed"
+ANDROID_FOLDER = "/data/local/tmp/edgeproof"
 MAX_TOKENS = 1 << 20
 T = TypeVar("T")
 # Marks a name, or a limit that is applied to results afterwards. Changing such a field measures nothing again.
@@ -180,13 +181,15 @@ class Benchmark(_AxisLists):
 class TargetSettings(Settings):
     kind: Annotated[Text, AfterValidator(lambda kind: kind.strip().lower())] = "local"  # See bench/targets.
     serial: Text | None = None
+    host: Text | None = None
     build: Annotated[Name, UNKEYED] = INSTALLED
-    folder: Annotated[str, _matching(r"/[^:;\0]*[^:;\0/]", "an absolute path"), UNKEYED] = (
-        "/data/local/tmp/edgeproof"
-    )
+    folder: Annotated[str, _matching(r"/[^:;\0]*[^:;\0/]", "an absolute path"), UNKEYED] = ANDROID_FOLDER
     memory_mb: Annotated[Whole, Field(ge=1)] | None = None
     max_temperature: float | None = None
+    max_warming: Annotated[float, Field(ge=0)] = 5
     cool_seconds: Seconds = 300
+    cool_total_seconds: Seconds = 900
+    max_sessions: Annotated[Whole, Field(ge=1, le=16)] = 4
     environment: dict[Variable, Annotated[str, BeforeValidator(str)]] = {}
 
 

@@ -60,4 +60,18 @@ def kv_type(value: object) -> str:
     return "/".join(dict.fromkeys(map(one_of(KV_TYPES), str(value).split("/", 1))))
 
 
+def cpus(value: object) -> str:
+    text = "".join(str(value).lower().split())
+    return matching(r"auto|all|\d+(-\d+)?(\+\d+(-\d+)?)*", "auto, all, or cores such as 2-7 or 0+4-5")(text)
+
+
+def variables(value: object) -> str:
+    """`none`, or NAME=VALUE, joined by + where there are several."""
+    text = str(value).strip()
+    if text.lower() == "none":
+        return "none"
+    assignment = r"[A-Za-z_]\w*=[^+,\0\r\n]*"
+    return matching(rf"{assignment}(\+{assignment})*", "none, or NAME=VALUE")(text)
+
+
 name = matching(r"[^\0]{1,100}", "a name of 1 to 100 characters")

@@ -2,14 +2,15 @@
 
 import shutil
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from edgeproof.bench.runner import Runner, RunnerFailed
-from edgeproof.bench.targets import adb
+from edgeproof.bench.targets import adb, open_target
 from edgeproof.bench.targets.local import LocalTarget, this_machine
 from edgeproof.config.load import PARAMS, load_params
-from edgeproof.config.schema import TargetSettings
+from edgeproof.config.schema import Params, TargetSettings
 from edgeproof.errors import EdgeproofError
 from edgeproof.llama import installed
 from edgeproof.llama.native import Build
@@ -72,6 +73,19 @@ def _study() -> Iterator[Diagnosis]:
         yield Diagnosis(True, f"build {name}", f"{'with' if hexagon else 'without'} the Hexagon backend")
         if build.toolchain and not Path(build.toolchain).expanduser().is_file():
             yield Diagnosis(False, f"build {name}", f"there is no toolchain file {build.toolchain}")
+    for name, target in params.targets.items():
+        if target != TargetSettings():  # This machine's own devices are listed above.
+            yield from _attempt(f"HTP of {name}", partial(_sessions, name, params))
+
+
+def _sessions(name: str, params: Params) -> Iterator[Diagnosis]:
+    """HTP0 is listed even where it cannot work, so a session is opened on it."""
+    settings = params.targets[name]
+    build = Build.of(params.builds.get(settings.build))
+    target = open_target(settings)
+    variables = [f"env.{key}={value}" for key, value in settings.environment.items()]
+    with target.exclusive(), Runner(target, [*target.install(build), "open", *variables], 120) as runner:
+        yield Diagnosis(True, f"HTP of {name}", f"a session opens on {runner.greeting['opened']}")
 
 
 def _attempt(subject: str, examine: Callable[[], Iterator[Diagnosis]]) -> Iterator[Diagnosis]:

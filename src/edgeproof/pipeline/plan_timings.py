@@ -9,6 +9,8 @@ from edgeproof.bench.targets import open_target
 from edgeproof.bench.targets.target import NotAttached
 from edgeproof.config import schema
 from edgeproof.errors import EdgeproofError
+from edgeproof.llama import source
+from edgeproof.llama.hexagon import stand_in_key
 from edgeproof.llama.native import Build, runner_key
 from edgeproof.models.locate import SHIPPED
 from edgeproof.pipeline.jobs import Plan, slug
@@ -16,6 +18,7 @@ from edgeproof.pipeline.plan_models import ModelPlanner
 from edgeproof.pipeline.step import WORK, Input
 from edgeproof.pipeline.steps.bench import BenchStep
 from edgeproof.pipeline.steps.native import BuildSpec, NativeStep
+from edgeproof.pipeline.steps.preflight import PreflightStep
 from edgeproof.pipeline.steps.recommend import Measured, RecommendStep
 from edgeproof.pipeline.steps.timing import MachineSpec
 from edgeproof.pipeline.steps.weights import WeightsStep
@@ -27,7 +30,7 @@ from edgeproof.system.progress import say
 
 def _identify(name: str, settings: schema.TargetSettings) -> MachineSpec | None:
     """An unplugged phone stands for the one that was there last, so that its results can still be read."""
-    memo = WORK / "machines" / f"{content_key(settings.kind, settings.serial)}.json"
+    memo = WORK / "machines" / f"{content_key(settings.kind, settings.serial or settings.host)}.json"
     try:
         target = open_target(settings)
         machine = target.machine()
@@ -54,6 +57,7 @@ class TimingPlanner:
         self._weight_scores = cache(self._add_weight_scores)
         self._machine = cache(lambda name: _identify(name, params.targets[name]))
         self._text = cache(lambda: Input.local(params.quality.text) if params.quality.text else None)
+        self._predictions: dict[str, Input] = {}
         self._measured: dict[tuple[str, str], list[Measured]] = {}
 
     def _add_build(self, name: str) -> BuildSpec:
@@ -91,10 +95,27 @@ class TimingPlanner:
             "text": self._text(),
         }
 
+    def _runnable(self) -> list[str]:
+        return [model for model, entry in self._params.models.items() if not entry.source.startswith(SHIPPED)]
+
+    def add_preflights(self, settings: schema.Preflight) -> list[MissingJob]:
+        """Returns what it asks for and no job can give."""
+        for model in settings.models or self._runnable():
+            step = PreflightStep(
+                models=self._models.by_weights(model),
+                settings=settings,
+                native=[runner_key(), stand_in_key(), source.SHA256],
+                compiled=self._build(schema.INSTALLED).compiled,
+            )
+            self._predictions[model] = self._plan.add(step, slug(model), {"model": model})
+        if self._predictions:
+            return []
+        return [MissingJob(kind="preflight", reason="the study has no model with weights to predict for")]
+
     def add_benchmark(self, name: str) -> list[MissingJob]:
         """Returns what it asks for and no job can give."""
         params, benchmark = self._params, self._params.benchmarks[name]
-        runnable = [model for model, entry in params.models.items() if not entry.source.startswith(SHIPPED)]
+        runnable = self._runnable()
         for model in benchmark.models or runnable:
             check_size(benchmark, len(self._models.by_weights(model)), "this")
             for target in benchmark.targets or params.targets:
@@ -103,6 +124,7 @@ class TimingPlanner:
                     benchmark=benchmark,
                     quality=params.quality,
                     weight_scores=self._weight_scores(model),
+                    prediction=self._predictions.get(model),
                 )
                 labels = {"benchmark": name, "model": model, "target": target}
                 output = self._plan.add(step, slug(*labels.values()), labels)

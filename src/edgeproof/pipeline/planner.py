@@ -67,6 +67,8 @@ def plan_study() -> Plan:
     for name in params.checks:
         with _entry("checks", name):
             add_check(plan, name, params, models)
+    if params.preflight:
+        unmet += timings.add_preflights(params.preflight)
     for name in params.benchmarks:
         with _entry("benchmarks", name):
             unmet += timings.add_benchmark(name)

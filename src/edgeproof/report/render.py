@@ -13,11 +13,12 @@ from edgeproof.report import exports, imported_section, speed_sections, summary,
 from edgeproof.report.document import BADGE_COLUMNS, Row, Section, Table, tone
 from edgeproof.report.junit import junit
 from edgeproof.report.names import file_stem
-from edgeproof.results.bench import BenchResult
+from edgeproof.results.bench import BenchResult, BuildInfo
 from edgeproof.results.conformance import AuditResult, ConformanceResult
 from edgeproof.results.imported import (
     ImportResult,
 )
+from edgeproof.results.preflight import PreflightResult
 from edgeproof.results.store import sealed
 from edgeproof.results.study import Reported, StudyResult
 from edgeproof.system.files import write_json, write_text
@@ -27,6 +28,11 @@ from edgeproof.verdicts.study import Study
 
 PULL_REQUEST_CHARACTERS = 60_000  # GitHub takes 65,536.
 _GENERATED = {"tables": "*.csv", "plots": "*.csv", "engine": "*.conf"}
+
+
+def _software(name: str, build: BuildInfo) -> str:
+    archive = f", from {build.archive} sha256 {build.archive_sha256}" if build.archive else ""
+    return f"{name}: llama.cpp {build.commit}, {build.features}{archive}"
 
 
 def _origin(result: Reported) -> Row:
@@ -39,12 +45,17 @@ def _origin(result: Reported) -> Row:
             "input": result.tokenizer,
             "software": version and f"tokenizers {version}",
         }
+    files = "; ".join(f"{model.file} sha256 {model.sha256}" for model in result.models.values())
+    if isinstance(result, PreflightResult):
+        return {
+            "of": result.model,
+            "input": files,
+            "software": f"llama.cpp {result.llama_cpp}, stand-in driver",
+        }
     return {
         "of": result.benchmark if isinstance(result, BenchResult) else result.model,
-        "input": "; ".join(f"{model.file} sha256 {model.sha256}" for model in result.models.values()),
-        "software": "; ".join(
-            f"{name}: llama.cpp {build.commit}, {build.features}" for name, build in result.builds.items()
-        ),
+        "input": files,
+        "software": "; ".join(_software(name, build) for name, build in result.builds.items()),
         "machine": f"{result.machine.name}, {result.machine.system}",
         "when": result.measured_at,
     }

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from edgeproof.report import break_even
+from edgeproof.config.axes import is_htp
+from edgeproof.report import break_even, preflight_section
 from edgeproof.report.document import Block, Note, Row, Section, Table
 from edgeproof.report.speed_figures import subject_figures
 from edgeproof.report.styles import Palette
@@ -33,7 +34,7 @@ def _scaled(value: float | None, factor: float) -> float | None:
 
 
 def _is_htp(cell: CellRecord) -> bool:
-    return bool(cell.configuration.device.upper().startswith("HTP"))
+    return is_htp(cell.configuration.device)
 
 
 def _comparison_rows(
@@ -85,11 +86,9 @@ def htp_section(study: Study) -> Section:
         )
         why = "; ".join(list(reasons)[:3]) or "no benchmark asks for an HTP device"
         blocks.append(
-            Note(
-                f"Not measured: {why}. No HTP figure in this report is estimated or simulated.", warning=True
-            )
+            Note(f"Not measured: {why}. No HTP rate in this report is estimated or simulated.", warning=True)
         )
-    return Section("HTP against CPU", blocks)
+    return Section("HTP against CPU", blocks, preflight_section.parts(study))
 
 
 def kv_section(study: Study) -> Section:

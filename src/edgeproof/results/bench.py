@@ -32,6 +32,8 @@ class BuildInfo(Record):
     features: str
     cores: int
     devices: dict[str, str]
+    archive: str | None = None  # For an upstream release.
+    archive_sha256: str | None = None
 
 
 class ModelInfo(Record):
@@ -133,7 +135,12 @@ class Conditions(Record):
     battery_percent: Number | None
     busy_cores: Number | None
     battery_c: Number | None = None
+    screen_on: bool | None = None
+    charging: bool | None = None
+    thermal_status: int | None = None  # Android's, from 0 for none to 6.
+    max_clocks_khz: list[int] = []  # The limit of each cluster of cores.
     # Before a replicate:
+    idle_c: Number | None = None
     hot: bool = False
     waited_s: float = 0
     waves: int = 1

@@ -49,7 +49,7 @@ def _matches(cell: AnyCell, subject: Subject, *selectors: Selector) -> bool:
     """A later selector overrides an earlier one."""
     wanted = {key: value for selector in selectors for key, value in selector.given().items()}
     wanted |= {
-        key: subject.machine.cores for key in ("threads", "prefill_threads") if wanted.get(key) == ALL_CORES
+        key: subject.all_threads for key in ("threads", "prefill_threads") if wanted.get(key) == ALL_CORES
     }
     facts = vars(cell.configuration) | vars(cell.work) | {"model": subject.model, "target": subject.target}
     return all(str(facts[key]).lower() == str(value).lower() for key, value in wanted.items())

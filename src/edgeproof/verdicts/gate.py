@@ -12,6 +12,7 @@ from edgeproof.verdicts.tokenizer import Tokenizer
 from edgeproof.wording import plural
 from edgeproof.wording.conformance import segment_caveat
 from edgeproof.wording.labels import place
+from edgeproof.wording.preflight import predicted_label
 
 STUDY = "study"
 
@@ -73,6 +74,11 @@ def _subject_items(subject: Subject) -> Iterator[Item]:
 def examine(study: Study) -> list[Item]:
     items = [item for tokenizer in study.tokenizers for item in _tokenizer_items(tokenizer)]
     items += [item for subject in study.subjects for item in _subject_items(subject)]
+    for result in study.preflights:
+        for cell in (cell for cell in result.cells if cell.reason):
+            items.append(
+                Item(f"preflight of {result.model}", predicted_label(cell), "unchecked", cell.reason or "")
+            )
     for claim in study.record.claims:
         ruling = claims.judge(claim, study)
         holds = ruling.verdict == claims.CONFIRMED

@@ -15,6 +15,7 @@ from edgeproof.results.conformance import (
 from edgeproof.results.imported import (
     ImportResult,
 )
+from edgeproof.results.preflight import PreflightResult
 from edgeproof.results.study import StudyResult
 from edgeproof.verdicts.benchmark import judge_placement
 from edgeproof.verdicts.tokenizer import Tokenizer
@@ -31,6 +32,12 @@ class Subject:
     benchmarks: list[BenchResult] = field(default_factory=list)
     recommendation: RecommendResult | None = None
     name: str = ""
+
+    @property
+    def all_threads(self) -> int:
+        """What `threads: all` meant here. It leaves out little cores."""
+        builds = (build for result in self.benchmarks for build in result.builds.values())
+        return next((build.cores for build in builds), self.machine.cores)
 
     @property
     def measured(self) -> list[MeasuredCell]:
@@ -80,6 +87,7 @@ class Study:
     def __init__(self, record: StudyResult) -> None:
         self.record = record
         self.imports = record.of_kind(ImportResult)
+        self.preflights = record.of_kind(PreflightResult)
         self.benchmarks = list(map(judge_placement, record.of_kind(BenchResult)))
         self.tokenizers = _tokenizers(record)
         self.subjects = _subjects(self.benchmarks, record.of_kind(RecommendResult))

@@ -20,7 +20,8 @@ _SENTENCES = {
     "drift": "Speed drifted by up to {amount:+.0%} during the run. Trust the ratios more than the rates.",
     "busy": "Other programs kept {amount:.1f} cores busy. Close them and measure again.",
     "hot": "The target did not cool to its temperature limit in time, so some rounds ran hot.",
-    "waves": "The configurations did not all fit in the memory budget, so they took turns; intervals are wider.",
+    "waves": "The configurations took turns, for want of memory or to time the CPU with no HTP session open; "
+    "intervals are wider.",
     "imprecise": "Time ran out before ±{limit:.0%} was reached in {amount} of {groups} groups. "
     "Allow more seconds for narrower intervals.",
 }

@@ -40,6 +40,7 @@ def this_machine() -> Machine:
 class LocalTarget(Target):
     @classmethod
     def check_settings(cls, settings: schema.TargetSettings) -> None:
+        super().check_settings(settings)
         if settings.serial:
             raise EdgeproofError("`serial` needs `kind: adb`.")
 

@@ -4,16 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from time import monotonic, sleep
+from time import monotonic, sleep, time
 
 from edgeproof.config import schema
 from edgeproof.errors import EdgeproofError
 from edgeproof.llama.native import Build
 from edgeproof.results.bench import Conditions, Machine
+from edgeproof.system.files import cache_dir, content_key, read_json, write_json
 from edgeproof.system.locks import target_lock
 from edgeproof.system.progress import say
 
 LOAD_SAMPLE_SECONDS = 0.1
+IDLE_READING_LASTS_SECONDS = 3600
 SHARE_OF_FREE_MEMORY = 0.7
 
 
@@ -22,14 +24,18 @@ class NotAttached(EdgeproofError):
 
 
 class Target(ABC):
-    default_max_temperature: float | None = None
+    heats_up = False  # Whether it is given time to cool, unless `max_temperature` asks for that anyway.
 
     def __init__(self, settings: schema.TargetSettings) -> None:
         self.settings = settings
+        self._idle_c: float | None = None
+        self._waited = 0.0
 
-    @classmethod  # noqa: B027  (most settings suit any kind)
+    @classmethod
     def check_settings(cls, settings: schema.TargetSettings) -> None:
         """Refuse what this kind cannot use, without touching the target."""
+        if settings.host:
+            raise EdgeproofError("`host` needs `kind: ssh`.")
 
     @property
     @abstractmethod
@@ -76,16 +82,33 @@ class Target(ABC):
         limit = self.settings.memory_mb
         return limit * 2**20 if limit else int(SHARE_OF_FREE_MEMORY * self.free_memory())
 
+    def note_idle_temperature(self) -> None:
+        """Before any work. It may be warm from the benchmark before, so a recent cooler reading counts too."""
+        now = self.conditions().temperature_c if self.heats_up else None
+        if now is None:
+            return
+        memo = cache_dir("idle") / content_key(self.address, self.identity())
+        is_recent = memo.exists() and time() - memo.stat().st_mtime < IDLE_READING_LASTS_SECONDS
+        self._idle_c = min(now, read_json(memo)) if is_recent else now
+        if self._idle_c == now:
+            write_json(memo, now)
+
+    def _temperature_limit(self) -> float | None:
+        relative = None if self._idle_c is None else self._idle_c + self.settings.max_warming
+        return self.settings.max_temperature or relative
+
     def cool_down(self) -> Conditions:
         """Wait until the target is cool enough, or long enough, and return its conditions."""
-        limit = self.settings.max_temperature or self.default_max_temperature
+        limit = self._temperature_limit()
+        allowed = min(self.settings.cool_seconds, self.settings.cool_total_seconds - self._waited)
         start = monotonic()
         while True:
             conditions = self.conditions()
             hot = bool(limit and (conditions.temperature_c or 0) > limit)
             waited = monotonic() - start
-            if not hot or waited >= self.settings.cool_seconds:
-                return conditions.replace(hot=hot, waited_s=waited)
+            if not hot or waited >= allowed:
+                self._waited += waited
+                return conditions.replace(hot=hot, waited_s=waited, idle_c=self._idle_c)
             if waited < 2:
                 say(f"At {conditions.temperature_c:.0f} °C; waiting to cool to {limit:g} °C.")
             sleep(2)

@@ -8,6 +8,7 @@ from edgeproof.pipeline.steps.hunt import HuntStep, ShardStep
 from edgeproof.pipeline.steps.import_results import ImportStep
 from edgeproof.pipeline.steps.model import ModelStep
 from edgeproof.pipeline.steps.native import NativeStep
+from edgeproof.pipeline.steps.preflight import PreflightStep
 from edgeproof.pipeline.steps.recommend import RecommendStep
 from edgeproof.pipeline.steps.reference import ReferenceStep
 from edgeproof.pipeline.steps.weights import WeightsStep
@@ -23,6 +24,7 @@ STEPS: dict[str, type[Step]] = {
         HuntStep,
         NativeStep,
         WeightsStep,
+        PreflightStep,
         BenchStep,
         RecommendStep,
         ImportStep,

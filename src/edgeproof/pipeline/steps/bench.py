@@ -1,16 +1,22 @@
 """One benchmark of one model on one target."""
 
 from pathlib import Path
+from typing import Annotated
 
 from edgeproof.config import schema
+from edgeproof.config.axes import is_htp
+from edgeproof.config.schema import UNKEYED
 from edgeproof.pipeline.step import Input
 from edgeproof.pipeline.steps.timing import JOURNALS, TimingStep
 from edgeproof.results.bench import BenchResult
 from edgeproof.results.evidence import (
     WeightsResult,
 )
+from edgeproof.results.preflight import PreflightResult
 from edgeproof.results.store import load_intact
+from edgeproof.system.progress import say
 from edgeproof.verdicts.benchmark import judge_benchmark
+from edgeproof.wording.preflight import predicted_label
 
 
 class BenchStep(TimingStep):
@@ -20,11 +26,24 @@ class BenchStep(TimingStep):
     benchmark: schema.Benchmark
     quality: schema.Quality
     weight_scores: Input | None
+    prediction: Annotated[Input | None, UNKEYED] = None
+
+    def _warn_of_aborts(self) -> None:
+        """They are still tried: only a phone can contradict the prediction."""
+        asks_for_htp = any(map(is_htp, self.benchmark.listed("device"))) and self.benchmark.listed(
+            "mode"
+        ) != ["cpu"]
+        if not (self.prediction and asks_for_htp):
+            return
+        for cell in load_intact(PreflightResult, self.prediction.path).cells:
+            if cell.status == "failed" and cell.kv in self.benchmark.listed("kv"):
+                say(f"Predicted for the HTP with {predicted_label(cell)}: {cell.reason}")
 
     def run(self, output: Path) -> BenchResult:
         from edgeproof.bench.benchmark import run_benchmark
 
         scores = load_intact(WeightsResult, self.weight_scores.path).scores if self.weight_scores else {}
+        self._warn_of_aborts()
         with self.rig(self.benchmark.timeout) as rig:
             return run_benchmark(rig, self.benchmark, self.quality, JOURNALS / output.name, scores)
 

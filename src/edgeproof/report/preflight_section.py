@@ -1,0 +1,79 @@
+"""The report's part on what is predicted for an HTP."""
+
+from collections.abc import Iterator
+
+from edgeproof.report.document import Block, Note, Row, Section, Table
+from edgeproof.results.preflight import PredictedCell, PreflightResult
+from edgeproof.system.files import MIB
+from edgeproof.verdicts.prediction import confront
+from edgeproof.verdicts.study import Study
+from edgeproof.wording.preflight import input_of, predicted_label, why
+
+
+def _mebibytes(size: int | None) -> float | None:
+    return None if size is None else size / MIB
+
+
+def _cell_row(cell: PredictedCell) -> Row:
+    return {
+        "configuration": predicted_label(cell),
+        "predicted": cell.reason or "it loads",
+        "share of prefill on the HTP": cell.prefill and cell.prefill.matmuls_share,
+        "share of decode on the HTP": cell.decode and cell.decode.matmuls_share,
+        "hand-overs in prefill": cell.prefill and cell.prefill.handovers,
+        "hand-overs in decode": cell.decode and cell.decode.handovers,
+        "memory on the HTP (MiB)": _mebibytes(cell.device_bytes),
+        "memory on the CPU (MiB)": _mebibytes(cell.cpu_bytes),
+        "handoff (MiB)": _mebibytes(cell.handoff_bytes),
+    }
+
+
+def _fallback_rows(result: PreflightResult) -> Iterator[Row]:
+    for cell in result.cells:
+        for each in cell.fallbacks:
+            yield {
+                "configuration": predicted_label(cell),
+                "phase": each.phase,
+                "operation": each.op,
+                "count": each.count,
+                "first input": input_of(each),
+                "why": why(each),
+            }
+
+
+def _confrontation_notes(study: Study, result: PreflightResult) -> Iterator[Note]:
+    confronted = confront(study, result)
+    contradictions = dict.fromkeys(
+        f"{each.subject} contradicts the prediction for {predicted_label(each.predicted)}: {each.contradiction}."
+        for each in confronted
+        if each.contradiction
+    )
+    yield from (Note(text, warning=True) for text in contradictions)
+    if confronted:
+        agreeing = sum(not each.contradiction for each in confronted)
+        yield Note(
+            f"In loading and placement, {agreeing} of the {len(confronted)} cells that were tried agree with it."
+        )
+
+
+def _blocks(study: Study, result: PreflightResult, name: str) -> Iterator[Block]:
+    yield Note(result.prediction, warning=True)
+    title = (
+        f"With a context of {result.context:,} tokens. A hand-over passes from HTP to CPU or back, and the handoff "
+        f"is what a split copies after {result.prompt:,} tokens"
+    )
+    yield Table.of(
+        name, title, map(_cell_row, result.cells), share=".1%", hand="d", memory=".1f", handoff=".1f"
+    )
+    yield Table.of(f"{name} fallbacks", "What stays with the CPU", _fallback_rows(result), True, count="d")
+    yield from _confrontation_notes(study, result)
+
+
+def parts(study: Study) -> list[Section]:
+    return [
+        Section(
+            f"Predicted for {result.model} on Hexagon {result.arch}",
+            list(_blocks(study, result, f"preflight {number} {result.model}")),
+        )
+        for number, result in enumerate(study.preflights, 1)
+    ]
