@@ -2,11 +2,12 @@
 
 from edgeproof.bench.targets.adb import AdbTarget
 from edgeproof.bench.targets.local import LocalTarget
+from edgeproof.bench.targets.ssh import SshTarget
 from edgeproof.bench.targets.target import Target
 from edgeproof.config.schema import TargetSettings
 from edgeproof.errors import EdgeproofError, nearest
 
-TARGETS: dict[str, type[Target]] = {"local": LocalTarget, "adb": AdbTarget}
+TARGETS: dict[str, type[Target]] = {"local": LocalTarget, "adb": AdbTarget, "ssh": SshTarget}
 
 
 def kind_of(settings: TargetSettings) -> type[Target]:
