@@ -14,8 +14,7 @@ checks:
 builds:
   snapdragon:
     prefix: ~/src/llama.cpp/pkg-android/llama.cpp
-    toolchain: ~/android-ndk/build/cmake/android.toolchain.cmake
-    cmake_args: [-DANDROID_ABI=arm64-v8a, -DANDROID_PLATFORM=android-34]
+    toolchain: ndk
 
 targets:
   phone:

@@ -51,10 +51,7 @@ class Rig:
         self._metadata = {weights: read_runnable(path) for weights, path in models.items()}
         self._launchers = {name: target.install(build) for name, build in builds.items()}
         self._environment = [f"env.{name}={value}" for name, value in target.settings.environment.items()]
-        self.builds = {
-            name: BuildInfo(**self._ask_about(name), identity=build.identity())
-            for name, build in builds.items()
-        }
+        self.builds = {name: self._describe(name, build) for name, build in builds.items()}
         self._staged_models = {weights: target.stage(parts_of(path)) for weights, path in models.items()}
         self._staged_texts: dict[str, str] = {}
         self._scratch = target.empty_scratch()
@@ -62,6 +59,11 @@ class Rig:
         self.memory_budget = target.memory_budget()
         self.cores: int = next(iter(self.builds.values())).cores
         self.corrupt_handoff = False
+
+    def _describe(self, name: str, build: Build) -> BuildInfo:
+        info = BuildInfo(**self._ask_about(name), identity=build.identity())
+        release = build.release
+        return info.replace(archive=release.archive, archive_sha256=release.sha256) if release else info
 
     def _ask_about(self, build: str) -> Json:
         try:

@@ -10,14 +10,22 @@ from edgeproof.cli.options import examples
 group = click.Group()
 
 
-@group.command(epilog=examples("init my-study"))
+@group.command(epilog=examples("init my-study", "init --phone --model model.gguf"))
 @click.argument("folder", metavar="[DIR]", default=".", type=click.Path(file_okay=False, path_type=Path))
-def init(folder: Path) -> None:
+@click.option("--phone", is_flag=True, help="Compare HTP with CPU on the phone that is plugged in.")
+@click.option(
+    "--model", help="For --phone: a GGUF, hf:OWNER/REPO/FILE.gguf, or a hub id of Llama safetensors."
+)
+@click.option("--release", help="For --phone: the tag of a llama.cpp release.  [default: the latest]")
+def init(folder: Path, phone: bool, model: str | None, release: str | None) -> None:
     """Start a study: params.yaml, dvc.yaml and a DVC repository."""
-    from edgeproof.pipeline.study import init
+    from edgeproof.pipeline.study import init, phone_params
 
-    init(folder)
-    click.echo(f"Edit {folder / 'params.yaml'}, then run `edgeproof run` in that folder.", err=True)
+    if phone != bool(model) or (release and not phone):
+        raise click.UsageError("--phone and --model go together, and --release needs both.")
+    init(folder, phone_params(model, release) if model else None)
+    advice = "Plug in the phone" if phone else f"Edit {folder / 'params.yaml'}"
+    click.echo(f"{advice}, then run `edgeproof run` in {folder.absolute()}.", err=True)
 
 
 @group.command(

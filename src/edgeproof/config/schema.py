@@ -82,6 +82,7 @@ Seconds = Annotated[float, Field(ge=0, le=7 * 86400)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Phase = Annotated[str, BeforeValidator(values.one_of(PHASES))]
 Weights = Annotated[str, AfterValidator(weight_type)]
+Sha256 = Annotated[str, _matching(r"[0-9a-fA-F]{64}", "64 hexadecimal digits")]
 Variable = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "the name of an environment variable")]
 
 
@@ -104,7 +105,7 @@ class Model(Settings):
     revision: Text | None = None
     weights: Listed[Weights] | None = None
     unquantized: Text | None = None
-    sha256: Annotated[str, _matching(r"[0-9a-fA-F]{64}", "64 hexadecimal digits")] | None = None
+    sha256: Sha256 | None = None
 
 
 class Check(Settings):
@@ -194,9 +195,20 @@ class TargetSettings(Settings):
 
 
 class BuildSettings(Settings):
-    prefix: Text
+    prefix: Text | None = None
+    release: Annotated[str, _matching(r"\w[\w.-]{0,40}", "a release's tag, such as b9222")] | None = None
+    platform: Annotated[str, BeforeValidator(values.one_of(("android", "linux")))] = "android"
+    sha256: Sha256 | None = None
     toolchain: Text | None = None
     cmake_args: Items[Text] = []
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.prefix is None) == (self.release is None):
+            raise ValueError("name the llama.cpp with either `prefix` or `release`.")
+        if self.sha256 and not self.release:
+            raise ValueError("`sha256` is that of a release's archive, and needs `release`.")
+        return self
 
 
 class Quality(Settings):

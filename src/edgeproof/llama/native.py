@@ -8,16 +8,21 @@ from pathlib import Path
 
 from edgeproof.config.schema import BuildSettings
 from edgeproof.errors import EdgeproofError
-from edgeproof.llama import installed
+from edgeproof.llama import installed, ndk
+from edgeproof.llama.release import Release, fetch_release
 from edgeproof.llama.source import source_tree
 from edgeproof.system.children import run_to_end
-from edgeproof.system.files import BUNDLE, cache_dir, content_key, tree_key
+from edgeproof.system.files import BUNDLE, cache_dir, content_key, read_text, tree_key
 from edgeproof.system.locks import locked
 from edgeproof.system.machine import usable_cores
 from edgeproof.system.progress import say
 
 NATIVE = (BUNDLE / "native").resolve()
 RUNNER = "edgeproof-runner"
+NDK = "ndk"
+# The newest parts of llama.h that native/ cannot do without.
+_NEEDED = ("llama_get_memory", "llama_flash_attn_type", "llama_model_is_hybrid", "llama_model_n_swa")
+OLDEST_TESTED = "b9222"
 
 
 @cache
@@ -31,6 +36,7 @@ class Build:
 
     prefix: str | None = None
     cmake_args: tuple[str, ...] = ()
+    release: Release | None = None
 
     @classmethod
     def of(cls, settings: BuildSettings | None) -> "Build":
@@ -38,9 +44,14 @@ class Build:
         if settings is None:
             return cls()
         arguments = list(settings.cmake_args)
-        if toolchain := settings.toolchain:
+        if settings.toolchain == NDK:
+            arguments = [f"-DCMAKE_TOOLCHAIN_FILE={ndk.find_toolchain()}", *ndk.CMAKE_ARGS, *arguments]
+        elif toolchain := settings.toolchain:
             arguments.insert(0, f"-DCMAKE_TOOLCHAIN_FILE={Path(toolchain).expanduser().absolute()}")
-        return cls(str(Path(settings.prefix).expanduser()), tuple(arguments))
+        if settings.release:
+            release = fetch_release(settings.release, settings.platform, settings.sha256)
+            return cls(str(release.prefix), tuple(arguments), release)
+        return cls(str(Path(settings.prefix or "").expanduser()), tuple(arguments))
 
     def libraries(self) -> list[Path]:
         """llama.cpp's shared libraries, the Hexagon skeletons among them."""
@@ -87,7 +98,22 @@ class Build:
                 started.rename(done)
         return folder
 
+    def _require_new_enough(self) -> None:
+        header = self._prefix / "include/llama.h"
+        name = self.release.archive if self.release else self.prefix
+        if not header.is_file():
+            raise EdgeproofError(
+                f"{name} has no include/llama.h. Name the folder that `cmake --install` wrote."
+            )
+        declared = read_text(header)
+        if lacking := [symbol for symbol in _NEEDED if symbol not in declared]:
+            raise EdgeproofError(
+                f"The llama.cpp in {name} is too old: it lacks {', '.join(lacking)}. Use {OLDEST_TESTED} or later."
+            )
+
     def _configure(self, folder: Path) -> None:
+        if self.prefix:
+            self._require_new_enough()
         settings = {
             "LLAMA_PREFIX": self._prefix,
             "LLAMA_SOURCE": source_tree(),

@@ -13,7 +13,7 @@ from edgeproof.config.load import PARAMS, load_params
 from edgeproof.config.schema import Params, TargetSettings
 from edgeproof.errors import EdgeproofError
 from edgeproof.llama import installed
-from edgeproof.llama.native import Build
+from edgeproof.llama.native import NDK, Build
 from edgeproof.system.files import cache_dir
 
 _TOOLS = {
@@ -71,7 +71,7 @@ def _study() -> Iterator[Diagnosis]:
             library.startswith("libggml-htp-") for library in libraries
         )
         yield Diagnosis(True, f"build {name}", f"{'with' if hexagon else 'without'} the Hexagon backend")
-        if build.toolchain and not Path(build.toolchain).expanduser().is_file():
+        if build.toolchain not in (None, NDK) and not Path(build.toolchain or "").expanduser().is_file():
             yield Diagnosis(False, f"build {name}", f"there is no toolchain file {build.toolchain}")
     for name, target in params.targets.items():
         if target != TargetSettings():  # This machine's own devices are listed above.

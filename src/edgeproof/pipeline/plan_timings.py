@@ -62,8 +62,8 @@ class TimingPlanner:
 
     def _add_build(self, name: str) -> BuildSpec:
         settings = self._params.builds.get(name)
-        build = Build.of(settings)
         try:
+            build = Build.of(settings)
             libraries = Input.local(name, build.libraries() if settings else [], key=build.folder().name)
             identity = build.identity()
         except EdgeproofError:  # Its job will say why, and the rest of the study can still run.
