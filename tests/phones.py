@@ -72,7 +72,7 @@ class Lab(ExitStack):
             ]
         )
         wait_for((folder / "up").exists)
-        self.inside = ["nsenter", f"--target={holder.pid}", "--net", "--mount"]
+        self.inside = [tool("nsenter"), f"--target={holder.pid}", "--net", "--mount"]
         self.run(["sh", "-c", "[ ! -d /sys/class/thermal ] || mount -t tmpfs none /sys/class/thermal"])
         self.start(["adb", "nodaemon", "server"], HOME=str(folder))
         self.await_port(5037)
@@ -97,19 +97,22 @@ class Lab(ExitStack):
     def await_port(self, port):
         wait_for(lambda: f":{port} " in self.run(["ss", "-ltn"]).stdout)
 
-    def plug_in(self, port, locked=False):
-        """Returns the phone's serial, its folder and its daemon."""
+    def plug_in(self, port, locked=False, shell=None, tools=None, preload=""):
+        """Returns the phone's serial, its folder and its daemon. `shell` and `tools` replace this machine's."""
         home = self.folder / f"phone {port}"
         home.mkdir(exist_ok=True)
         (home / "heat").touch()
         command = [sys.executable, "-c", LOCKED_PHONE, str(port)] if locked else ["adbd"]
-        path = f"{self.folder}/bin:{os.environ['PATH']}"
+        path = f"{self.folder}/bin:{tools or os.environ['PATH']}"
+        if shell:  # In a mount namespace of the daemon's own.
+            script = f"{tool('mount')} --bind {shell} {os.path.realpath('/bin/sh')} && exec {tool('adbd')}"
+            command = [tool("unshare"), "--mount", "/bin/sh", "-c", script]
         daemon = self.start(
             command,
             ADBD_PORT=str(port),
             PATH=path,
             PHONE=str(home),
-            LD_PRELOAD=str(self.folder / "no_vsock.so"),
+            LD_PRELOAD=f"{self.folder}/no_vsock.so {preload}".strip(),
         )
         self.await_port(port)
         serial = f"127.0.0.1:{port}"
