@@ -133,7 +133,11 @@ def test_two_phones_measure_at_once_while_shards_go_to_a_cluster(lab, tiny, tiny
 def test_the_hottest_real_zone_is_the_temperature():
     text = "cpu  10 0 10 80 0 0 0 0\ncpu  15 0 15 90 0 0 0 0\n  level: 7\n  temperature: 312\n"
     zones = "zone cpu-0-0 41500\nzone cpu-hw-trip-0 95000\nzone nsphvx-0 52000\nzone vbat 3900\n"
-    assert parse_conditions(text + zones).to_dict() == {
+    assert parse_conditions(text + zones + "clock 2265600\nclock 3302400\n").to_dict() == {
+        "screen_on": None,
+        "charging": None,
+        "thermal_status": None,
+        "max_clocks_khz": [2265600, 3302400],
         "temperature_c": 52,
         "battery_percent": 7,
         "battery_c": 31.2,

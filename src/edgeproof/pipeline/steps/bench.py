@@ -16,7 +16,6 @@ from edgeproof.results.preflight import PreflightResult
 from edgeproof.results.store import load_intact
 from edgeproof.system.progress import say
 from edgeproof.verdicts.benchmark import judge_benchmark
-from edgeproof.wording.preflight import predicted_label
 
 
 class BenchStep(TimingStep):
@@ -35,9 +34,11 @@ class BenchStep(TimingStep):
         ) != ["cpu"]
         if not (self.prediction and asks_for_htp):
             return
+        kv_types, layer_counts = self.benchmark.listed("kv"), self.benchmark.listed("device_layers")
         for cell in load_intact(PreflightResult, self.prediction.path).cells:
-            if cell.status == "failed" and cell.kv in self.benchmark.listed("kv"):
-                say(f"Predicted for the HTP with {predicted_label(cell)}: {cell.reason}")
+            is_asked_for = cell.kv in kv_types and cell.device_layers in layer_counts
+            if is_asked_for and cell.status == "failed":
+                say(f"Predicted for the HTP with {cell.weights} weights and {cell.kv} KV: {cell.reason}")
 
     def run(self, output: Path) -> BenchResult:
         from edgeproof.bench.benchmark import run_benchmark
