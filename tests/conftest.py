@@ -26,6 +26,15 @@ os.environ |= {
 }
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="Also run the tests that take over ten seconds.")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("slow; `make test ARGS=--slow` runs it, as CI does")
+
+
 def pytest_sessionstart():
     """Tests start thousands of processes. Under PYTHONDONTWRITEBYTECODE each would compile the package again."""
     compileall.compile_dir(PACKAGE, quiet=2)

@@ -48,6 +48,7 @@ def dropping(tiny_folder, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_plain_id_does_not_accept_ordinary_text(dropping, tmp_path):
     before = dropping("\u200b", accept="character-dropped")
     assert "accepted    c: character-dropped" in gate(tmp_path, 0)
@@ -62,6 +63,7 @@ def test_a_plain_id_does_not_accept_ordinary_text(dropping, tmp_path):
     assert "now also hits U+00AD" in edgeproof("compare", before, tmp_path, status=1).stdout
 
 
+@pytest.mark.slow
 def test_pinned_characters_are_accepted_until_the_set_grows(dropping, tmp_path):
     before = dropping("\u200b£")
     assert "not accepted" in gate(tmp_path, 1)

@@ -29,6 +29,7 @@ def results(folder):
     return [load(path) for path in sorted(folder.glob("data/results/bench/measured/*.json"))]
 
 
+@pytest.mark.slow
 def test_a_phone_gets_only_what_it_lacks_and_cools_between_rounds(lab, tiny):
     serial, home, _ = lab.plug_in(6001)
     (home / "heat").write_text("300\n400\n")  # Idle, then warm.
@@ -82,6 +83,7 @@ def test_an_unplugged_cable_keeps_finished_cells(lab, tiny):
     assert cells[0]["replicates"] == journal["outcomes"][cells[0]["id"]]["replicates"]
 
 
+@pytest.mark.slow
 def test_two_phones_measure_at_once_while_shards_go_to_a_cluster(lab, tiny, tiny_folder):
     phones = {f"phone{port}": lab.plug_in(port) for port in (6001, 6002)}
     for _, home, _ in phones.values():
@@ -146,6 +148,7 @@ def test_the_hottest_real_zone_is_the_temperature():
     assert parse_conditions(text)["temperature_c"] == 31.2
 
 
+@pytest.mark.slow
 def test_another_phone_is_measured_again_and_an_unplugged_one_still_reports(lab, tiny):
     def machines():
         study = load(folder / "reports/results.json")

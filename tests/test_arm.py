@@ -61,6 +61,7 @@ def arm_build():
     return {"prefix": prefix, "toolchain": toolchain, "cmake_args": ["-DCMAKE_BUILD_TYPE=None"]}
 
 
+@pytest.mark.slow
 def test_a_study_on_arm_with_androids_tools(arm_build, tiny, tmp_path):
     toybox, mksh = tool("toybox"), tool("mksh")
     Build().make()  # There is no network inside.

@@ -63,6 +63,7 @@ def interrupt(process, number):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_interrupting_each_stage_leaves_no_orphan_no_lock_and_loses_no_cell(study, number):
     for stage, sign in (("models", "step data/models"), ("conformance", "conformance.worker")):
         process = started(study, stage)
@@ -130,6 +131,7 @@ def test_a_failed_build_blames_the_compiler_only_if_it_is_missing(tmp_path):
     assert "compiler" not in str(raised.value).partition("\n")[0]
 
 
+@pytest.mark.slow
 def test_two_runs_in_one_folder_and_two_studies_on_one_host(study):
     edgeproof("run", "models", cwd=study)
     with target_lock("local", timing=True):
@@ -141,6 +143,7 @@ def test_two_runs_in_one_folder_and_two_studies_on_one_host(study):
     assert process.returncode == 0
 
 
+@pytest.mark.slow
 def test_damaged_files_are_named_and_made_again(study):
     edgeproof("run", "models", cwd=study)
     (model,) = study.glob("data/models/*/*q8_0.gguf")
@@ -156,6 +159,7 @@ def test_damaged_files_are_named_and_made_again(study):
     edgeproof("run", cwd=study, env={"HF_HUB_OFFLINE": "1"})
 
 
+@pytest.mark.slow
 def test_a_full_disk(study, tiny_folder, tmp_path):
     need(subprocess.run([tool("unshare"), "--mount", "true"]).returncode == 0, "the right to make namespaces")
     (disk := tmp_path / "disk").mkdir()

@@ -214,6 +214,7 @@ def test_quality_is_scored_on_the_users_text(tiny, tmp_path, monkeypatch):
     assert len(perplexities) == 2
 
 
+@pytest.mark.slow
 def test_the_recommendation_is_confirmed_and_loads(tiny, tmp_path):
     cells = measured(tiny, 16, mode="cpu,split", device="HTP0,rpc-loopback", kv="f16,q8_0").cells
     workload = {"prompt_tokens": 16, "output_tokens": 4, "context": 64, "seconds": 0}

@@ -73,6 +73,7 @@ def test_backend_variables_are_an_axis(driver, tiny):
     assert [comparison.kind for comparison in result.comparisons] == ["variables"]
 
 
+@pytest.mark.slow
 def test_a_crash_of_the_dsp_contradicts_the_prediction_and_aborts_are_flagged_beforehand(
     driver, tiny, tmp_path
 ):

@@ -84,6 +84,7 @@ def test_a_key_covers_the_code_that_runs():
     assert not any(name.startswith(judging) for rule in STEPS for name in code_of(rule))
 
 
+@pytest.mark.slow
 def test_new_names_and_limits_measure_nothing_and_show_in_the_report(study):
     def sections(suffix, **quality):
         return {

@@ -5,6 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
 from support import QUICK, ROOT, edgeproof, load, need, run, tool, write_params, write_tiny_llama
 
 from edgeproof import Engine
@@ -42,6 +43,7 @@ def test_jni_from_a_real_jvm(smol, tmp_path):
     assert "😀" in expected[0]
 
 
+@pytest.mark.slow
 def test_the_engine_under_asan_and_ubsan(smol, tmp_path):
     found = subprocess.run(["c++", "-print-file-name=libasan.so"], capture_output=True, text=True).stdout
     need(Path(found.strip()).is_absolute(), "the compiler's sanitizer libraries")
@@ -59,6 +61,7 @@ def older_llama_cpp():
     )
 
 
+@pytest.mark.slow
 def test_an_older_llama_cpp_without_our_copy_of_the_source(smol, tmp_path):
     tool("javac")
     cmake(
@@ -76,6 +79,7 @@ def test_an_older_llama_cpp_without_our_copy_of_the_source(smol, tmp_path):
     assert b"Java_my_1app_Llm_generateRaw" in (tmp_path / "libedgeproof-jni.so").read_bytes()
 
 
+@pytest.mark.slow
 def test_two_builds_and_two_weight_types_as_axes(tiny_folder, tmp_path):
     models = {"m": {"source": tiny_folder, "weights": ["f16", "q8_0"]}}
     benchmarks = {"b": QUICK | {"build": ["installed", "older"]}}
@@ -90,6 +94,7 @@ def test_two_builds_and_two_weight_types_as_axes(tiny_folder, tmp_path):
     assert len({build["commit"] for build in result["builds"].values()}) == 2
 
 
+@pytest.mark.slow
 def test_the_sources_compile_for_aarch64(tmp_path):
     """Through a toolchain file, as for Android. There is no aarch64 llama.cpp here to link with."""
     compiler, java = tool("aarch64-linux-gnu-g++"), Path(tool("javac")).resolve().parents[1] / "include"

@@ -71,6 +71,7 @@ def test_dvc_runs_everything_and_snakemake_repeats_nothing(study):
     assert "already exists" in edgeproof("init", study, status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_change_reruns_only_what_depends_on_it_under_either_engine(study):
     settings = sections("tiny")
     snakemake = ["snakemake", "--snakefile", ROOT / "Snakefile", "--cores", "all"]
@@ -90,6 +91,7 @@ def test_a_change_reruns_only_what_depends_on_it_under_either_engine(study):
     assert made_by(study, snakemake) == [] and (study / "reports/report.md").read_text() != "stale"
 
 
+@pytest.mark.slow
 def test_a_second_clone_renders_from_a_remote_and_history_can_be_compared(study, tmp_path):
     run(["dvc", "remote", "add", "-d", "shelf", tmp_path / "remote"], cwd=study)
     commit(study, "Add a remote")
@@ -113,6 +115,7 @@ def test_a_second_clone_renders_from_a_remote_and_history_can_be_compared(study,
     )
 
 
+@pytest.mark.slow
 def test_a_changed_revision_is_never_served_stale(hub, tiny, tmp_path):
     hub.files = {
         ("a" * 40, "m.gguf"): tiny.read_bytes(),
@@ -134,6 +137,7 @@ def test_a_changed_revision_is_never_served_stale(hub, tiny, tmp_path):
         assert fetched(clone) == hub.files[hub.main, "m.gguf"]
 
 
+@pytest.mark.slow
 def test_an_edited_port_is_checked_again_and_no_benchmark_is_built(tiny_folder, tmp_path):
     port = shutil.copy(ROOT / "examples/adapters/adapter.py", tmp_path / "port.py")
     write_params(
@@ -151,6 +155,7 @@ def test_an_edited_port_is_checked_again_and_no_benchmark_is_built(tiny_folder, 
     assert made_by(tmp_path, ["edgeproof", "run"], env=env) == ["check"]
 
 
+@pytest.mark.slow
 def test_nothing_runs_beside_a_timing_whatever_the_cores(study):
     shutil.rmtree(study / "data/results")
     log = edgeproof("run", "--cores", 8, "--max-threads", 1, cwd=study).stderr
@@ -176,6 +181,7 @@ def test_prune_shows_before_it_removes(study):
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.slow
 def test_an_installed_package_does_the_same_job(tiny_folder, tmp_path, way):
     """The dependencies are borrowed from this environment, so that llama.cpp is not compiled again."""
     uv = [sys.executable, "-m", "uv"]

@@ -24,6 +24,7 @@ def result_of(folder, kind):
     )
 
 
+@pytest.mark.slow
 def test_a_damaged_model_fails_quality_the_gate_and_compare(smol, tmp_path):
     study = write_params(
         tmp_path / "study",
@@ -48,6 +49,7 @@ def test_a_damaged_model_fails_quality_the_gate_and_compare(smol, tmp_path):
     assert "fails quality" in shown and "quality fell" in shown
 
 
+@pytest.mark.slow
 def test_weights_are_scored_against_the_unquantized_model(tmp_path):
     models = {"m": {"source": common.smollm2("f16"), "weights": ["q4_0", "q2_k"]}}
     write_params(tmp_path, models=models, benchmarks={"b": QUICK}, quality={"tokens": 16}, workload=WORKLOAD)
@@ -60,6 +62,7 @@ def test_weights_are_scored_against_the_unquantized_model(tmp_path):
     assert "What each weight type costs" in (tmp_path / "reports/report.md").read_text()
 
 
+@pytest.mark.slow
 def test_compare_sees_worse_weights_in_a_lone_file(smol, tmp_path):
     options = [word for key, value in QUICK.items() for word in (f"--{key.replace('_', '-')}", value)]
     better = common.smollm2("f16")

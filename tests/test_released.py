@@ -115,6 +115,7 @@ def test_a_stored_result_opens_whole(name, tmp_path):
         edgeproof("compare", V1 / f"{name}.json", tmp_path)
 
 
+@pytest.mark.slow
 def test_results_keep_their_fields(smol, tmp_path):
     (tmp_path / "table.md").write_text(
         "| model | backend | ngl | test | t/s |\n| m | HTP | 99 | pp8 | 90.0 ± 1.0 |\n| m | HTP | 0 | pp8 | 30.0 ± 1.0 |\n"

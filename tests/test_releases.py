@@ -106,6 +106,7 @@ def test_init_for_safetensors_quantizes_and_checks_the_tokenizer(tmp_path):
     assert "go together" in edgeproof("init", tmp_path / "other", "--phone", status=2).stderr
 
 
+@pytest.mark.slow
 def test_from_init_to_a_report(tiny, tmp_path, home, releases):
     """The archive holds this machine's llama.cpp, and the NDK's toolchain file leaves the compiler alone."""
     libraries = {f"lib/{path.name}": path for path in installed.library_dir().glob("lib*.so*")}

@@ -232,6 +232,7 @@ def test_a_winner_whose_sanity_was_never_tested_does_not_read_as_fit_to_ship(rec
     )
 
 
+@pytest.mark.slow
 def test_results_of_two_ports_make_two_rows(tiny, tiny_folder, tmp_path):
     edgeproof("reference", tiny_folder, "-o", "a.tsv", cwd=tmp_path)
     edgeproof("check", tiny, "a.tsv", "--json", "check.json", cwd=tmp_path)

@@ -80,6 +80,7 @@ def lab(tmp_path):
         yield lab
 
 
+@pytest.mark.slow
 def test_a_board_over_ssh(lab, tiny, tmp_path):
     def run(host, status=0):
         board = {"kind": "ssh", "host": host, "folder": tmp_path / "it's a board"}
