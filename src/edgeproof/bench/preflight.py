@@ -90,8 +90,7 @@ def _from_reply(configuration: Configuration, reply: Json, prompt: int) -> Predi
     )
 
 
-def _predict(model: Path, configuration: Configuration, settings: Preflight) -> PredictedCell:
-    metadata = read_runnable(model)
+def _predict(model: Path, metadata: Json, configuration: Configuration, settings: Preflight) -> PredictedCell:
     if invalid := why_invalid(Cell(configuration, Work("decode", 0, 0, 1)), metadata):
         return _without_placement(configuration, "failed", invalid)
     target = LocalTarget(TargetSettings())
@@ -109,14 +108,15 @@ def _predict(model: Path, configuration: Configuration, settings: Preflight) -> 
 
 def run_preflight(models: Mapping[str, Path], settings: Preflight) -> PreflightResult:
     """`models` are one model's files, by weight type."""
-    described = {weights: model_info(path) for weights, path in models.items()}
+    metadata = {weights: read_runnable(path) for weights, path in models.items()}
+    described = {weights: model_info(path, metadata[weights]) for weights, path in models.items()}
     cells = []
     for weights, kv, layers in product(models, settings.kv, settings.device_layers):
         configuration = Configuration(
             weights, INSTALLED, "accel", DEVICE, layers, kv, settings.flash_attn, ubatch=settings.ubatch
         )
         say(f"Predicting {weights} weights with {kv} KV on Hexagon {settings.arch}")
-        cells.append(_predict(models[weights], configuration, settings))
+        cells.append(_predict(models[weights], metadata[weights], configuration, settings))
     return PreflightResult(
         prediction=PREDICTION,
         llama_cpp=installed.build_id(),

@@ -28,12 +28,16 @@ def default_text() -> str:
     return "\n".join(dict.fromkeys(topics[name] for name in first + sorted(topics) if name in topics))
 
 
-def model_info(path: Path) -> ModelInfo:
+def _bytes_of(model: Path) -> int:
+    return sum(part.stat().st_size for part in parts_of(model))
+
+
+def model_info(path: Path, metadata: Json) -> ModelInfo:
     return ModelInfo(
         file=path.name,
         sha256=sha256(path),
-        bytes=sum(part.stat().st_size for part in parts_of(path)),
-        architecture=read_runnable(path).get("general.architecture"),
+        bytes=_bytes_of(path),
+        architecture=metadata.get("general.architecture"),
     )
 
 
@@ -80,12 +84,14 @@ class Rig:
             measured_at=datetime.now(UTC).isoformat(timespec="seconds"),
             machine=self.target.machine(),
             builds=self.builds,
-            models={weights: model_info(path) for weights, path in self.models.items()},
+            models={
+                weights: model_info(path, self._metadata[weights]) for weights, path in self.models.items()
+            },
             text=content_key(self.text),
         )
 
     def model_bytes(self, weights: str) -> int:
-        return sum(part.stat().st_size for part in parts_of(self.models[weights]))
+        return _bytes_of(self.models[weights])
 
     def trained_context(self, weights: str) -> int:
         return shape_value(self._metadata[weights], "context_length") or schema.MAX_TOKENS
