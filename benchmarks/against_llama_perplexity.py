@@ -4,10 +4,10 @@ import re
 import tempfile
 from pathlib import Path
 
-from common import local_rig, smollm2
+from common import local_deployment, smollm2
 from llama_tools import run_tool
 
-from edgeproof.bench.rig import default_text
+from edgeproof.bench.deployment import default_text
 from edgeproof.config.axes import Configuration
 
 CONTEXT = 1024
@@ -20,11 +20,11 @@ PATTERNS = {
     "perplexity_ratio": r"Mean PPL\(Q\)/PPL\(base\) +: +([\d.]+)",
 }
 
-with local_rig() as rig, tempfile.TemporaryDirectory() as folder:
+with local_deployment() as deployment, tempfile.TemporaryDirectory() as folder:
     for kv, command in (("f16", "reference"), ("q8_0", "score-prefill")):
         configuration = Configuration("q4_0", "installed", kv=kv)
-        with rig.start(configuration, CONTEXT, score=True) as runner:
-            rig.deepen(runner, configuration, DEPTH)
+        with deployment.start(configuration, CONTEXT, score=True) as runner:
+            deployment.deepen(runner, configuration, DEPTH)
             ours = runner.ask(f"{command} {TOKENS} base")
     text, base = Path(folder, "text.txt"), Path(folder, "base.kld")
     text.write_text(default_text()[:30_000])

@@ -14,8 +14,8 @@ from statistics import stdev
 from common import run_parts, smollm2, verdict
 from llama_tools import llama_bench
 
+from edgeproof.bench.deployment import Deployment
 from edgeproof.bench.replicate import balanced_rounds
-from edgeproof.bench.rig import Rig
 from edgeproof.bench.runner import Runner
 from edgeproof.config.axes import Configuration
 from edgeproof.config.work import Work
@@ -28,13 +28,13 @@ RNG = random.Random(0)
 
 
 @contextmanager
-def deep_runners(rig: Rig, depth: int = DEPTH) -> Iterator[dict[str, Runner]]:
+def deep_runners(deployment: Deployment, depth: int = DEPTH) -> Iterator[dict[str, Runner]]:
     with ExitStack() as stack:
         runners = {}
         for kv in TYPES:
-            configuration = Configuration("q4_0", "installed", kv=kv, threads=rig.cores)
-            runners[kv] = stack.enter_context(rig.start(configuration, DEPTH + GENERATION + 4))
-            rig.deepen(runners[kv], configuration, depth)
+            configuration = Configuration("q4_0", "installed", kv=kv, threads=deployment.cores)
+            runners[kv] = stack.enter_context(deployment.start(configuration, DEPTH + GENERATION + 4))
+            deployment.deepen(runners[kv], configuration, depth)
             runners[kv].ask("decode 4")
         yield runners
 
@@ -54,10 +54,11 @@ def interleaved(runners: dict[str, Runner]) -> float:
     return log_ratio(runners, BLOCK, balanced_rounds(TYPES, 4, RNG))
 
 
-def back_to_back(rig: Rig, order: Sequence[str]) -> float:
+def back_to_back(deployment: Deployment, order: Sequence[str]) -> float:
     options = ("-p", 0, "-n", 16, "-d", DEPTH, "-r", 3)
     rates = {
-        kv: llama_bench(smollm2(), rig.cores, "-ctk", kv, "-ctv", kv, *options)[0]["avg_ts"] for kv in order
+        kv: llama_bench(smollm2(), deployment.cores, "-ctk", kv, "-ctv", kv, *options)[0]["avg_ts"]
+        for kv in order
     }
     return math.log(rates["q8_0"] / rates["f16"])
 
@@ -90,10 +91,10 @@ def generation(runners: dict[str, Runner]) -> float:
     return math.log(seconds["f16"] / seconds["q8_0"])
 
 
-def prediction(rig: Rig, rounds: int = 20) -> None:
+def prediction(deployment: Deployment, rounds: int = 20) -> None:
     at_start, spread_out, generations = [], [], []
     for _ in range(rounds):
-        with deep_runners(rig) as runners:
+        with deep_runners(deployment) as runners:
             at_start.append(interleaved(runners))
             generations.append(generation(runners))
             spread_out.append(spread(runners))
@@ -110,14 +111,14 @@ def prediction(rig: Rig, rounds: int = 20) -> None:
     )
 
 
-def methods(rig: Rig, rounds: int = 16) -> None:
+def methods(deployment: Deployment, rounds: int = 16) -> None:
     """Every method runs once in each round, so that all meet the same machine."""
     ours, apart, theirs = [], [], []
     for order in orders(rounds):
-        with deep_runners(rig) as runners:
+        with deep_runners(deployment) as runners:
             ours.append(interleaved(runners))
             apart.append(log_ratio(runners, 48, order, gap=FILL_SECONDS))
-        theirs.append(back_to_back(rig, order))
+        theirs.append(back_to_back(deployment, order))
     show("our loop, interleaved", ours)
     show("our loop, on llama-bench's schedule", apart)
     show("llama-bench, back to back", theirs)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from edgeproof.bench.rig import Rig, open_rig
+from edgeproof.bench.deployment import Deployment, deploy
 from edgeproof.config.schema import INSTALLED, TargetSettings
 from edgeproof.llama.native import Build
 from edgeproof.models.convert import convert
@@ -44,17 +44,17 @@ def randomise(model: Path, name: str) -> None:
 
 
 @contextmanager
-def local_rig() -> Iterator[Rig]:
-    with open_rig(TargetSettings(), {"q4_0": smollm2()}, {INSTALLED: Build()}) as rig:
-        yield rig
+def local_deployment() -> Iterator[Deployment]:
+    with deploy(TargetSettings(), {"q4_0": smollm2()}, {INSTALLED: Build()}) as deployment:
+        yield deployment
 
 
-def run_parts(*parts: Callable[[Rig], None]) -> None:
+def run_parts(*parts: Callable[[Deployment], None]) -> None:
     """Run the parts that the command line names, or all of them."""
-    with local_rig() as rig:
+    with local_deployment() as deployment:
         for part in parts:
             if part.__name__ in sys.argv or len(sys.argv) == 1:
-                part(rig)
+                part(deployment)
 
 
 def timed_status(command: list[object], folder: Path | None = None) -> tuple[float, int, str]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from statistics import fmean, median
 
-from common import ROOT, local_rig, smollm2, verdict
+from common import ROOT, local_deployment, smollm2, verdict
 
 from edgeproof.bench.replicate import balanced_rounds
 from edgeproof.llama.native import NATIVE, Build
@@ -44,14 +44,14 @@ def log_ratio(sides: dict[str, Callable[[], float]]) -> float:
     return fmean(logs["runner"][1:]) - fmean(logs["java"][1:])
 
 
-with tempfile.TemporaryDirectory() as classes, local_rig() as rig:
+with tempfile.TemporaryDirectory() as classes, local_deployment() as deployment:
     subprocess.run(
         ["javac", "-d", classes, *NATIVE.glob("bindings/*.java"), ROOT / "benchmarks/Streaming.java"],
         check=True,
     )
     ratios = []
     for _ in range(PROCESSES):
-        with java(classes) as ask, rig.start(rig.baseline("q4_0"), 4096) as runner:
+        with java(classes) as ask, deployment.start(deployment.baseline("q4_0"), 4096) as runner:
             ratios.append(
                 log_ratio(
                     {
@@ -62,7 +62,7 @@ with tempfile.TemporaryDirectory() as classes, local_rig() as rig:
             )
     ratio, low, high = intervals.interval(ratios)
     verdict(f"Java's streaming over the runner's decode rate ({low:.3f} to {high:.3f})", ratio, least=0.98)
-    with java(classes) as ask, rig.start(rig.baseline("q4_0"), 4096) as runner:
+    with java(classes) as ask, deployment.start(deployment.baseline("q4_0"), 4096) as runner:
         token = median(ask(f"decode {TOKENS}") for _ in range(5)) / TOKENS
         micro_batch = min(runner.ask("prefill 512")["seconds"] for _ in range(2))
         for phase, repeats, unit in (("decode", 1, token), ("prefill", 150, micro_batch)):

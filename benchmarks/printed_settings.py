@@ -19,7 +19,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import llama_cpp
 from common import smollm2, verdict
 
-from edgeproof.bench.rig import default_text, open_rig
+from edgeproof.bench.deployment import default_text, deploy
 from edgeproof.config.axes import Configuration
 from edgeproof.config.schema import TargetSettings
 from edgeproof.llama.native import Build
@@ -97,10 +97,10 @@ for name, program, build in (
     ("llama-cli", cli, Build(str(PREFIX))),
     ("llama-cpp-python", python, Build()),
 ):
-    with open_rig(TargetSettings(), {"q4_0": smollm2()}, {"b": build}) as rig:
+    with deploy(TargetSettings(), {"q4_0": smollm2()}, {"b": build}) as deployment:
         with (
-            program(flags_for(CHOSEN, str(smollm2()), CONTEXT, rig.builds["b"], {})) as theirs,
-            rig.start(CHOSEN, CONTEXT) as runner,
+            program(flags_for(CHOSEN, str(smollm2()), CONTEXT, deployment.builds["b"], {})) as theirs,
+            deployment.start(CHOSEN, CONTEXT) as runner,
         ):
             logs = [
                 math.log(runner.ask(f"request {PROMPT} {OUTPUT}")["seconds"] / theirs())

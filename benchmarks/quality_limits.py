@@ -7,8 +7,8 @@ from pathlib import Path
 
 from common import randomise, smollm2, verdict
 
+from edgeproof.bench.deployment import deploy
 from edgeproof.bench.evidence import SANITY_TEXT
-from edgeproof.bench.rig import open_rig
 from edgeproof.bench.weights import score_on_this_machine
 from edgeproof.config.schema import INSTALLED, Quality, TargetSettings
 from edgeproof.llama.native import Build
@@ -21,9 +21,13 @@ DAMAGE = ("ffn_down", "attn_q", "blk.0.ffn_down", "blk.15.ffn_down", "blk.29.ffn
 
 
 def bits(model: Path) -> float:
-    with open_rig(TargetSettings(), {"any": model}, {INSTALLED: Build()}) as rig:
+    with deploy(TargetSettings(), {"any": model}, {INSTALLED: Build()}) as deployment:
         return bits_per_byte(
-            Prediction(**rig.predict(rig.baseline("any"), read_text(SANITY_TEXT), "reference", "sanity"))
+            Prediction(
+                **deployment.predict(
+                    deployment.baseline("any"), read_text(SANITY_TEXT), "reference", "sanity"
+                )
+            )
         )
 
 

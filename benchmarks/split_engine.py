@@ -6,11 +6,11 @@ import time
 from statistics import median
 
 import numpy as np
-from common import local_rig, smollm2, verdict
+from common import local_deployment, smollm2, verdict
 
 from edgeproof import Engine
+from edgeproof.bench.deployment import Deployment
 from edgeproof.bench.replicate import balanced_rounds
-from edgeproof.bench.rig import Rig
 from edgeproof.config.axes import Configuration
 from edgeproof.conformance.builtin_corpus import SENTENCES
 from edgeproof.verdicts import intervals
@@ -18,10 +18,10 @@ from edgeproof.verdicts import intervals
 DEPTH = 2048
 
 
-def handoff_over_memcpy(rig: Rig, split: Configuration) -> None:
+def handoff_over_memcpy(deployment: Deployment, split: Configuration) -> None:
     ratios = []
-    with rig.start(split, DEPTH + 8) as runner:
-        rig.deepen(runner, split, DEPTH)
+    with deployment.start(split, DEPTH + 8) as runner:
+        deployment.deepen(runner, split, DEPTH)
         source = np.ones(runner.ask("prefill 1")["handoff_bytes"], np.uint8)
         copy = source.copy()
         for _ in range(40):
@@ -33,13 +33,13 @@ def handoff_over_memcpy(rig: Rig, split: Configuration) -> None:
     verdict(f"handoff of {source.size / 2**20:.0f} MiB over one memcpy", median(ratios), most=2.3)
 
 
-def decode_after_handoff(rig: Rig, plain: Configuration, split: Configuration) -> None:
+def decode_after_handoff(deployment: Deployment, plain: Configuration, split: Configuration) -> None:
     rng, logs = random.Random(0), []
     for _ in range(20):
-        with rig.start(plain, DEPTH + 16) as first, rig.start(split, DEPTH + 16) as second:
+        with deployment.start(plain, DEPTH + 16) as first, deployment.start(split, DEPTH + 16) as second:
             runners, seconds = {plain: first, split: second}, {plain: [], split: []}
             for configuration, runner in runners.items():
-                rig.deepen(runner, configuration, DEPTH)
+                deployment.deepen(runner, configuration, DEPTH)
             for configuration in balanced_rounds([plain, split], 8, rng):
                 seconds[configuration].append(runners[configuration].ask("decode 8")["seconds"])
         logs.append(intervals.log_rate(8, seconds[split]) - intervals.log_rate(8, seconds[plain]))
@@ -70,8 +70,8 @@ def prefix_reuse() -> None:
     verdict(f"share of {turns} replies that are the same with reuse", same / turns, least=1)
 
 
-with local_rig() as rig:
-    on_cpu = {"weights": "q4_0", "build": "installed", "threads": rig.cores}
-    handoff_over_memcpy(rig, Configuration(**on_cpu, mode="split"))
-    decode_after_handoff(rig, Configuration(**on_cpu), Configuration(**on_cpu, mode="split"))
+with local_deployment() as deployment:
+    on_cpu = {"weights": "q4_0", "build": "installed", "threads": deployment.cores}
+    handoff_over_memcpy(deployment, Configuration(**on_cpu, mode="split"))
+    decode_after_handoff(deployment, Configuration(**on_cpu), Configuration(**on_cpu, mode="split"))
     prefix_reuse()

@@ -12,9 +12,9 @@ from llama_tools import compiled_tool, llama_bench, tool_environment
 
 from edgeproof import tune
 from edgeproof.bench.benchmark import run_benchmark
+from edgeproof.bench.deployment import Deployment, deploy
 from edgeproof.bench.evidence import Examiner
 from edgeproof.bench.recommend import race
-from edgeproof.bench.rig import Rig, open_rig
 from edgeproof.config.axes import Configuration
 from edgeproof.config.schema import INSTALLED, Benchmark, Quality, TargetSettings, Workload
 from edgeproof.llama.native import Build
@@ -27,22 +27,22 @@ MODELS = {weights: smollm2(weights) for weights in ("q8_0", "q4_0")}
 
 
 @contextmanager
-def both_weights() -> Iterator[Rig]:
-    with open_rig(TargetSettings(), MODELS, {INSTALLED: Build()}) as rig:
-        yield rig
+def both_weights() -> Iterator[Deployment]:
+    with deploy(TargetSettings(), MODELS, {INSTALLED: Build()}) as deployment:
+        yield deployment
 
 
 def raced(configurations: Sequence[Configuration], seconds: float) -> Run:
-    with both_weights() as rig:
-        evidence = {each: Examiner(rig, 0, [0]).examine(each) for each in configurations}
-        return race(rig, WORKLOAD, evidence, seconds)
+    with both_weights() as deployment:
+        evidence = {each: Examiner(deployment, 0, [0]).examine(each) for each in configurations}
+        return race(deployment, WORKLOAD, evidence, seconds)
 
 
 def exhaustive() -> tuple[list[Configuration], float]:
     """The sound configurations, fastest first, after the fewest replicates that a benchmark allows; and its time."""
     began = time.monotonic()
-    with both_weights() as rig:
-        threads = list(range(1, rig.cores + 1))
+    with both_weights() as deployment:
+        threads = list(range(1, deployment.cores + 1))
         axes = {
             "mode": "cpu",
             "flash_attn": "on,off",
@@ -51,7 +51,7 @@ def exhaustive() -> tuple[list[Configuration], float]:
             "ubatch": "64,512",
         }
         benchmark = Benchmark(phase="request", depth=0, prompt=PROMPT, output=OUTPUT, seconds=0, **axes)
-        result = run_benchmark(rig, benchmark, Quality())
+        result = run_benchmark(deployment, benchmark, Quality())
     sound, _ = screen(result.cells)
     print(f"     {len(result.measured)} configurations timed, {len(sound)} sound", flush=True)
     return sorted(sound, key=lambda each: -sound[each].tokens_per_s), time.monotonic() - began

@@ -7,9 +7,9 @@ import pytest
 from support import EDGEPROOF, LENIENT, QUICK, descendants, edgeproof, load, wait_for
 
 from edgeproof.bench.benchmark import run_benchmark
+from edgeproof.bench.deployment import deploy
 from edgeproof.bench.plan import expand, one_axis_apart
 from edgeproof.bench.recommend import recommend
-from edgeproof.bench.rig import open_rig
 from edgeproof.bench.runner import Runner, RunnerFailed
 from edgeproof.config.axes import Configuration
 from edgeproof.config.schema import Benchmark, Quality, TargetSettings, Workload
@@ -33,14 +33,14 @@ SMALL = {
 }
 
 
-def rig_for(model, **target):
-    return open_rig(TargetSettings(**target), {"f16": model}, {"installed": Build()})
+def deployment_for(model, **target):
+    return deploy(TargetSettings(**target), {"f16": model}, {"installed": Build()})
 
 
 def measured(model, quality=0, target=None, **settings):
-    with rig_for(model, **target or {}) as rig:
+    with deployment_for(model, **target or {}) as deployment:
         return with_warnings(
-            run_benchmark(rig, Benchmark(**SMALL | settings), Quality(**LENIENT | {"tokens": quality}))
+            run_benchmark(deployment, Benchmark(**SMALL | settings), Quality(**LENIENT | {"tokens": quality}))
         )
 
 
@@ -124,9 +124,9 @@ def test_placement_is_observed_and_partial_offload_is_flagged(tiny):
 
 
 def test_a_cpu_cell_starts_no_device(tiny):
-    with rig_for(tiny) as rig:
+    with deployment_for(tiny) as deployment:
         for mode, has_server in (("cpu", False), ("accel", True)):
-            with rig.start(Configuration("f16", "installed", mode, "rpc-loopback"), 128) as runner:
+            with deployment.start(Configuration("f16", "installed", mode, "rpc-loopback"), 128) as runner:
                 assert bool(runner.greeting["server_pid"]) == has_server
 
 
@@ -210,8 +210,8 @@ def test_quality_is_scored_on_the_users_text(tiny, tmp_path, monkeypatch):
     perplexities = set()
     for word in ("one ", "other "):
         (tmp_path / "text.txt").write_text(word * 500)
-        with open_rig(TargetSettings(), {"f16": tiny}, {"installed": Build()}, "~/text.txt") as rig:
-            (cell,) = run_benchmark(rig, Benchmark(**SMALL), Quality(tokens=8))["cells"]
+        with deploy(TargetSettings(), {"f16": tiny}, {"installed": Build()}, "~/text.txt") as deployment:
+            (cell,) = run_benchmark(deployment, Benchmark(**SMALL), Quality(tokens=8))["cells"]
         assert cell["quality"]["real_text"]
         perplexities.add(cell["quality"]["decode"]["perplexity"])
     assert len(perplexities) == 2
@@ -221,9 +221,9 @@ def test_quality_is_scored_on_the_users_text(tiny, tmp_path, monkeypatch):
 def test_the_recommendation_is_confirmed_and_loads(tiny, tmp_path):
     cells = measured(tiny, 16, mode="cpu,split", device="HTP0,rpc-loopback", kv="f16,q8_0").cells
     workload = {"prompt_tokens": 16, "output_tokens": 4, "context": 64, "seconds": 0}
-    with rig_for(tiny) as rig:
-        advice = worded(recommend(rig, Workload(**workload), cells))
-        too_tight = recommend(rig, Workload(**workload, memory_mb=1), cells)
+    with deployment_for(tiny) as deployment:
+        advice = worded(recommend(deployment, Workload(**workload), cells))
+        too_tight = recommend(deployment, Workload(**workload, memory_mb=1), cells)
     assert advice["winner"] in advice["confirmation"]["cells"] and advice["winner"]["mode"] == "cpu"
     assert {excluded["device"] for excluded in advice["excluded"]} == {"HTP0", "rpc-loopback"}
     assert too_tight["winner"] is None and any(
@@ -259,7 +259,11 @@ def test_sustained_decoding_gives_a_trace(tiny):
 )
 def test_the_runner_refuses_bad_commands(tiny, command):
     configuration = replace(Configuration("f16", "installed"), threads=1)
-    with rig_for(tiny) as rig, rig.start(configuration, 64) as runner, pytest.raises(RunnerFailed) as failure:
+    with (
+        deployment_for(tiny) as deployment,
+        deployment.start(configuration, 64) as runner,
+        pytest.raises(RunnerFailed) as failure,
+    ):
         runner.ask(command)
     assert "the runner ended" not in str(failure.value)
 
@@ -271,8 +275,8 @@ def test_decode_blocks_sample_a_whole_generation(tiny, hybrids, monkeypatch, nam
         Runner, "ask", lambda runner, command: (asked.append(command), ask(runner, command))[1]
     )
     settings = QUICK | {"mode": mode, "device": "CPU", "depth": "0,64", "span": 128}
-    with open_rig(TargetSettings(), {"f16": hybrids.get(name, tiny)}, {"installed": Build()}) as rig:
-        result = run_benchmark(rig, Benchmark(**settings), Quality(tokens=0))
+    with deploy(TargetSettings(), {"f16": hybrids.get(name, tiny)}, {"installed": Build()}) as deployment:
+        result = run_benchmark(deployment, Benchmark(**settings), Quality(tokens=0))
     begins = [int(command.split()[1]) for command in asked if command.startswith("decode-at")]
     assert [cell.status for cell in result.cells] == ["ok", "ok"] and result.cells[0].load_s > 0
     # After its two untimed tokens, the middle of each block of two lies in the middle of a quarter.
@@ -289,10 +293,10 @@ def test_blocks_never_reach_past_their_span(span, block):
 @pytest.mark.parametrize("name", ["tiny", "qwen35"])
 def test_a_depth_reached_from_another_saved_state_is_the_same_depth(tiny, hybrids, name):
     def nats_at_128(*earlier):
-        with open_rig(TargetSettings(), {"f16": hybrids.get(name, tiny)}, {"installed": Build()}) as rig:
+        with deploy(TargetSettings(), {"f16": hybrids.get(name, tiny)}, {"installed": Build()}) as deployment:
             for depth in (*earlier, 128):
-                with rig.start(rig.baseline("f16"), max(250, depth + 9), score=True) as runner:
-                    rig.deepen(runner, rig.baseline("f16"), depth)
+                with deployment.start(deployment.baseline("f16"), max(250, depth + 9), score=True) as runner:
+                    deployment.deepen(runner, deployment.baseline("f16"), depth)
                     nats = runner.ask("reference 8 scratch")["nats"]
         return nats
 

@@ -8,8 +8,8 @@ from support import LENIENT, QUICK
 from edgeproof.bench import recommend as racing
 from edgeproof.bench import replicate, timing
 from edgeproof.bench.benchmark import run_benchmark
+from edgeproof.bench.deployment import deploy
 from edgeproof.bench.recommend import recommend
-from edgeproof.bench.rig import open_rig
 from edgeproof.config.schema import Benchmark, Quality, TargetSettings, Workload
 from edgeproof.llama.native import Build
 from edgeproof.models.convert import convert
@@ -55,9 +55,9 @@ def script(monkeypatch):
 )
 def test_timing_stops_when_precise_or_out_of_time(tiny, script, noise, seconds, stopped, replicates):
     script(lambda cell, _race: 1.0, noise)  # So a replicate of two cells takes about 8 s.
-    with open_rig(TargetSettings(), {"f16": tiny}, {"installed": Build()}) as rig:
+    with deploy(TargetSettings(), {"f16": tiny}, {"installed": Build()}) as deployment:
         benchmark = Benchmark(**QUICK | {"kv": "f16,q8_0", "seconds": seconds})
-        result = run_benchmark(rig, benchmark, Quality(tokens=0))
+        result = run_benchmark(deployment, benchmark, Quality(tokens=0))
     (group,), (comparison,) = result["groups"].values(), result["comparisons"]
     assert group["stopped"] == stopped and comparison["replicates"] in replicates
     assert any("Time ran out" in warning for warning in warnings(result)) == (stopped == "time")
@@ -65,14 +65,14 @@ def test_timing_stops_when_precise_or_out_of_time(tiny, script, noise, seconds, 
 
 @pytest.fixture(scope="module")
 def cells(models):
-    with open_rig(TargetSettings(), models, {"installed": Build()}) as rig:
-        return run_benchmark(rig, Benchmark(**QUICK), LOOSE).cells
+    with deploy(TargetSettings(), models, {"installed": Build()}) as deployment:
+        return run_benchmark(deployment, Benchmark(**QUICK), LOOSE).cells
 
 
 def raced(models, cells, script, *races):
     script(lambda cell, race: races[min(race, len(races) - 1)][cell.configuration.weights])
-    with open_rig(TargetSettings(), models, {"installed": Build()}) as rig:
-        return recommend(rig, WORKLOAD, cells)
+    with deploy(TargetSettings(), models, {"installed": Build()}) as deployment:
+        return recommend(deployment, WORKLOAD, cells)
 
 
 def outcome(advice):

@@ -7,8 +7,8 @@ import pytest
 from support import LENIENT, QUICK, edgeproof, gate, load, write_params
 
 from edgeproof.bench.benchmark import run_benchmark
+from edgeproof.bench.deployment import deploy
 from edgeproof.bench.importers import import_file
-from edgeproof.bench.rig import open_rig
 from edgeproof.config.schema import Benchmark, Quality, TargetSettings
 from edgeproof.llama.native import Build
 from edgeproof.results.evidence import Graphs, QualityEvidence, WeightScore
@@ -124,8 +124,10 @@ def test_a_pass_needs_every_piece_of_evidence(change, weights, verdict, reason):
 
 def test_a_text_that_is_too_short_gives_no_pass(tiny, tmp_path):
     (tmp_path / "a.txt").write_text("Too short.")
-    with open_rig(TargetSettings(), {"f16": tiny}, {"installed": Build()}, str(tmp_path / "a.txt")) as rig:
-        (cell,) = run_benchmark(rig, Benchmark(**QUICK), Quality(**LENIENT))["cells"]
+    with deploy(
+        TargetSettings(), {"f16": tiny}, {"installed": Build()}, str(tmp_path / "a.txt")
+    ) as deployment:
+        (cell,) = run_benchmark(deployment, Benchmark(**QUICK), Quality(**LENIENT))["cells"]
     assert cell["quality"]["verdict"] == "unknown" and "random tokens" in cell["quality"]["reason"]
 
 
@@ -153,9 +155,9 @@ def test_placement_follows_the_work_in_the_graphs_that_were_timed(prefill, decod
 
 def test_work_is_weighted_by_size_and_the_embedding_table_does_not_count(tiny):
     benchmark = Benchmark(**QUICK | {"mode": "accel", "device": "rpc-loopback", "device_layers": [-1, 2]})
-    with open_rig(TargetSettings(), {"f16": tiny}, {"installed": Build()}) as rig:
+    with deploy(TargetSettings(), {"f16": tiny}, {"installed": Build()}) as deployment:
         whole, part = (
-            cell["placement"] for cell in run_benchmark(rig, benchmark, Quality(tokens=0))["cells"]
+            cell["placement"] for cell in run_benchmark(deployment, benchmark, Quality(tokens=0))["cells"]
         )
     assert (whole["weights_share"], whole["matmuls_share"]) == (1, 1)
     layer, output = 4 * 64 * 64 + 3 * 64 * 128, 260 * 64

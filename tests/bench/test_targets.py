@@ -8,7 +8,7 @@ from phones import Lab
 from support import EDGEPROOF, LENIENT, QUICK, load, tool, write_params
 
 from edgeproof import bench
-from edgeproof.bench.rig import open_rig
+from edgeproof.bench.deployment import deploy
 from edgeproof.bench.targets import target as base
 from edgeproof.bench.targets.local import LocalTarget
 from edgeproof.config.axes import Configuration
@@ -42,8 +42,8 @@ def test_cooling_is_relative_to_the_idle_reading_and_bounded_in_total(tmp_path, 
 def test_threads_run_on_the_cores_that_are_named(tiny):
     core = max(os.sched_getaffinity(0))
     with (
-        open_rig(TargetSettings(), {"w": tiny}, {"b": Build()}) as rig,
-        rig.start(Configuration("w", "b", threads=2, cpus=str(core)), 64) as runner,
+        deploy(TargetSettings(), {"w": tiny}, {"b": Build()}) as deployment,
+        deployment.start(Configuration("w", "b", threads=2, cpus=str(core)), 64) as runner,
     ):
         runner.ask("decode 2")
         (process,) = (each for each in psutil.Process().children() if "serve" in each.cmdline())
@@ -54,13 +54,13 @@ def test_threads_run_on_the_cores_that_are_named(tiny):
 
 
 def test_work_under_other_locks_leaves_our_saved_states_alone(tiny, tmp_path, monkeypatch):
-    with open_rig(TargetSettings(), {"w": tiny}, {"b": Build()}) as rig:
-        with rig.start(rig.baseline("w"), 64) as runner:
-            rig.deepen(runner, rig.baseline("w"), 8)
+    with deploy(TargetSettings(), {"w": tiny}, {"b": Build()}) as deployment:
+        with deployment.start(deployment.baseline("w"), 64) as runner:
+            deployment.deepen(runner, deployment.baseline("w"), 8)
         monkeypatch.setenv("EDGEPROOF_LOCKS", str(tmp_path))
         assert bench(tiny, quality=False, **QUICK).cells[0].status == "ok"
-        with rig.start(rig.baseline("w"), 64) as runner:
-            rig.deepen(runner, rig.baseline("w"), 8)
+        with deployment.start(deployment.baseline("w"), 64) as runner:
+            deployment.deepen(runner, deployment.baseline("w"), 8)
 
 
 @pytest.fixture

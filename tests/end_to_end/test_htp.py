@@ -5,7 +5,7 @@ from support import LENIENT, QUICK, edgeproof, load, write_params
 
 from edgeproof import tune
 from edgeproof.bench.benchmark import run_benchmark
-from edgeproof.bench.rig import open_rig
+from edgeproof.bench.deployment import deploy
 from edgeproof.config import schema
 from edgeproof.config.axes import Configuration
 from edgeproof.llama.hexagon import stand_in_environment
@@ -31,8 +31,8 @@ def driver(tmp_path, monkeypatch):
 
 def measured(model, target=None, tokens=0, **benchmark):
     quality = schema.Quality(tokens=tokens, weight_tokens=64)
-    with open_rig(schema.TargetSettings(**target or {}), {"w": model}, {"b": Build()}) as rig:
-        return run_benchmark(rig, schema.Benchmark(**QUICK | benchmark), quality, weight_scores={})
+    with deploy(schema.TargetSettings(**target or {}), {"w": model}, {"b": Build()}) as deployment:
+        return run_benchmark(deployment, schema.Benchmark(**QUICK | benchmark), quality, weight_scores={})
 
 
 @pytest.mark.slow
@@ -47,8 +47,10 @@ def test_meaningless_logits_fail_quality_and_device_buffers_count_as_memory(driv
 def test_only_a_scoring_runner_reserves_logits_for_many_tokens(driver, smol):
     def reserved(score):
         with (
-            open_rig(schema.TargetSettings(), {"w": smol}, {"b": Build()}) as rig,
-            rig.start(Configuration("w", "b", "accel", "HTP0"), 512, observe=True, score=score) as runner,
+            deploy(schema.TargetSettings(), {"w": smol}, {"b": Build()}) as deployment,
+            deployment.start(
+                Configuration("w", "b", "accel", "HTP0"), 512, observe=True, score=score
+            ) as runner,
         ):
             return runner.ask("preflight")["buffer_bytes"]["HTP0"]
 

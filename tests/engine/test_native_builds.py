@@ -10,7 +10,7 @@ import pytest
 from support import QUICK, QUICK_BUILD, ROOT, edgeproof, load, need, run, tool, write_params, write_tiny_llama
 
 from edgeproof import Engine
-from edgeproof.bench.rig import open_rig
+from edgeproof.bench.deployment import deploy
 from edgeproof.config.schema import TargetSettings
 from edgeproof.llama import installed
 from edgeproof.llama.native import NATIVE, Build, cmake
@@ -123,5 +123,5 @@ def test_a_build_as_cmake_installs_it_with_no_search_paths(tiny, tmp_path):
         "".join(f'file(RPATH_REMOVE FILE "{library}")\n' for library in tmp_path.glob("lib/lib*.so*"))
     )
     cmake("-P", script)
-    with open_rig(TargetSettings(), {"f16": tiny}, {"own": Build(str(tmp_path), QUICK_BUILD)}) as rig:
-        assert "CPU" in rig.builds["own"].devices
+    with deploy(TargetSettings(), {"f16": tiny}, {"own": Build(str(tmp_path), QUICK_BUILD)}) as deployment:
+        assert "CPU" in deployment.builds["own"].devices

@@ -26,8 +26,8 @@ def bench(
 ) -> BenchResult:
     """Compare configurations of one model on this machine. `settings` are the keys of a benchmark in params.yaml."""
     from edgeproof.bench.benchmark import run_benchmark
+    from edgeproof.bench.deployment import deploy
     from edgeproof.bench.plan import check_size
-    from edgeproof.bench.rig import open_rig
     from edgeproof.bench.weights import score_on_this_machine
     from edgeproof.llama.native import Build
     from edgeproof.models.locate import find_gguf
@@ -44,9 +44,9 @@ def bench(
     scores = None
     if unquantized and quality:
         scores = score_on_this_machine(models, find_gguf(str(unquantized)), text_path, limits.weight_tokens)
-    with open_rig(target, models, {schema.INSTALLED: Build()}, text_path, benchmark.timeout) as rig:
+    with deploy(target, models, {schema.INSTALLED: Build()}, text_path, benchmark.timeout) as deployment:
         return with_warnings(
-            run_benchmark(rig, benchmark, limits, weight_scores=scores).replace(model=path.stem)
+            run_benchmark(deployment, benchmark, limits, weight_scores=scores).replace(model=path.stem)
         )
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edgeproof.api.places import build_named, target_named
+from edgeproof.bench.deployment import deploy
 from edgeproof.bench.plan import shape_value
-from edgeproof.bench.rig import open_rig
 from edgeproof.bench.tuning.tuner import Tuner
 from edgeproof.config import schema
 from edgeproof.config.load import from_options
@@ -96,8 +96,8 @@ def tune(
     competing, loaded = _by_weights(models), _by_weights([*models, *filter(None, [unquantized])])
     yardstick = next(iter(loaded.keys() - competing.keys()), None)
     builds = {Path(build or place.build).name or "build": build_named(build or place.build)}
-    with open_rig(place, loaded, builds, str(text) if text else None, workload.timeout) as rig:
-        advice = Tuner(rig, workload, limits, yardstick=yardstick).tune(
+    with deploy(place, loaded, builds, str(text) if text else None, workload.timeout) as deployment:
+        advice = Tuner(deployment, workload, limits, yardstick=yardstick).tune(
             workload.seconds if "seconds" in options else None
         )
     named = advice.replace(model=next(iter(competing.values())).stem, target=target or "local")

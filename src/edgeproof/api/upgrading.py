@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from edgeproof.api.places import build_named, target_named
+from edgeproof.bench.deployment import deploy
 from edgeproof.bench.plan import check_size
-from edgeproof.bench.rig import open_rig
 from edgeproof.bench.upgrade import run_upgrade
 from edgeproof.config import schema
 from edgeproof.config.load import from_options
@@ -47,8 +47,8 @@ def upgrade(
         models = {stored_weight_type(path): path}
         builds = {OLD: build_named(old_build), NEW: build_named(str(new_build))}
         names = (old_build, str(new_build))
-    with open_rig(place, models, builds, str(text) if text else None, checked.timeout) as rig:
-        result = run_upgrade(rig, checked, limits, (str(names[0]), str(names[1])))
+    with deploy(place, models, builds, str(text) if text else None, checked.timeout) as deployment:
+        result = run_upgrade(deployment, checked, limits, (str(names[0]), str(names[1])))
     return with_warnings(
         result.replace(benchmark="upgrade", model=path.stem, target=target or "local", faults=faults(result))
     )

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from edgeproof.bench.deployment import Deployment
 from edgeproof.bench.evidence import examine_cells
-from edgeproof.bench.ledger import Ledger
+from edgeproof.bench.measurements import Measurements
 from edgeproof.bench.plan import expand, one_axis_apart
-from edgeproof.bench.rig import Rig
 from edgeproof.bench.summary import summarize
 from edgeproof.bench.sustained import sustain
 from edgeproof.bench.timing import time_cells
@@ -19,28 +19,32 @@ from edgeproof.verdicts.benchmark import judge_benchmark
 
 
 def run_benchmark(
-    rig: Rig,
+    deployment: Deployment,
     benchmark: Benchmark,
     quality: Quality,
     journal: Path | None = None,
     weight_scores: Mapping[str, WeightScore] | None = None,
 ) -> BenchResult:
-    """Without `weight_scores`, the rig's weight types are scored here, against the best of them."""
+    """Without `weight_scores`, the deployment's weight types are scored here, against the best of them."""
     if weight_scores is None:
-        weight_scores = score_weights(rig, quality.weight_tokens) if quality.tokens else {}
-    rig.corrupt_handoff = benchmark.corrupt_handoff
-    cells = expand(benchmark, list(rig.models), list(rig.builds), rig.cores)
+        weight_scores = score_weights(deployment, quality.weight_tokens) if quality.tokens else {}
+    deployment.corrupt_handoff = benchmark.corrupt_handoff
+    cells = expand(benchmark, list(deployment.models), list(deployment.builds), deployment.cores)
     if benchmark.self_check:
-        first_of_each_work = {cell.work: cell for cell in reversed(cells) if not rig.why_unavailable(cell)}
+        first_of_each_work = {
+            cell.work: cell for cell in reversed(cells) if not deployment.why_unavailable(cell)
+        }
         cells += [replace(cell, twin=True) for cell in reversed(first_of_each_work.values())]
-    ledger = Ledger(rig, cells, one_axis_apart, journal)
-    examine_cells(rig, ledger, quality.tokens)
-    time_cells(rig, ledger, benchmark, span=benchmark.span)
+    measurements = Measurements(deployment, cells, one_axis_apart, journal)
+    examine_cells(deployment, measurements, quality.tokens)
+    time_cells(deployment, measurements, benchmark, span=benchmark.span)
     result = BenchResult(
-        **rig.provenance().fields(),
-        **summarize(ledger, benchmark.margin).fields(),
+        **deployment.provenance().fields(),
+        **summarize(measurements, benchmark.margin).fields(),
         settings=benchmark.model_dump(),
-        sustained=sustain(rig, ledger.alive(cells), benchmark.sustain_seconds, benchmark.block_tokens),
+        sustained=sustain(
+            deployment, measurements.alive(cells), benchmark.sustain_seconds, benchmark.block_tokens
+        ),
     )
     for weights, model in result.models.items():
         model.score = weight_scores.get(weights)

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgeproof.bench.ledger import Evidence, Ledger
-from edgeproof.bench.rig import Rig
+from edgeproof.bench.deployment import Deployment
+from edgeproof.bench.measurements import Evidence, Measurements
 from edgeproof.bench.runner import RunnerFailed
 from edgeproof.config.axes import Configuration
 from edgeproof.results.evidence import Graphs, Prediction, QualityEvidence, Score
@@ -20,13 +20,13 @@ SANITY_TEXT = Path(__file__).with_name("sanity.txt")
 
 
 class Examiner:
-    def __init__(self, rig: Rig, tokens: int, depths: Sequence[int]) -> None:
-        self._rig, self._tokens, self._depths = rig, tokens, sorted(set(depths))
+    def __init__(self, deployment: Deployment, tokens: int, depths: Sequence[int]) -> None:
+        self._deployment, self._tokens, self._depths = deployment, tokens, sorted(set(depths))
         self._references: dict[str, QualityEvidence] = {}
 
     def _window(self, weights: str) -> tuple[int, int]:
         """The depth at which quality is scored, and over how many tokens."""
-        trained = self._rig.trained_context(weights)
+        trained = self._deployment.trained_context(weights)
         tokens = min(self._tokens, trained // 2)
         return min(max([LEAST_QUALITY_DEPTH, *self._depths]), trained - tokens), tokens
 
@@ -35,11 +35,11 @@ class Examiner:
         depth, tokens = self._window(weights)
         if not tokens:
             return QualityEvidence(obstacle=SWITCHED_OFF)
-        baseline = self._rig.baseline(weights)
+        baseline = self._deployment.baseline(weights)
         try:
-            sanity = self._rig.predict(baseline, read_text(SANITY_TEXT), "reference", "sanity")
-            with self._rig.start(baseline, depth + tokens + 1, score=True) as runner:
-                self._rig.deepen(runner, baseline, depth)
+            sanity = self._deployment.predict(baseline, read_text(SANITY_TEXT), "reference", "sanity")
+            with self._deployment.start(baseline, depth + tokens + 1, score=True) as runner:
+                self._deployment.deepen(runner, baseline, depth)
                 reference = runner.ask(f"reference {tokens} {content_key(weights)}")
         except RunnerFailed as failure:
             return QualityEvidence(obstacle=f"the CPU reference failed: {failure}")
@@ -59,10 +59,10 @@ class Examiner:
             self._references[weights] = self._write_reference(weights)
         quality = self._references[weights].replace()
         context = max(depth + tokens + 1 if tokens else 0, PLACEMENT_CONTEXT)
-        with self._rig.start(configuration, context, observe=True, score=True) as runner:
+        with self._deployment.start(configuration, context, observe=True, score=True) as runner:
             seen = runner.ask("placement")
             if not quality.obstacle:
-                self._rig.deepen(runner, configuration, depth)
+                self._deployment.deepen(runner, configuration, depth)
                 quality.prefill = Score(**runner.ask(f"score-prefill {tokens} {content_key(weights)}"))
                 quality.decode = Score(**runner.ask(f"score-decode {tokens} {content_key(weights)}"))
             return Evidence(
@@ -73,24 +73,24 @@ class Examiner:
             )
 
 
-def examine_cells(rig: Rig, ledger: Ledger, tokens: int) -> None:
+def examine_cells(deployment: Deployment, measurements: Measurements, tokens: int) -> None:
     """Give each cell that can run its evidence. Cells that differ only in threads or work share theirs."""
-    for reason, count in Counter(ledger[cell].reason for cell in ledger.cells).items():
+    for reason, count in Counter(measurements[cell].reason for cell in measurements.cells).items():
         if reason:
-            say(f"Skipping {count} of {len(ledger.cells)} cells: {reason}")
-    alive = ledger.alive(ledger.cells)
+            say(f"Skipping {count} of {len(measurements.cells)} cells: {reason}")
+    alive = measurements.alive(measurements.cells)
     sharing = defaultdict(list)
-    for cell in (cell for cell in alive if not ledger[cell].evidence):
+    for cell in (cell for cell in alive if not measurements[cell].evidence):
         sharing[cell.configuration.apart_from_threads()].append(cell)
-    examiner = Examiner(rig, tokens, [cell.work.depth for cell in alive])
+    examiner = Examiner(deployment, tokens, [cell.work.depth for cell in alive])
     for configuration, cells in sharing.items():
         say(f"Checking placement and quality: {configuration.mode}, {configuration.kv} KV")
         evidence = None
         # One crash may be chance, and costs one cell. A second is the configuration's own.
         for risked in (cells[:1], cells[1:]):
             if risked and not evidence:
-                with ledger.at_stake(*risked):
+                with measurements.recording_failure(*risked):
                     evidence = examiner.examine(configuration)
-        for cell in ledger.alive(cells):
-            ledger[cell].evidence = evidence
-        ledger.save()
+        for cell in measurements.alive(cells):
+            measurements[cell].evidence = evidence
+        measurements.save()

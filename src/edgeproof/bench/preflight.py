@@ -6,8 +6,8 @@ from itertools import product
 from pathlib import Path
 from typing import Final
 
+from edgeproof.bench.deployment import model_info
 from edgeproof.bench.plan import Cell, why_invalid
-from edgeproof.bench.rig import model_info
 from edgeproof.bench.runner import Runner, RunnerFailed
 from edgeproof.bench.targets.local import LocalTarget
 from edgeproof.config.axes import Configuration

@@ -5,9 +5,9 @@ from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
 
-from edgeproof.bench.ledger import Evidence, Ledger
+from edgeproof.bench.deployment import Deployment
+from edgeproof.bench.measurements import Evidence, Measurements
 from edgeproof.bench.plan import Cell, Pairing
-from edgeproof.bench.rig import Rig
 from edgeproof.bench.runner import BudgetSpent
 from edgeproof.bench.summary import summarize
 from edgeproof.bench.timing import time_cells
@@ -24,7 +24,7 @@ def _all_pairs(cells: Sequence[Cell]) -> list[Pairing]:
 
 
 def race(
-    rig: Rig,
+    deployment: Deployment,
     workload: Workload,
     entrants: Mapping[Configuration, Evidence],
     seconds: float,
@@ -32,18 +32,20 @@ def race(
 ) -> Run | None:
     """A timing of the workload, with the context that the application will have.
 
-    It is None if the rig's deadline came before there was enough for an interval.
+    It is None if the deployment's deadline came before there was enough for an interval.
     """
-    ledger = Ledger(
-        rig, [Cell(configuration, workload.work) for configuration in entrants], _all_pairs, journal
+    measurements = Measurements(
+        deployment, [Cell(configuration, workload.work) for configuration in entrants], _all_pairs, journal
     )
-    for cell in ledger.cells:
-        ledger[cell].evidence = entrants[cell.configuration]
+    for cell in measurements.cells:
+        measurements[cell].evidence = entrants[cell.configuration]
     with suppress(BudgetSpent):
-        time_cells(rig, ledger, workload.model_copy(update={"seconds": seconds}), workload.context)
-    if any(len(ledger[cell].replicates) < 2 for cell in ledger.alive(ledger.cells)):
+        time_cells(
+            deployment, measurements, workload.model_copy(update={"seconds": seconds}), workload.context
+        )
+    if any(len(measurements[cell].replicates) < 2 for cell in measurements.alive(measurements.cells)):
         return None
-    return summarize(ledger, workload.margin)
+    return summarize(measurements, workload.margin)
 
 
 def _evidence_of(known: MeasuredCell) -> Evidence:
@@ -56,29 +58,31 @@ def _evidence_of(known: MeasuredCell) -> Evidence:
     )
 
 
-def _race(rig: Rig, workload: Workload, entrants: Entrants, share: float, journal: Path | None) -> Run:
+def _race(
+    deployment: Deployment, workload: Workload, entrants: Entrants, share: float, journal: Path | None
+) -> Run:
     evidence = {configuration: _evidence_of(cell) for configuration, cell in entrants.items()}
-    run = race(rig, workload, evidence, workload.seconds * share, journal)
+    run = race(deployment, workload, evidence, workload.seconds * share, journal)
     assert run, "there is no deadline"
     return run
 
 
 def recommend(
-    rig: Rig, workload: Workload, cells: Sequence[AnyCell], journal: Path | None = None
+    deployment: Deployment, workload: Workload, cells: Sequence[AnyCell], journal: Path | None = None
 ) -> RecommendResult:
     """`cells` are the benchmarks' cells for this model and target: they give the candidates and their evidence."""
     entrants, _ = screen(cells)
-    selection, confirmation = _race(rig, workload, entrants, SELECTION_SHARE, journal), None
-    if finalists := Standings(selection, entrants, workload, rig.cores).finalists():
+    selection, confirmation = _race(deployment, workload, entrants, SELECTION_SHARE, journal), None
+    if finalists := Standings(selection, entrants, workload, deployment.cores).finalists():
         fresh_journal = journal and journal.with_suffix(".confirm.json")
         final_entrants = {cell.configuration: cell for cell in finalists}
-        confirmation = _race(rig, workload, final_entrants, 1 - SELECTION_SHARE, fresh_journal)
+        confirmation = _race(deployment, workload, final_entrants, 1 - SELECTION_SHARE, fresh_journal)
         if fresh_journal:
             fresh_journal.unlink(missing_ok=True)
     races = RecommendResult(
-        **rig.provenance().fields(),
+        **deployment.provenance().fields(),
         workload=workload,
-        environment=rig.target.settings.environment,
+        environment=deployment.target.settings.environment,
         selection=selection,
         confirmation=confirmation,
     )

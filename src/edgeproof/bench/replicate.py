@@ -6,9 +6,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from edgeproof.bench.ledger import Ledger
+from edgeproof.bench.deployment import Deployment
+from edgeproof.bench.measurements import Measurements
 from edgeproof.bench.plan import Cell
-from edgeproof.bench.rig import Rig
 from edgeproof.bench.runner import Runner, RunnerFailed
 from edgeproof.results.bench import Replicate
 from edgeproof.system.files import Json
@@ -69,16 +69,19 @@ def time_block(runner: Runner, cell: Cell, depth: int) -> Json:
 class _Process:
     """A runner that is loaded and warmed up, and what it has timed."""
 
-    def __init__(self, rig: Rig, cell: Cell, conduct: Conduct, stack: ExitStack) -> None:
+    def __init__(self, deployment: Deployment, cell: Cell, conduct: Conduct, stack: ExitStack) -> None:
         work = cell.work
-        self._cell, self._runner = cell, stack.enter_context(rig.start(cell.configuration, conduct.context))
+        self._cell, self._runner = (
+            cell,
+            stack.enter_context(deployment.start(cell.configuration, conduct.context)),
+        )
         self._blocks: list[Json] = []
         self._start: Json = {"load_s": self._runner.greeting["load_s"]}
         # Cutting the cache back costs nothing. Where that is not possible, each block is reached by prefill.
         self._depths = sorted(
             work.spread(conduct.span, ROUNDS[work.phase]), reverse=self._runner.greeting["can_truncate"]
         )
-        rig.deepen(self._runner, cell.configuration, self._depths[0])
+        deployment.deepen(self._runner, cell.configuration, self._depths[0])
         if work.phase == "request" and not work.depth:
             self._start["first_request_s"] = self._runner.ask(work.command)["seconds"]
         else:
@@ -93,7 +96,11 @@ class _Process:
 
 
 def time_wave(
-    rig: Rig, ledger: Ledger, cells: Sequence[Cell], conduct: Conduct, rng: random.Random
+    deployment: Deployment,
+    measurements: Measurements,
+    cells: Sequence[Cell],
+    conduct: Conduct,
+    rng: random.Random,
 ) -> dict[Cell, Replicate]:
     """A replicate for each of the cells that survives. All are loaded at once, and only one computes at a time."""
     processes: dict[Cell, _Process] = {}
@@ -101,15 +108,15 @@ def time_wave(
     with ExitStack() as stack:
         for cell in cells:
             # Beside others, a start can fail for want of a session or of memory. That is not the cell's fault.
-            with suppress(RunnerFailed) if processes else ledger.at_stake(cell):
-                processes[cell] = _Process(rig, cell, conduct, stack)
+            with suppress(RunnerFailed) if processes else measurements.recording_failure(cell):
+                processes[cell] = _Process(deployment, cell, conduct, stack)
         for cell in balanced_rounds(list(processes), ROUNDS[cells[0].work.phase], rng):
-            if ledger.is_alive(cell):
-                with ledger.at_stake(cell):
+            if measurements.is_alive(cell):
+                with measurements.recording_failure(cell):
                     processes[cell].time_next_block()
-        for cell in ledger.alive(list(processes)):
-            with ledger.at_stake(cell):
+        for cell in measurements.alive(list(processes)):
+            with measurements.recording_failure(cell):
                 replicates[cell] = processes[cell].replicate()
-    for crowded_out in ledger.alive([cell for cell in cells if cell not in processes]):
-        replicates |= time_wave(rig, ledger, [crowded_out], conduct, rng)
+    for crowded_out in measurements.alive([cell for cell in cells if cell not in processes]):
+        replicates |= time_wave(deployment, measurements, [crowded_out], conduct, rng)
     return replicates

@@ -1,9 +1,9 @@
-"""A finished ledger as a run: its cells and their comparisons."""
+"""A finished measurements as a run: its cells and their comparisons."""
 
 from collections.abc import Iterable
 from statistics import geometric_mean
 
-from edgeproof.bench.ledger import Ledger
+from edgeproof.bench.measurements import Measurements
 from edgeproof.bench.plan import Cell
 from edgeproof.results.bench import AnyCell, Comparison, Handoff, MeasuredCell, Run, UnmeasuredCell
 from edgeproof.system.files import Json
@@ -31,8 +31,8 @@ def _add_latencies(cell: MeasuredCell) -> None:
         cell.latency_s = _typical(each.seconds for each in replicates)
 
 
-def _cell_record(ledger: Ledger, cell: Cell) -> AnyCell:
-    outcome, configuration = ledger[cell], cell.configuration.resolved()
+def _cell_record(measurements: Measurements, cell: Cell) -> AnyCell:
+    outcome, configuration = measurements[cell], cell.configuration.resolved()
     evidence = outcome.evidence
     where = placement.judge_graphs(evidence.graphs, configuration.mode, cell.work.phase) if evidence else None
     shared: Json = {
@@ -49,7 +49,7 @@ def _cell_record(ledger: Ledger, cell: Cell) -> AnyCell:
             **shared, status=outcome.status, reason=reason, log=outcome.log, tokens_per_s=None
         )
     assert evidence, "the untimed pass comes first"
-    rate = intervals.interval(ledger.log_rates(cell))
+    rate = intervals.interval(measurements.log_rates(cell))
     measured = MeasuredCell(
         **shared,
         status="ok",
@@ -65,17 +65,17 @@ def _cell_record(ledger: Ledger, cell: Cell) -> AnyCell:
     return measured
 
 
-def summarize(ledger: Ledger, margin: float) -> Run:
-    pairings = ledger.pairings(ledger.cells)
+def summarize(measurements: Measurements, margin: float) -> Run:
+    pairings = measurements.pairings(measurements.cells)
     comparisons = [
         Comparison(
             kind=kind,
             a=a.id,
             b=b.id,
             work=a.work,
-            **intervals.judge(ledger.log_ratios(a, b), margin, len(pairings)).fields(),
+            **intervals.judge(measurements.log_ratios(a, b), margin, len(pairings)).fields(),
         )
         for kind, a, b in pairings
     ]
-    cells = [_cell_record(ledger, cell) for cell in ledger.cells]
-    return Run(cells=cells, comparisons=comparisons, groups=ledger.groups)
+    cells = [_cell_record(measurements, cell) for cell in measurements.cells]
+    return Run(cells=cells, comparisons=comparisons, groups=measurements.groups)

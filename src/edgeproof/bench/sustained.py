@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from time import monotonic
 
+from edgeproof.bench.deployment import Deployment
 from edgeproof.bench.plan import Cell
-from edgeproof.bench.rig import Rig
 from edgeproof.bench.runner import RunnerFailed
 from edgeproof.config.axes import Configuration
 from edgeproof.config.work import Work
@@ -15,14 +15,14 @@ LONGEST_WINDOW_SECONDS = 10
 LEAST_WINDOWS = 6
 
 
-def _trace(rig: Rig, configuration: Configuration, work: Work, seconds: float) -> Trace:
+def _trace(deployment: Deployment, configuration: Configuration, work: Work, seconds: float) -> Trace:
     trace = Trace(
         configuration=configuration.resolved(), depth=work.depth, status="ok", reason=None, windows=[]
     )
-    rig.target.cool_down()
+    deployment.target.cool_down()
     try:
-        with rig.start(configuration, work.context) as runner:
-            rig.deepen(runner, configuration, work.depth)
+        with deployment.start(configuration, work.context) as runner:
+            deployment.deepen(runner, configuration, work.depth)
             began = monotonic()
             while (opened := monotonic()) - began < seconds:
                 blocks: list[float] = []
@@ -32,14 +32,16 @@ def _trace(rig: Rig, configuration: Configuration, work: Work, seconds: float) -
                     blocks.append(runner.ask(work.command)["seconds"])
                 rate = work.output * len(blocks) / sum(blocks)
                 trace.windows.append(
-                    Window(at_s=monotonic() - began, tokens_per_s=rate, **rig.target.conditions().fields())
+                    Window(
+                        at_s=monotonic() - began, tokens_per_s=rate, **deployment.target.conditions().fields()
+                    )
                 )
     except RunnerFailed as failure:
         trace.status, trace.reason, trace.log = failure.status, str(failure), failure.log
     return trace
 
 
-def sustain(rig: Rig, cells: Sequence[Cell], seconds: float, block_tokens: int) -> list[Trace]:
+def sustain(deployment: Deployment, cells: Sequence[Cell], seconds: float, block_tokens: int) -> list[Trace]:
     """One trace for each configuration, at its greatest depth, each from a cool start."""
     deepest = {
         cell.configuration: cell.work.depth for cell in sorted(cells, key=lambda cell: cell.work.depth)
@@ -47,5 +49,5 @@ def sustain(rig: Rig, cells: Sequence[Cell], seconds: float, block_tokens: int) 
     traces = []
     for configuration, depth in deepest.items() if seconds else ():
         say(f"Sustained decoding for {seconds:g} s: {configuration.mode}, {configuration.kv} KV")
-        traces.append(_trace(rig, configuration, Work("decode", depth, 0, block_tokens), seconds))
+        traces.append(_trace(deployment, configuration, Work("decode", depth, 0, block_tokens), seconds))
     return traces

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from time import monotonic
 
+from edgeproof.bench.deployment import Deployment
 from edgeproof.bench.evidence import examine_cells
-from edgeproof.bench.ledger import Ledger
+from edgeproof.bench.measurements import Measurements
 from edgeproof.bench.plan import Cell, Pairing, expand, one_axis_apart
-from edgeproof.bench.rig import Rig
 from edgeproof.bench.runner import RunnerFailed
 from edgeproof.bench.summary import summarize
 from edgeproof.bench.timing import MOST_REPLICATES, add_replicate, conduct_for, groups_of
@@ -25,11 +25,11 @@ PASSAGES, PASSAGE_CHARACTERS = 2, 1800
 MOST_PATH_TOKENS = 64
 
 
-def _surprise(rig: Rig, side: Configuration) -> tuple[float, int]:
+def _surprise(deployment: Deployment, side: Configuration) -> tuple[float, int]:
     """In nats, and over how many tokens."""
-    starts = {index * len(rig.text) // PASSAGES for index in range(PASSAGES)}
-    passages = [rig.text[start : start + PASSAGE_CHARACTERS] for start in sorted(starts)]
-    found = [rig.predict(side, text, "reference", "passage", len(text.encode())) for text in passages]
+    starts = {index * len(deployment.text) // PASSAGES for index in range(PASSAGES)}
+    passages = [deployment.text[start : start + PASSAGE_CHARACTERS] for start in sorted(starts)]
+    found = [deployment.predict(side, text, "reference", "passage", len(text.encode())) for text in passages]
     if not (scored := list(filter(None, found))):
         raise RunnerFailed("the model has no tokenizer, or the text is too short")
     if any(each["non_finite"] for each in scored):
@@ -37,12 +37,12 @@ def _surprise(rig: Rig, side: Configuration) -> tuple[float, int]:
     return sum(each["nats"] for each in scored), sum(each["tokens"] for each in scored)
 
 
-def _compare_quality(rig: Rig, evidence: UpgradeEvidence) -> UpgradeEvidence:
+def _compare_quality(deployment: Deployment, evidence: UpgradeEvidence) -> UpgradeEvidence:
     say("Scoring both sides on the same texts")
-    old = rig.baseline(next(iter(rig.models)))
+    old = deployment.baseline(next(iter(deployment.models)))
     try:
         (before, tokens), (after, _) = (
-            _surprise(rig, side) for side in (old, on_the_new_side(old, evidence.axis))
+            _surprise(deployment, side) for side in (old, on_the_new_side(old, evidence.axis))
         )
     except RunnerFailed as failure:
         return evidence.replace(obstacle=str(failure))
@@ -51,14 +51,16 @@ def _compare_quality(rig: Rig, evidence: UpgradeEvidence) -> UpgradeEvidence:
     )
 
 
-def _time_until_clear(rig: Rig, ledger: Ledger, upgrade: Upgrade, deadline: float) -> None:
+def _time_until_clear(
+    deployment: Deployment, measurements: Measurements, upgrade: Upgrade, deadline: float
+) -> None:
     """The kinds of work take turns, so that the time goes to those that are still in doubt."""
-    groups = groups_of(ledger)
+    groups = groups_of(measurements)
     with bar("Fresh processes", unit=" replicates") as progress:
         while waiting := [(group, cells) for group, cells in groups if not group.stopped]:
             group, cells = min(waiting, key=lambda entry: len(entry[0].conditions))
             count = len(group.conditions)
-            ratios = [ledger.log_ratios(old, new) for _, old, new in ledger.pairings(cells)]
+            ratios = [measurements.log_ratios(old, new) for _, old, new in measurements.pairings(cells)]
             if count >= LEAST_REPLICATES and all(is_clear(logs, upgrade.threshold) for logs in ratios):
                 group.stopped = "clear"
             elif count >= LEAST_REPLICATES and (
@@ -67,16 +69,23 @@ def _time_until_clear(rig: Rig, ledger: Ledger, upgrade: Upgrade, deadline: floa
                 group.stopped = "budget"
             else:
                 add_replicate(
-                    rig, ledger, cells, group, upgrade.seed, conduct_for(rig, cells[0].work, upgrade.span)
+                    deployment,
+                    measurements,
+                    cells,
+                    group,
+                    upgrade.seed,
+                    conduct_for(deployment, cells[0].work, upgrade.span),
                 )
                 progress.update()
 
 
-def run_upgrade(rig: Rig, upgrade: Upgrade, limits: Quality, names: tuple[str, str]) -> BenchResult:
-    """The rig has two builds or two models, under the keys OLD and NEW."""
+def run_upgrade(
+    deployment: Deployment, upgrade: Upgrade, limits: Quality, names: tuple[str, str]
+) -> BenchResult:
+    """The deployment has two builds or two models, under the keys OLD and NEW."""
     deadline = monotonic() + upgrade.seconds
     evidence = UpgradeEvidence(
-        axis="build" if len(rig.builds) > 1 else "weights",
+        axis="build" if len(deployment.builds) > 1 else "weights",
         old=names[0],
         new=names[1],
         threshold=upgrade.threshold,
@@ -89,15 +98,19 @@ def run_upgrade(rig: Rig, upgrade: Upgrade, limits: Quality, names: tuple[str, s
     def old_and_new(cells: Sequence[Cell]) -> list[Pairing]:
         return [pairing for pairing in one_axis_apart(cells) if pairing[0] == evidence.axis]
 
-    provenance = rig.provenance()
-    ledger = Ledger(rig, expand(upgrade, list(rig.models), list(rig.builds), rig.cores), old_and_new)
+    provenance = deployment.provenance()
+    measurements = Measurements(
+        deployment,
+        expand(upgrade, list(deployment.models), list(deployment.builds), deployment.cores),
+        old_and_new,
+    )
     if limits.tokens:
-        evidence = _compare_quality(rig, evidence)
-    examine_cells(rig, ledger, min(limits.tokens, MOST_PATH_TOKENS))
-    _time_until_clear(rig, ledger, upgrade, deadline)
+        evidence = _compare_quality(deployment, evidence)
+    examine_cells(deployment, measurements, min(limits.tokens, MOST_PATH_TOKENS))
+    _time_until_clear(deployment, measurements, upgrade, deadline)
     result = BenchResult(
         **provenance.fields(),
-        **summarize(ledger, upgrade.margin).fields(),
+        **summarize(measurements, upgrade.margin).fields(),
         settings=upgrade.model_dump(),
         sustained=[],
         upgrade=evidence,

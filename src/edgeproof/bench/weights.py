@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from statistics import fmean
 
-from edgeproof.bench.rig import CHARACTERS_PER_TOKEN, Rig, open_rig
+from edgeproof.bench.deployment import CHARACTERS_PER_TOKEN, Deployment, deploy
 from edgeproof.bench.runner import RunnerFailed
 from edgeproof.config.schema import INSTALLED, TargetSettings
 from edgeproof.llama.native import Build
@@ -26,11 +26,13 @@ def _windows(text: str, tokens: int) -> list[str]:
     return [text[start : start + size] for start in starts]
 
 
-def _predictions(rig: Rig, weights: str, verb: str, tokens: int) -> list[Json]:
+def _predictions(deployment: Deployment, weights: str, verb: str, tokens: int) -> list[Json]:
     say(f"Scoring the weights: {weights}")
     found = [
-        rig.predict(rig.baseline(weights), window, verb, f"weights-{index}", min(tokens, WINDOW_TOKENS))
-        for index, window in enumerate(_windows(rig.text, tokens))
+        deployment.predict(
+            deployment.baseline(weights), window, verb, f"weights-{index}", min(tokens, WINDOW_TOKENS)
+        )
+        for index, window in enumerate(_windows(deployment.text, tokens))
     ]
     if not any(found):
         raise RunnerFailed("the model has no tokenizer, or the text is empty")
@@ -71,9 +73,9 @@ def _compared_score(windows: Sequence[Json], against: str) -> WeightScore:
     return score
 
 
-def _score(rig: Rig, weights: str, against: str | None, tokens: int) -> WeightScore:
+def _score(deployment: Deployment, weights: str, against: str | None, tokens: int) -> WeightScore:
     try:
-        windows = _predictions(rig, weights, "score-prefill" if against else "reference", tokens)
+        windows = _predictions(deployment, weights, "score-prefill" if against else "reference", tokens)
     except RunnerFailed as failure:
         return WeightScore(against=against, obstacle=str(failure))
     score = _compared_score(windows, against) if against else _own_score(windows)
@@ -83,22 +85,22 @@ def _score(rig: Rig, weights: str, against: str | None, tokens: int) -> WeightSc
 class WeightScorer:
     """Scores a weight type when it is first asked for. Unless `best` names the yardstick, it is the largest file."""
 
-    def __init__(self, rig: Rig, tokens: int, best: str | None = None) -> None:
-        self._rig, self._tokens = rig, tokens
-        self.best = best or max(rig.models, key=rig.model_bytes)
+    def __init__(self, deployment: Deployment, tokens: int, best: str | None = None) -> None:
+        self._deployment, self._tokens = deployment, tokens
+        self.best = best or max(deployment.models, key=deployment.model_bytes)
         self.score = cache(self._measure)
 
     def _measure(self, weights: str) -> WeightScore:
         if weights == self.best:
-            return _score(self._rig, weights, None, self._tokens)
+            return _score(self._deployment, weights, None, self._tokens)
         if obstacle := self.score(self.best).obstacle:
             return WeightScore(against=self.best, obstacle=obstacle)
-        return _score(self._rig, weights, self.best, self._tokens)
+        return _score(self._deployment, weights, self.best, self._tokens)
 
 
-def score_weights(rig: Rig, tokens: int, best: str | None = None) -> dict[str, WeightScore]:
-    scorer = WeightScorer(rig, tokens, best)
-    return {weights: scorer.score(weights) for weights in rig.models}
+def score_weights(deployment: Deployment, tokens: int, best: str | None = None) -> dict[str, WeightScore]:
+    scorer = WeightScorer(deployment, tokens, best)
+    return {weights: scorer.score(weights) for weights in deployment.models}
 
 
 def score_on_this_machine(
@@ -109,6 +111,6 @@ def score_on_this_machine(
     if unquantized:
         declared = stored_weight_type(unquantized)
         yardstick["the unquantized model" if declared in models else declared] = unquantized
-    with open_rig(TargetSettings(), {**models, **yardstick}, {INSTALLED: Build()}, text) as rig:
-        scores = score_weights(rig, tokens, next(iter(yardstick), None))
+    with deploy(TargetSettings(), {**models, **yardstick}, {INSTALLED: Build()}, text) as deployment:
+        scores = score_weights(deployment, tokens, next(iter(yardstick), None))
     return {weights: scores[weights] for weights in models}

@@ -57,7 +57,7 @@ def _inputs_as_planned(step: Step, output: Path) -> Iterator[None]:
 def evaluate(job: Job) -> Result | None:
     """Run the job. A result is returned, with its labels, and not stored."""
     step, output = job.step, Path(job.output)
-    # A step that has this machine to itself takes the lock when it opens its rig.
+    # A step that has this machine to itself takes the lock when it opens its deployment.
     lock = nullcontext() if step.occupies == THIS_MACHINE else target_lock(THIS_MACHINE, timing=False)
     with lock, _inputs_as_planned(step, output):
         result = step.run(output)

@@ -5,9 +5,9 @@ from dataclasses import replace
 from time import monotonic
 from typing import NamedTuple
 
+from edgeproof.bench.deployment import Deployment
 from edgeproof.bench.evidence import LEAST_QUALITY_DEPTH, Examiner
-from edgeproof.bench.ledger import Evidence
-from edgeproof.bench.rig import Rig
+from edgeproof.bench.measurements import Evidence
 from edgeproof.bench.tuning.field import Test
 from edgeproof.bench.weights import WeightScorer
 from edgeproof.config.axes import Configuration
@@ -57,16 +57,16 @@ class Referee:
 
     def __init__(
         self,
-        rig: Rig,
+        deployment: Deployment,
         limits: Quality,
         depth: int,
         scores: Mapping[str, WeightScore] | None,
         best: str | None,
     ) -> None:
-        self._rig, self._limits, self._is_given = rig, limits, scores is not None
+        self._deployment, self._limits, self._is_given = deployment, limits, scores is not None
         self._examiner, self._scorer = (
-            Examiner(rig, limits.tokens, [depth]),
-            WeightScorer(rig, limits.weight_tokens, best),
+            Examiner(deployment, limits.tokens, [depth]),
+            WeightScorer(deployment, limits.weight_tokens, best),
         )
         self.scores = dict(scores or {})
         self.evidence: dict[Configuration, Evidence] = {}
@@ -121,5 +121,5 @@ class Referee:
         """One that cannot win needs only its placement."""
         if known := self.knows(configuration):
             return known
-        found = Examiner(self._rig, 0, [0]).examine(configuration)
+        found = Examiner(self._deployment, 0, [0]).examine(configuration)
         return found.replace(quality=QualityEvidence(reason="not scored, since it is only compared with"))

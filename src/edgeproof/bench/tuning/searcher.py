@@ -7,7 +7,7 @@ from functools import cache, partial
 from time import monotonic
 from typing import NamedTuple
 
-from edgeproof.bench.rig import Rig
+from edgeproof.bench.deployment import Deployment
 from edgeproof.bench.runner import RunnerFailed
 from edgeproof.bench.tuning.choices import is_finer, is_smaller
 from edgeproof.bench.tuning.field import Field
@@ -36,16 +36,16 @@ def _place(configuration: Configuration) -> str:
 
 
 class SettingsSearch:
-    def __init__(self, rig: Rig, workload: Workload, field: Field, began: float) -> None:
-        self._rig, self._workload, self._field, self._began = rig, workload, field, began
-        self._model_bytes = cache(rig.model_bytes)
+    def __init__(self, deployment: Deployment, workload: Workload, field: Field, began: float) -> None:
+        self._deployment, self._workload, self._field, self._began = deployment, workload, field, began
+        self._model_bytes = cache(deployment.model_bytes)
         self._strikes: Counter[str] = Counter()
         self._sound_places: set[str] = set()
         self.is_settled = False
 
     @property
     def seconds_left(self) -> float:
-        return self._rig.deadline - monotonic()
+        return self._deployment.deadline - monotonic()
 
     def _object(self, configuration: Configuration, objection: Objection) -> None:
         """A device that keeps failing would otherwise take the whole budget."""
@@ -68,11 +68,11 @@ class SettingsSearch:
     def _probe(self, configuration: Configuration) -> None:
         field = self._field
         if len(field.probes) % PROBES_BETWEEN_COOLING == 0:
-            self._rig.cool_down()
+            self._deployment.cool_down()
         try:
             field.add(
                 probe(
-                    self._rig,
+                    self._deployment,
                     self._workload,
                     configuration,
                     field.blocks_for(configuration),

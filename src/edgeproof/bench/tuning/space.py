@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from edgeproof.bench.deployment import Deployment
 from edgeproof.bench.plan import Cell, expand
-from edgeproof.bench.rig import Rig
 from edgeproof.config.axes import CPU, Configuration
 from edgeproof.config.schema import Benchmark, Space, Workload
 from edgeproof.results.bench import BuildInfo
@@ -40,8 +40,8 @@ def _micro_batches(prompt: int) -> list[int]:
     return [*smaller, 512, *(size for size in (1024, 2048) if size // 2 < prompt)]
 
 
-def configurations(rig: Rig, workload: Workload, weights: Sequence[str]) -> list[Configuration]:
-    ((name, build),), all_cores = rig.builds.items(), rig.target.machine().cores
+def configurations(deployment: Deployment, workload: Workload, weights: Sequence[str]) -> list[Configuration]:
+    ((name, build),), all_cores = deployment.builds.items(), deployment.target.machine().cores
     given = (workload.search or Space()).model_dump(exclude_none=True)
     devices, threads = given.get("device") or _accelerators(build), _thread_counts(build, all_cores)
     lists = {
@@ -65,15 +65,15 @@ def configurations(rig: Rig, workload: Workload, weights: Sequence[str]) -> list
         )
         return max(counts, default=0) > (len(build.pinned_cpus(each.cpus)) or all_cores)
 
-    found = [cell.configuration for cell in expand(benchmark, weights, [name], rig.cores)]
+    found = [cell.configuration for cell in expand(benchmark, weights, [name], deployment.cores)]
     roomy = [each for each in found if not is_crowded(each)] or found
     # Such as a quantized cache without flash attention. If that is all there is, the result must say why.
-    return [each for each in roomy if not rig.why_invalid(Cell(each, workload.work))] or roomy
+    return [each for each in roomy if not deployment.why_invalid(Cell(each, workload.work))] or roomy
 
 
-def llama_cpp_defaults(rig: Rig, weights: str) -> Configuration:
+def llama_cpp_defaults(deployment: Deployment, weights: str) -> Configuration:
     """What llama-server does with only a model: all layers on a device, and an unpinned thread for each core."""
-    ((name, build),) = rig.builds.items()
+    ((name, build),) = deployment.builds.items()
     threads = len(build.physical_cpus) or build.cores
     on_cpu = Configuration(
         weights, name, threads=threads, cpus="all" if build.auto_cpus else "auto"

@@ -1,12 +1,12 @@
-"""From a rig and a workload to advice: the search, a fresh race, and what the other choices would cost."""
+"""From a deployment and a workload to advice: the search, a fresh race, and what the other choices would cost."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from time import monotonic
 
+from edgeproof.bench.deployment import Deployment
 from edgeproof.bench.plan import Cell
 from edgeproof.bench.recommend import race
-from edgeproof.bench.rig import Rig
 from edgeproof.bench.runner import BudgetSpent, RunnerFailed
 from edgeproof.bench.tuning import space
 from edgeproof.bench.tuning.choices import is_finer, is_smaller
@@ -33,37 +33,39 @@ class Tuner:
 
     def __init__(
         self,
-        rig: Rig,
+        deployment: Deployment,
         workload: Workload,
         limits: Quality,
         scores: Mapping[str, WeightScore] | None = None,
         yardstick: str | None = None,
     ) -> None:
         self._began = monotonic()
-        self._rig, self._workload, self._limits, self._scores, self._yardstick = (
-            rig,
+        self._deployment, self._workload, self._limits, self._scores, self._yardstick = (
+            deployment,
             workload,
             limits,
             scores,
             yardstick,
         )
-        self._weights = [weights for weights in rig.models if weights != yardstick]
-        self._field = Field(space.configurations(rig, workload, self._weights), workload)
-        self._searcher = SettingsSearch(rig, workload, self._field, self._began)
-        self._referee = Referee(rig, limits, workload.prompt_tokens, scores, yardstick)
+        self._weights = [weights for weights in deployment.models if weights != yardstick]
+        self._field = Field(space.configurations(deployment, workload, self._weights), workload)
+        self._searcher = SettingsSearch(deployment, workload, self._field, self._began)
+        self._referee = Referee(deployment, limits, workload.prompt_tokens, scores, yardstick)
         self._budget = 0.0
 
     def _allow(self, seconds: float) -> None:
-        self._budget, self._rig.deadline = seconds, self._began + seconds
+        self._budget, self._deployment.deadline = seconds, self._began + seconds
 
     def _search(self, seconds: float | None) -> None:
-        rig, workload, field = self._rig, self._workload, self._field
+        deployment, workload, field = self._deployment, self._workload, self._field
         if seconds is not None:
             self._allow(seconds)
         for each in field.configurations:
-            if reason := rig.why_unavailable(Cell(each, workload.work)):
+            if reason := deployment.why_unavailable(Cell(each, workload.work)):
                 field.excluded[each] = f"unavailable: {reason}"
-        self._searcher.begin_near(space.llama_cpp_defaults(rig, min(self._weights, key=rig.model_bytes)))
+        self._searcher.begin_near(
+            space.llama_cpp_defaults(deployment, min(self._weights, key=deployment.model_bytes))
+        )
         if not field.probes:
             self._searcher.is_settled = True
             return
@@ -71,7 +73,7 @@ class Tuner:
         if seconds is None:
             self._allow(max(USUAL_SECONDS, USUAL_REQUESTS * (first.prefill_s + first.rest_s)))
         say(f"Searching {len(field.remaining()):,} configurations, for at most {self._budget:.0f} s")
-        types = 1 if self._scores is not None else len(rig.models)
+        types = 1 if self._scores is not None else len(deployment.models)
         limits = within(
             self._limits,
             FOR_SCORING * self._budget,
@@ -80,7 +82,7 @@ class Tuner:
             workload.output_tokens,
             types,
         )
-        self._referee = Referee(rig, limits, workload.prompt_tokens, self._scores, self._yardstick)
+        self._referee = Referee(deployment, limits, workload.prompt_tokens, self._scores, self._yardstick)
         self._searcher.search(self._referee, self._budget)
 
     def _fastest_probed(self, *tests: Test) -> Configuration | None:
@@ -91,9 +93,9 @@ class Tuner:
     def _entrants(self, first_choice: Configuration) -> list[Configuration]:
         """As many as there is time for: the first choice, a finer tie, llama.cpp's defaults and the nearest rival."""
         searcher, has_passed = self._searcher, self._referee.has_passed
-        finer = self._fastest_probed(has_passed, is_finer(self._rig.model_bytes, first_choice))
+        finer = self._fastest_probed(has_passed, is_finer(self._deployment.model_bytes, first_choice))
         tie = finer if finer and searcher.is_a_tie(finer, first_choice) else None
-        defaults = space.llama_cpp_defaults(self._rig, (tie or first_choice).weights)
+        defaults = space.llama_cpp_defaults(self._deployment, (tie or first_choice).weights)
         rival = self._fastest_probed(has_passed, lambda each: each not in (first_choice, tie, defaults))
         wanted = list(dict.fromkeys(filter(None, (first_choice, tie, defaults, rival))))
         room = round(searcher.seconds_left / searcher.racing_seconds(first_choice) - 0.15)
@@ -106,7 +108,7 @@ class Tuner:
                 entrants[each] = self._referee.enough_to_race(each)
         shortest = len(entrants) * self._searcher.racing_seconds(first_choice)
         return race(
-            self._rig,
+            self._deployment,
             self._workload,
             entrants,
             min(0.9 * self._searcher.seconds_left, LONGEST_RACE * shortest),
@@ -162,9 +164,9 @@ class Tuner:
         assert advice.winner
         chosen = advice.winner.configuration
         choices = {
-            "defaults": space.llama_cpp_defaults(self._rig, chosen.weights),
+            "defaults": space.llama_cpp_defaults(self._deployment, chosen.weights),
             "smaller": self._fastest_probed(is_smaller(field, chosen)),
-            "better": self._fastest_probed(is_finer(self._rig.model_bytes, chosen)),
+            "better": self._fastest_probed(is_finer(self._deployment.model_bytes, chosen)),
         }
         return advice.replace(
             **{name: self._alternative(each, advice.winner, final) for name, each in choices.items()}
@@ -180,9 +182,9 @@ class Tuner:
 
     def tune(self, seconds: float | None) -> RecommendResult:
         advice = RecommendResult(
-            **self._rig.provenance().fields(),
+            **self._deployment.provenance().fields(),
             workload=Workload(**self._workload.model_dump()),
-            environment=self._rig.target.settings.environment,
+            environment=self._deployment.target.settings.environment,
             selection=Run(cells=[], comparisons=[], groups={}),
             confirmation=None,
             winner=None,

@@ -45,8 +45,8 @@ class BenchStep(TimingStep):
 
         scores = load_intact(WeightsResult, self.weight_scores.path).scores if self.weight_scores else {}
         self._warn_of_aborts()
-        with self.rig(self.benchmark.timeout) as rig:
-            return run_benchmark(rig, self.benchmark, self.quality, JOURNALS / output.name, scores)
+        with self.deployment(self.benchmark.timeout) as deployment:
+            return run_benchmark(deployment, self.benchmark, self.quality, JOURNALS / output.name, scores)
 
     def review(self, result: BenchResult) -> BenchResult:
         return judge_benchmark(self.with_current_names(result), self.benchmark, self.quality)

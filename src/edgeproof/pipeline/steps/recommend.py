@@ -43,8 +43,8 @@ class RecommendStep(TimingStep):
         from edgeproof.bench.recommend import recommend
 
         cells = self._cells([load_intact(BenchResult, each.output.path) for each in self.benchmarks])
-        with self.rig(self.workload.timeout) as rig:
-            return recommend(rig, self.workload, cells, JOURNALS / output.name)
+        with self.deployment(self.workload.timeout) as deployment:
+            return recommend(deployment, self.workload, cells, JOURNALS / output.name)
 
     def review(self, result: RecommendResult) -> RecommendResult | None:
         """The stored races still decide, unless changed limits let in a configuration that they left out."""

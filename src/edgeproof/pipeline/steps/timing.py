@@ -15,7 +15,7 @@ from edgeproof.results.bench import TimingResult
 from edgeproof.results.store import load_intact
 
 if TYPE_CHECKING:
-    from edgeproof.bench.rig import Rig
+    from edgeproof.bench.deployment import Deployment
 
 JOURNALS = WORK / "journals"
 T = TypeVar("T", bound=TimingResult)
@@ -70,19 +70,19 @@ class TimingStep(Step):
         return self.machine.address if self.machine else "unreachable"
 
     @contextmanager
-    def rig(self, timeout: float) -> Iterator["Rig"]:
-        from edgeproof.bench.rig import open_rig
+    def deployment(self, timeout: float) -> Iterator["Deployment"]:
+        from edgeproof.bench.deployment import deploy
 
         builds = {spec.name: spec.build for spec in self.builds}
         text = self.text.name if self.text else None
-        with open_rig(self.target, weight_names(self.models), builds, text, timeout) as rig:
-            self._require_planned_machine(rig)
-            yield rig
-            self._require_planned_machine(rig)
+        with deploy(self.target, weight_names(self.models), builds, text, timeout) as deployment:
+            self._require_planned_machine(deployment)
+            yield deployment
+            self._require_planned_machine(deployment)
 
-    def _require_planned_machine(self, rig: "Rig") -> None:
-        if not self.machine or rig.target.identity() != self.machine.identity:
-            name = rig.target.machine().name
+    def _require_planned_machine(self, deployment: "Deployment") -> None:
+        if not self.machine or deployment.target.identity() != self.machine.identity:
+            name = deployment.target.machine().name
             raise EdgeproofError(f"{name} is not the machine that this run was planned for. Run again.")
 
     def with_current_names(self, result: T) -> T:

@@ -31,8 +31,8 @@ class TuneStep(TimingStep):
         from edgeproof.bench.tuning.tuner import Tuner
 
         scores = load_intact(WeightsResult, self.weight_scores.path).scores if self.weight_scores else {}
-        with self.rig(self.workload.timeout) as rig:
-            return Tuner(rig, self.workload, self.quality, scores).tune(self.seconds)
+        with self.deployment(self.workload.timeout) as deployment:
+            return Tuner(deployment, self.workload, self.quality, scores).tune(self.seconds)
 
     def review(self, result: RecommendResult) -> RecommendResult:
         return self.with_current_names(result)

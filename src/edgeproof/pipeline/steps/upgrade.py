@@ -21,8 +21,8 @@ class UpgradeStep(TimingStep):
     def run(self, output: Path) -> BenchResult:
         from edgeproof.bench.upgrade import run_upgrade
 
-        with self.rig(self.upgrade.timeout) as rig:
-            return run_upgrade(rig, self.upgrade, self.quality, self.names)
+        with self.deployment(self.upgrade.timeout) as deployment:
+            return run_upgrade(deployment, self.upgrade, self.quality, self.names)
 
     def review(self, result: BenchResult) -> BenchResult:
         assert result.upgrade

@@ -5,8 +5,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
+from edgeproof.bench.deployment import Deployment
 from edgeproof.bench.plan import Cell, Pairing
-from edgeproof.bench.rig import Rig
 from edgeproof.bench.runner import RunnerFailed
 from edgeproof.errors import EdgeproofError
 from edgeproof.results import store
@@ -42,23 +42,23 @@ class Journal(Result):
     groups: dict[str, TimedGroup]
 
 
-class Ledger:
+class Measurements:
     """`pair` says which of the cells are to be compared."""
 
     def __init__(
         self,
-        rig: Rig,
+        deployment: Deployment,
         cells: Sequence[Cell],
         pair: Callable[[Sequence[Cell]], list[Pairing]],
         path: Path | None = None,
     ) -> None:
         self.cells, self._pair, self._path = cells, pair, path
-        key = content_key([cell.id for cell in cells], rig.target.identity(), rig.builds)
-        self._journal = self._resume(key) or Journal(key=key, outcomes=self._blank(rig), groups={})
+        key = content_key([cell.id for cell in cells], deployment.target.identity(), deployment.builds)
+        self._journal = self._resume(key) or Journal(key=key, outcomes=self._blank(deployment), groups={})
         self.groups = self._journal.groups
 
-    def _blank(self, rig: Rig) -> dict[str, Outcome]:
-        reasons = {cell.id: rig.why_unavailable(cell) for cell in self.cells}
+    def _blank(self, deployment: Deployment) -> dict[str, Outcome]:
+        reasons = {cell.id: deployment.why_unavailable(cell) for cell in self.cells}
         return {
             id: Outcome(status="unavailable" if reason else "ok", reason=reason, replicates=[])
             for id, reason in reasons.items()
@@ -96,7 +96,7 @@ class Ledger:
         return [y - x for x, y in zip(self.log_rates(a), self.log_rates(b), strict=True)]
 
     @contextmanager
-    def at_stake(self, *cells: Cell) -> Iterator[None]:
+    def recording_failure(self, *cells: Cell) -> Iterator[None]:
         """If a runner fails within, these cells fail, and the run goes on."""
         try:
             yield

@@ -45,7 +45,7 @@ def model_info(path: Path, metadata: Json) -> ModelInfo:
     )
 
 
-class Rig:
+class Deployment:
     def __init__(
         self,
         target: Target,
@@ -184,13 +184,13 @@ class Rig:
 
 
 @contextmanager
-def open_rig(
+def deploy(
     settings: schema.TargetSettings,
     models: Mapping[str, Path],
     builds: Mapping[str, Build],
     text: str | None = None,
     timeout: float = 1800,
-) -> Iterator[Rig]:
+) -> Iterator[Deployment]:
     """Has the target to itself for as long as it is open. `text` is the path of the text to feed."""
     prose = read_text(Path(text).expanduser()) if text else default_text()
     if not prose.strip():
@@ -198,9 +198,9 @@ def open_rig(
     target = open_target(settings)
     with target.exclusive():
         target.note_idle_temperature()
-        rig = Rig(target, models, builds, prose, timeout)
+        deployment = Deployment(target, models, builds, prose, timeout)
         try:
-            yield rig
+            yield deployment
         finally:
             with suppress(EdgeproofError):  # An unplugged phone is tidied on its next use.
                 target.empty_scratch()
