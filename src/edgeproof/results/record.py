@@ -86,6 +86,9 @@ class Result(Record):
     file: str | None = None
     command: str | None = None
     checksum: str | None = None
+    outdated: str | None = (
+        None  # In a study: why it must be redone. It is then shown, and counts for nothing.
+    )
 
     def model_post_init(self, _context: Any) -> None:
         self.model_fields_set.update(("schema_version", "kind"))

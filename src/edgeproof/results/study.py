@@ -59,7 +59,12 @@ class StudyResult(Result):
     settings_key: str | None = None  # Of the params.yaml and accepted.yaml that it was made from.
 
     def of_kind(self, kind: type[R]) -> list[R]:
-        return [result for result in self.results if isinstance(result, kind)]
+        """The current results of that kind."""
+        return [result for result in self.results if isinstance(result, kind) and not result.outdated]
+
+    @property
+    def outdated_results(self) -> list[Result]:
+        return [result for result in self.results if result.outdated]
 
     def lacking(self, job: MissingJob) -> "StudyResult":
         return self.replace(missing=[job, *self.missing])
