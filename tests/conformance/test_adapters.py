@@ -6,10 +6,8 @@ import pytest
 from common import GPT2
 from support import ROOT, byte_tsv, edgeproof, need, python_command, run, tool
 
-from edgeproof import EdgeproofError
-from edgeproof.conformance.candidates import open_candidate
+from edgeproof import EdgeproofError, check, open_candidate
 from edgeproof.conformance.chat.conversation import Conversation, turn
-from edgeproof.conformance.check import check
 from edgeproof.conformance.protocol import Pair, ids_column, pair_answer, text_column
 from edgeproof.conformance.tasks.pair import request_for
 from edgeproof.models.locate import ModelFiles

@@ -5,8 +5,7 @@ import pytest
 from common import GPT2, MINILM, SMOLLM2, T5, XLMR
 from support import edgeproof, load
 
-from edgeproof.conformance.candidates import open_candidate
-from edgeproof.conformance.check import check
+from edgeproof import check, open_candidate
 from edgeproof.conformance.corpus import Corpus
 from edgeproof.conformance.export import write_reference
 from edgeproof.conformance.protocol import Mode, ids_column, text_column

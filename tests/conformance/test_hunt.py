@@ -11,9 +11,10 @@ from support import ROOT, edgeproof, load, python_command
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from edgeproof.conformance.candidates import open_candidate
+from edgeproof.conformance.corpus import Corpus
 from edgeproof.conformance.diagnosis.replica import Replica
 from edgeproof.conformance.diagnosis.shrink import patient, shrink_text
-from edgeproof.conformance.hunt import hunt, merge_shards
+from edgeproof.conformance.hunt import HuntOptions, merge_shards, run_hunt
 from edgeproof.conformance.protocol import PAIR, Mode, Pair
 from edgeproof.conformance.reference import Reference
 from edgeproof.conformance.search.unicode_inputs import sweep
@@ -27,7 +28,7 @@ reference = cache(Reference)
 def hunted(model, tokenizer, cases=20_000, **options):
     """Bounded by cases, not by time, so that a slow machine finds the same."""
     with open_candidate(model, tokenizer=tokenizer, timeout=60) as candidate:
-        return hunt(candidate, reference(tokenizer), 900, most_cases=cases, **options)
+        return run_hunt(candidate, reference(tokenizer), HuntOptions(900, most_cases=cases, **options))
 
 
 def causes(*arguments, **options):
@@ -67,7 +68,7 @@ def test_gpt2s_unicode_version_and_decode_clean_up():
 
 def test_a_rare_character_is_not_mistaken_for_a_general_rule(tmp_path):
     (tmp_path / "a.txt").write_text("\U00013e34'm\n", encoding="utf-8")
-    found = causes("llama.cpp:gpt-2", GPT2, only=["corpus"], corpus=tmp_path / "a.txt")
+    found = causes("llama.cpp:gpt-2", GPT2, only=["corpus"], corpus=Corpus(tmp_path / "a.txt"))
     assert list(found) == ["character-as-symbol"]
 
 
@@ -97,7 +98,7 @@ def test_qwen2_skips_nfc(tmp_path):
 
 
 def test_greedys_faults_are_named_separately():
-    found = causes("greedy", XLMR, 1500, pairs=True)
+    found = causes("greedy", XLMR, 1500, task=PAIR.task)
     text_faults = {"word-marker-off", "longest-match", "lowercase-added", "precompiled-off"}
     assert text_faults | {"pair-separator-missing", "truncation-cuts-end", "mask-by-pad-id"} <= set(found)
 
@@ -183,9 +184,9 @@ def test_shards_add_up_to_the_whole_and_runs_repeat():
     options = {"cases": None, "only": ["sentences", "class-edges"]}
     whole, again = (hunted("llama.cpp:gpt-2", GPT2, **options) for _ in range(2))
     merged = merge_shards(
-        [hunted("llama.cpp:gpt-2", GPT2, shard=(index, 2), **options).record for index in range(2)]
+        [hunted("llama.cpp:gpt-2", GPT2, shard=(index, 2), **options) for index in range(2)]
     )
-    assert whole | {"seconds": 0} == again | {"seconds": 0}
+    assert whole.replace(seconds=0).to_dict() == again.replace(seconds=0).to_dict()
     assert merged["coverage"] == whole["coverage"] and merged["complete"]
     # Each shard confirms a set on fresh characters of its own, so their lists of characters differ.
     assert [(f["id"], f["count"], f["cause"]) for f in merged["findings"]] == [

@@ -6,11 +6,8 @@ import pytest
 from common import GPT2, MINILM, XLMR
 from support import edgeproof
 
-from edgeproof import EdgeproofError, PairEncoder
-from edgeproof.conformance.candidates import open_candidate
+from edgeproof import EdgeproofError, PairEncoder, hunt
 from edgeproof.conformance.greedy import Greedy
-from edgeproof.conformance.hunt import hunt
-from edgeproof.conformance.reference import Reference
 
 
 @pytest.fixture(scope="module")
@@ -122,8 +119,7 @@ def hunted_with(tokenizer, segments):
         ids, mask, types = made[0].encode_pair(query, document, max_len).values()
         return ids, mask, segments(types, ids, mask)
 
-    with open_candidate(port) as candidate:
-        return hunt(candidate, Reference(tokenizer), 600, pairs=True, most_cases=1200)
+    return hunt(port, tokenizer, 600, pairs=True, cases=1200)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ from itertools import chain, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgeproof.conformance.as_dict import ResultDict
 from edgeproof.conformance.candidates import Candidate
 from edgeproof.conformance.known_references import reference_behind
 from edgeproof.conformance.mismatches import describe, with_tokens
@@ -109,8 +108,3 @@ def run_check(
         examples=[with_tokens(each, original, spellings) for each in shown],
         causes=explainer.causes() if explainer else [],
     )
-
-
-def check(candidate: Candidate, reference: str | Path, keep: int = KEPT_MISMATCHES) -> ResultDict:
-    """`run_check`, as the first release offered it."""
-    return ResultDict(run_check(candidate, Path(reference), keep))

@@ -6,9 +6,7 @@ from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
 from time import monotonic
-from typing import Any
 
-from edgeproof.conformance.as_dict import ResultDict
 from edgeproof.conformance.candidates import Candidate
 from edgeproof.conformance.corpus import Corpus
 from edgeproof.conformance.diagnosis.findings import (
@@ -120,22 +118,6 @@ def run_hunt(candidate: Candidate, reference: Reference, options: HuntOptions) -
         versions={"edgeproof": version("edgeproof"), **candidate.versions},
         seconds=monotonic() - began,
     )
-
-
-def hunt(
-    candidate: Candidate,
-    reference: Reference,
-    seconds: float = 60,
-    *,
-    corpus: Path | None = None,
-    column: str = "text",
-    pairs: bool = False,
-    **options: Any,
-) -> ResultDict:
-    """`run_hunt`, as the first release offered it. `options` are the other fields of HuntOptions."""
-    own_texts = Corpus(Path(corpus) if corpus else None, column)
-    options = {"task": PAIR.task if pairs else None} | options
-    return ResultDict(run_hunt(candidate, reference, HuntOptions(seconds, corpus=own_texts, **options)))
 
 
 def merge_shards(shards: Sequence[HuntResult]) -> HuntResult:
