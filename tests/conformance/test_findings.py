@@ -164,6 +164,16 @@ def test_losing_the_end_is_not_taken_for_a_dropped_character(tmp_path):
         assert ids_of(found(port, GPT2, **texts(tmp_path, "if a <3"))) == [expected]
 
 
+def test_accepting_a_refuted_cause_does_not_accept_an_unknown_fault(tmp_path):
+    """Dropping "<" fits the shrunk input. Other inputs refute that, since the port drops only a final word."""
+    _, port = port_of(GPT2, lambda text: re.sub(r"<[^ ]*\Z", "", text))
+    result = found(port, GPT2, **texts(tmp_path, "if a <3"))
+    (finding,) = result.findings
+    assert (finding.id, finding.text, finding.also_known_as) == ("unknown-symbol", "<", [])
+    accepted = ["character-dropped", "character-ends-text"]
+    assert list(Judged("t", accepted, {}, hunt=result).new_causes) == ["unknown-symbol"]
+
+
 def test_another_unicode_version_is_one_fault():
     assert "unicode-version" in ids_of(found("llama.cpp:bert-bge", MINILM, "class-edges"))
 

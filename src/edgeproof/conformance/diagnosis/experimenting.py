@@ -125,9 +125,7 @@ class ExperimentLaboratory(Laboratory, Generic[R]):
         except OutOfTime:
             return Explanation([], False)
         if not found:
-            return Explanation(
-                [], False, [each.experiment.id for each in trials if each.edit(self._baseline).gives(*seen)]
-            )
+            return Explanation([], False)
         self._adopt(found)
         local = found.trials[0]
         return Explanation(self._credited(seen, [], local), False) if local.character else found

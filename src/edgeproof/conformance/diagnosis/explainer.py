@@ -4,14 +4,13 @@ A hunt files an input under the cause of its smallest failing part. Here that is
 could hide in the rest: the causes together must reproduce the candidate's answer to the whole input.
 """
 
-from collections.abc import Sequence
 from functools import cache, partial
 from time import monotonic
 
 from edgeproof.conformance.candidates import Candidate
 from edgeproof.conformance.diagnosis.findings import extent, with_distinct_ids
 from edgeproof.conformance.diagnosis.groups import Group, Groups, once
-from edgeproof.conformance.diagnosis.laboratory import Explanation, Observation, Trial
+from edgeproof.conformance.diagnosis.laboratory import Observation, Trial
 from edgeproof.conformance.diagnosis.sorter import Sorter
 from edgeproof.conformance.protocol import Answer, Case, Failure, Mode, characters_of
 from edgeproof.conformance.reference import Reference
@@ -32,7 +31,7 @@ class Explainer:
         self._seconds_left = seconds
         self._groups = Groups()
         self._by_character: dict[str, Trial] = {}
-        self._unknown: dict[tuple[Mode, Case], Sequence[str]] = {}  # With the causes that were refuted.
+        self._unknown: set[tuple[Mode, Case]] = set()
 
     def add(self, category: str, mode: Mode, case: Case, actual: Answer) -> list[Group]:
         groups = once(self._explain(mode, case, actual))
@@ -77,7 +76,7 @@ class Explainer:
             is_known = small in examined or self._learn((mode, small, answer))
             self._seconds_left -= monotonic() - began
             if not is_known:
-                return [self._groups.of_unknown(mode, small, self._unknown[mode, small])]
+                return [self._groups.of_unknown(mode, small)]
             if small in examined:
                 break  # Each part has a cause, and yet they do not add up to the whole.
             examined.add(small)
@@ -87,11 +86,10 @@ class Explainer:
         if shrunk[:2] in self._unknown:
             return False
         laboratory = self._sorter_for(shrunk[0].task).laboratory
-        known = laboratory.recognise(shrunk)
-        causes, _, refuted = Explanation(known, False) if known else laboratory.investigate(shrunk)
+        causes = laboratory.recognise(shrunk) or laboratory.investigate(shrunk).trials
         self._remember(causes)
         if not causes:
-            self._unknown[shrunk[:2]] = refuted
+            self._unknown.add(shrunk[:2])
         return bool(causes)
 
     def _remember(self, causes: list[Trial]) -> None:

@@ -65,7 +65,6 @@ def extent(group: Group) -> Extent:
     return Extent(
         id=group.id,
         variant=group.variant,
-        also_known_as=sorted(group.refuted),
         stage=entry.stage,
         cause=entry.does,
         remedy=entry.rule or None,

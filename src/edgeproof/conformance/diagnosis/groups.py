@@ -36,9 +36,6 @@ class Group:
     variant: str = ""  # Tells two faults under one id apart.
     facts: dict[str, dict[object, None]] = field(default_factory=dict)  # Each with all its values, in order.
     character_set: CharacterSet | None = None
-    refuted: set[str] = field(
-        default_factory=set
-    )  # The first release named these, so users may have accepted them.
     count: int = 0
     examples: dict[tuple[Mode, Case], Answer] = field(default_factory=dict)  # Shrunk, first found first.
     characters: set[str] = field(default_factory=set)
@@ -119,10 +116,8 @@ class Groups(dict[tuple[str, str], Group]):
     def named(self, id: str) -> Group:
         return self.setdefault((id, ""), Group(id))
 
-    def of_unknown(self, mode: Mode, shrunk: Case, refuted: Iterable[str]) -> Group:
-        group = self.named(f"{UNKNOWN}-{TASKS[mode.task].shape(shrunk)}")
-        group.refuted.update(refuted)
-        return group
+    def of_unknown(self, mode: Mode, shrunk: Case) -> Group:
+        return self.named(f"{UNKNOWN}-{TASKS[mode.task].shape(shrunk)}")
 
     def _of_trial(self, trial: Trial) -> Group:
         experiment = trial.experiment

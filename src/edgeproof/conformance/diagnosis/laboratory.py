@@ -27,7 +27,6 @@ class Trial(NamedTuple):
 class Explanation(NamedTuple):
     trials: list[Trial]
     is_general: bool  # They are rules that hold everywhere, and have joined the baseline.
-    refuted: Sequence[str] = ()  # Without trials: the ids of experiments that fit this input and no others.
 
 
 class CharacterSet(NamedTuple):

@@ -101,10 +101,10 @@ class Sorter:
         if (mode, small) in self._diagnosed:
             return self._diagnosed[mode, small], False
         known = self.laboratory.recognise((mode, small, answer))
-        causes, is_new_rule, refuted = (
+        causes, is_new_rule = (
             Explanation(known, False) if known else self.laboratory.investigate((mode, small, answer))
         )
-        groups = self.groups.of_trials(causes) or [self.groups.of_unknown(mode, small, refuted)]
+        groups = self.groups.of_trials(causes) or [self.groups.of_unknown(mode, small)]
         self._keep(groups, mode, small, answer)
         if is_new_rule:
             self._diagnosed.clear()  # Against the new baseline, they may have other causes.
