@@ -1,6 +1,8 @@
 """Comparing a candidate with a reference TSV, id for id."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
+from functools import cached_property
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,21 +10,49 @@ from typing import TYPE_CHECKING
 from edgeproof.conformance.candidates import Candidate
 from edgeproof.conformance.known_references import reference_behind
 from edgeproof.conformance.mismatches import describe, with_tokens
-from edgeproof.conformance.protocol import agrees
+from edgeproof.conformance.protocol import Answer, Case, Mode, agrees
 from edgeproof.conformance.segments import SegmentWatch
 from edgeproof.conformance.tasks import TASKS
 from edgeproof.conformance.tsv import ROW_KEYS, read_batches
-from edgeproof.results.conformance import CheckResult, Counts, Mismatch, ReferenceIdentity
+from edgeproof.results.conformance import CheckResult, Counts, Extent, Mismatch, ReferenceIdentity
 from edgeproof.system.files import MIB
 from edgeproof.system.progress import bar
 
 if TYPE_CHECKING:
     from edgeproof.conformance.diagnosis.explainer import Explainer
+    from edgeproof.conformance.reference import Reference
 
 KEPT_MISMATCHES = 100_000
 MAX_CATEGORIES = 200
 EXAMPLES, LOOKED_AT = 5, 200
 MAX_KEPT_BYTES = 32 * MIB
+
+
+class LazyExplainer:
+    """An `Explainer` that is made at the first mismatch, so that checking a correct port pays nothing for it.
+
+    `open_reference` returns the tokenizer that wrote the TSV. If it returns None, mismatches get no causes.
+    """
+
+    def __init__(self, candidate: Candidate, open_reference: Callable[[], "Reference | None"]) -> None:
+        self._candidate, self._open_reference = candidate, open_reference
+        self._has_mismatches = False
+
+    @cached_property
+    def _explainer(self) -> "Explainer | None":
+        if (reference := self._open_reference()) is None:
+            return None
+        from edgeproof.conformance.diagnosis.explainer import Explainer
+
+        return Explainer(self._candidate, reference)
+
+    def add(self, category: str, mode: Mode, case: Case, actual: Answer) -> None:
+        self._has_mismatches = True
+        if self._explainer:
+            self._explainer.add(category, mode, case, actual)
+
+    def causes(self) -> list[Extent]:
+        return self._explainer.causes() if self._has_mismatches and self._explainer else []
 
 
 class _Examples:
@@ -53,7 +83,7 @@ def run_check(
     candidate: Candidate,
     reference: Path,
     keep: int = KEPT_MISMATCHES,
-    explainer: "Explainer | None" = None,
+    explainer: "Explainer | LazyExplainer | None" = None,
     task_name: str | None = None,
     tokenizer: str | None = None,
 ) -> CheckResult:

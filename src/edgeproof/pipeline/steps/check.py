@@ -19,8 +19,7 @@ class CheckStep(CandidateStep):
     corpus: CorpusSpec
 
     def run(self, output: Path) -> CheckResult:
-        from edgeproof.conformance.check import run_check
-        from edgeproof.conformance.diagnosis.explainer import Explainer
+        from edgeproof.conformance.check import LazyExplainer, run_check
 
         reference = self.tokenizer.open()
         with self.open_candidate(self.corpus.task) as candidate, TemporaryDirectory() as folder:
@@ -31,6 +30,6 @@ class CheckStep(CandidateStep):
                 candidate,
                 tsv,
                 KEPT_MISMATCHES,
-                Explainer(candidate, reference),
+                LazyExplainer(candidate, lambda: reference),
                 tokenizer=self.tokenizer.source.name,
             )
