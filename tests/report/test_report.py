@@ -321,7 +321,7 @@ def test_each_number_on_the_first_screen_is_in_the_evidence_that_it_links_to(
 
 def test_each_section_opens_with_its_answer_and_a_warning_stands_once(record):
     study = Study(StudyResult(**with_phone_data(record)))
-    _, sections = contents(study, [claims.judge(claim, study) for claim in study.record.claims])
+    sections = contents(study, [claims.judge(claim, study) for claim in study.record.claims]).sections
     assert all(section.answer for section in sections)
     by_title = {section.title.partition(":")[0]: section for section in sections}
     kv = by_title["KV cache"]
@@ -360,7 +360,7 @@ def test_the_htp_leads_with_what_was_measured_and_never_with_what_ran_on_the_cpu
         for comparison in result["comparisons"]:
             comparison["kind"] = "mode"
         study = Study(StudyResult(**with_phone_data(record | {"results": [result]})))
-        return contents(study, [])[1][0].answer
+        return contents(study, []).sections[0].answer
 
     assert answer("accelerated").startswith("With HTP0, f16 KV in place of the CPU, decode at depth")
     assert answer("partial").startswith("Not measured: ")

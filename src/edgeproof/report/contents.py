@@ -1,10 +1,13 @@
 """The report's first screen and its sections, in their order."""
 
+from typing import NamedTuple
+
 from edgeproof.report import (
     claims_section,
     htp_section,
     imported_section,
     kv_section,
+    outdated_section,
     provenance_section,
     quality_section,
     rates_section,
@@ -15,8 +18,15 @@ from edgeproof.report import (
 )
 from edgeproof.report.benchmarks import Benchmarks
 from edgeproof.report.document import Card, Section, Table, Verdict
+from edgeproof.report.terms import terms
 from edgeproof.verdicts import claims
 from edgeproof.verdicts.study import Study
+
+
+class Contents(NamedTuple):
+    cards: list[Card]
+    sections: list[Section]
+    terms: dict[str, str]
 
 
 def _without_empties(sections: list[Section]) -> list[Section]:
@@ -28,7 +38,8 @@ def _without_empties(sections: list[Section]) -> list[Section]:
     return [section for section in sections if section.answer or section.blocks or section.parts]
 
 
-def contents(study: Study, rulings: list[claims.Ruling]) -> tuple[list[Card], list[Section]]:
+def contents(study: Study, rulings: list[claims.Ruling]) -> Contents:
+    outdated = outdated_section.results(study)
     benchmarks = Benchmarks(study)
     htp, htp_verdict = htp_section.section(benchmarks)
     kv, settings = kv_section.section(benchmarks), settings_section.section(benchmarks)
@@ -53,5 +64,10 @@ def contents(study: Study, rulings: list[claims.Ruling]) -> tuple[list[Card], li
         quality_section.section(study),
         rates,
         provenance_section.section(study),
+        outdated_section.section(study, outdated),
     ]
-    return summary.cards(study, findings, rulings), _without_empties(sections)
+    cards = summary.cards(study, findings, rulings)
+    if outdated:
+        has_current_results = len(outdated) < len(study.record.results)
+        cards.insert(len(cards) if has_current_results else 0, outdated_section.card(study, outdated))
+    return Contents(cards, _without_empties(sections), terms([study, *(each.study for each in outdated)]))

@@ -11,6 +11,7 @@ import pandas as pd
 from edgeproof.results.record import Result
 
 Row = dict[str, Any]  # By column heading.
+OUT_OF_DATE = "out of date"
 _TONES = {
     "good": ("identical", "pass", "confirmed", "faster", "accelerated", "ship"),
     "bad": ("differs", "different", "fail", "failed", "refuted", "slower", "new", "incomplete", "not run"),
@@ -21,6 +22,7 @@ _TONES = {
         "inconclusive",
         "unconfirmed",
         "nothing to ship",
+        OUT_OF_DATE,
     ),
 }
 BADGE_COLUMNS = ("status", "verdict", "quality", "placement")
@@ -125,6 +127,7 @@ class Section:
     blocks: list[Block] = field(default_factory=list)
     parts: list["Section"] = field(default_factory=list)
     folded: bool = False
+    is_outdated: bool = False  # The page then takes the colour out of its badges.
 
     def tables(self) -> list[Table]:
         own = [block for block in self.blocks if isinstance(block, Table)]
@@ -147,3 +150,5 @@ class Card:
     section: str
     verdicts: list[Verdict]
     is_wide: bool = False
+    opening: str = ""  # A sentence above its lines.
+    lists_all: bool = False  # Otherwise report.md and verdicts.txt stop after the first few lines.

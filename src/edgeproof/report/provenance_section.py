@@ -47,15 +47,19 @@ def _origin(result: Reported) -> Row:
     }
 
 
+def _current_results(study: Study) -> list[Reported]:
+    return [result for result in study.record.results if not result.outdated]
+
+
 def _provenance_rows(study: Study) -> Iterator[Row]:
-    for result in study.record.results:
+    for result in _current_results(study):
         command = result.command and shareable(result.command)
         columns = dict.fromkeys(("kind", "of", "input", "software", "machine", "when"))
         yield columns | {"kind": result.kind, **_origin(result), "command that repeats it": command}
 
 
 def section(study: Study) -> Section:
-    count = len(study.record.results)
+    count = len(_current_results(study))
     answer = f"This report rests on {plural(count, 'result')}. Run a command in the folder in which it was first run."
     table = Table.of("provenance", "Where each result comes from", _provenance_rows(study))
     return Section("Provenance", answer * bool(count), [table])

@@ -70,20 +70,25 @@ def _sample_rows(subject: Subject) -> Iterator[Row]:
                 yield from (shared | {"seconds": seconds} for seconds in replicate.seconds)
 
 
+def fastest_by_phase(subject: Subject) -> dict[str, MeasuredCell]:
+    """Among the cells that ran on the real device that was asked for, and did not fail quality."""
+    usable = [
+        cell
+        for result in subject.benchmarks
+        for cell in result.measured
+        if placement.ran_as_asked(cell) and not placement.is_loopback(cell) and cell.quality.verdict != "fail"
+    ]
+    return {cell.work.phase: cell for cell in sorted(usable, key=lambda cell: cell.tokens_per_s)}
+
+
 def _answer(study: Study, subject: Subject) -> str:
     cells = [cell for result in subject.benchmarks for cell in result.measured]
     if not subject.benchmarks:
         return f"For {subject.name}, only the workload was timed."
     total = sum(len(result.cells) for result in subject.benchmarks)
-    sound = [
-        c
-        for c in cells
-        if placement.ran_as_asked(c) and not placement.is_loopback(c) and c.quality.verdict != "fail"
-    ]
-    by_phase = {cell.work.phase: cell for cell in sorted(sound, key=lambda cell: cell.tokens_per_s)}
     fastest = "; ".join(
         f"{cell.tokens_per_s:.1f} tokens/s in {work_label(cell.work)}, on {study.label(cell)}"
-        for phase, cell in sorted(by_phase.items())
+        for phase, cell in sorted(fastest_by_phase(subject).items())
         if phase != "request"
     )
     count = f"For {subject.name}, {len(cells)} of {plural(total, 'cell')} have a rate."

@@ -5,18 +5,18 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
 import jinja2
 
 from edgeproof.report import exports
-from edgeproof.report.contents import contents
+from edgeproof.report.contents import Contents, contents
 from edgeproof.report.document import BADGE_COLUMNS, tone
 from edgeproof.report.junit import junit
 from edgeproof.report.metrics import metrics
 from edgeproof.report.names import engine_file_name, file_stem
-from edgeproof.report.terms import terms
 from edgeproof.results.bench import RecommendResult
 from edgeproof.results.store import sealed
 from edgeproof.results.study import StudyResult
@@ -72,6 +72,22 @@ def _page(name: str, **content: object) -> str:
     return environment.get_template(f"{name}.j2").render(**content)
 
 
+def _markdown_page(title: str, report: Contents) -> str:
+    """The fullest version that fits in a comment on a pull request."""
+    current_sections = [section for section in report.sections if not section.is_outdated]
+    short_cards = [replace(card, lists_all=False) for card in report.cards]
+    for version in (
+        report,
+        report._replace(sections=current_sections),
+        report._replace(sections=[]),
+        report._replace(sections=[], cards=short_cards),
+    ):
+        page = _page("report.md", title=title, **version._asdict())
+        if len(page) <= PULL_REQUEST_CHARACTERS:
+            break
+    return page
+
+
 def _engine_file(advice: RecommendResult, folder: Path, model_files: Mapping[tuple[str, str], Path]) -> str:
     """It also says where the study keeps the model, so that it loads from where it is written."""
     text, winner = advice.engine_file or "", advice.winner
@@ -85,9 +101,9 @@ def render(
     """`model_files` are by the model's name and the file's."""
     study = Study(record)
     rulings = [claims.judge(claim, study) for claim in record.claims]
-    cards, sections = contents(study, rulings)
+    report = contents(study, rulings)
     files = exports.plot_data(study) | {"junit.xml": junit(gate.examine(study))}
-    for table in (table for section in sections for table in section.tables()):
+    for table in (table for section in report.sections for table in section.tables()):
         stem = file_stem(table.name)
         table.name = (
             f"tables/{stem}.csv" if f"tables/{stem}.csv" not in files else f"tables/{stem}-{len(files)}.csv"
@@ -96,17 +112,8 @@ def render(
     for subject in study.subjects:
         if (advice := subject.recommendation) and advice.engine_file:
             files[engine_file_name(subject)] = _engine_file(advice, folder, model_files or {})
-    content = {
-        "title": record.title,
-        "cards": cards,
-        "terms": terms(study),
-        "sections": sections,
-        "files": files,
-    }
-    markdown = _page("report.md", **content)
-    if len(markdown) > PULL_REQUEST_CHARACTERS:
-        markdown = _page("report.md", **content | {"sections": []})
-    files["report.md"] = markdown
+    content = {"title": record.title, "files": files, **report._asdict()}
+    files["report.md"] = _markdown_page(record.title, report)
     files["verdicts.txt"] = _page("verdicts.txt", **content)
     files["results.json"] = json.dumps(sealed(record).to_dict(), allow_nan=False) + "\n"
     files["index.html"] = _page("index.html", **content)

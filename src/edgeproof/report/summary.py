@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from edgeproof.report import claims_section, ship_section, tokenizer_section
-from edgeproof.report.document import Card, Verdict
+from edgeproof.report.document import OUT_OF_DATE, Card, Verdict
 from edgeproof.verdicts import placement
 from edgeproof.verdicts.claims import Ruling
+from edgeproof.verdicts.outdated import has_outdated_result, missing_jobs
 from edgeproof.verdicts.study import Study
 from edgeproof.wording import plural, sentence
 from edgeproof.wording.labels import place
@@ -15,8 +16,15 @@ _DECIDING_JOBS = ("recommend", "tune", "upgrade", "workload")
 
 
 def _not_run(study: Study, deciding: bool) -> list[Verdict]:
-    jobs = (job for job in study.record.missing if (job.kind in _DECIDING_JOBS) == deciding)
-    return [Verdict("not run", job.name, sentence(job.reason)) for job in jobs]
+    jobs = (job for job in missing_jobs(study.record) if (job.kind in _DECIDING_JOBS) == deciding)
+    return [
+        Verdict(
+            OUT_OF_DATE if has_outdated_result(job, study.record) else "not run",
+            job.name,
+            sentence(job.reason),
+        )
+        for job in jobs
+    ]
 
 
 def _gaps(study: Study) -> Iterator[Verdict]:
@@ -31,7 +39,8 @@ def _gaps(study: Study) -> Iterator[Verdict]:
         yield Verdict(
             "partial", f"{plural(count, 'cell')} of {where}", "Ran mostly on the CPU, and not counted."
         )
-    yield from _not_run(study, deciding=False)
+    # Outdated results have a card of their own.
+    yield from (line for line in _not_run(study, deciding=False) if line.badge != OUT_OF_DATE)
     ran = [cell for cell in cells if cell.status == "ok"]
     unknown = Counter(str(c.quality.reason) for c in ran if c.quality.verdict == "unknown")
     for reason, count in unknown.items():
@@ -52,7 +61,7 @@ def cards(study: Study, findings: list[Verdict], rulings: Sequence[Ruling]) -> l
     gaps = list(_gaps(study))
     if not study.record.results and not study.record.missing:
         gaps = [Verdict("none", "Nothing was asked for.")]
-    elif not gaps and not study.record.missing and (study.subjects or study.tokenizers):
+    elif not gaps and not missing_jobs(study.record) and (study.subjects or study.tokenizers):
         gaps = [Verdict("none", "Everything that was asked for ran.")]
     found = [
         Card(

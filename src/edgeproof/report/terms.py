@@ -28,11 +28,11 @@ _OF_IMPORTS = {
 }
 
 
-def terms(study: Study) -> dict[str, str]:
+def terms(studies: list[Study]) -> dict[str, str]:
     parts = (
-        (_OF_SPEED, study.subjects or study.imports or study.preflights),
-        (_OF_OUR_TIMINGS, study.subjects),
-        (_OF_IMPORTS, study.imports),
-        (_OF_TOKENIZERS, study.tokenizers),
+        (_OF_SPEED, any(study.subjects or study.imports or study.preflights for study in studies)),
+        (_OF_OUR_TIMINGS, any(study.subjects for study in studies)),
+        (_OF_IMPORTS, any(study.imports for study in studies)),
+        (_OF_TOKENIZERS, any(study.tokenizers for study in studies)),
     )
     return {term: meaning for words, is_there in parts if is_there for term, meaning in words.items()}

@@ -8,15 +8,18 @@ from edgeproof.report import figures
 from edgeproof.report.document import Block, Difference, Figure, Note, Row, Section, Table, Verdict
 from edgeproof.results.conformance import (
     AuditResult,
+    CheckResult,
     Counts,
     Finding,
+    HuntResult,
     Mismatch,
+    TokenizerResult,
 )
 from edgeproof.results.impact import ImpactResult
 from edgeproof.verdicts.study import Study
 from edgeproof.verdicts.tokenizer import Tokenizer
 from edgeproof.wording import conformance as wording
-from edgeproof.wording import plural, sentence
+from edgeproof.wording import first_few, plural, sentence
 from edgeproof.wording.bug_report import bug_report
 from edgeproof.wording.impact import changes, headline, notes, rows
 
@@ -42,7 +45,7 @@ def _facts(tokenizer: Tokenizer) -> Iterator[str]:
     elif hunt and not tokenizer.findings:
         yield f"nothing found in {plural(hunt.cases, 'more input')}"
     if tokenizer.missing:
-        yield f"its {' and '.join(tokenizer.missing)} did not run"
+        yield f"no current result of its {' or '.join(tokenizer.missing)}"
     elif not tokenizer.has_compared_ids:
         yield "no ids were compared"
     if tokenizer.lacks_segment_ids:
@@ -52,6 +55,20 @@ def _facts(tokenizer: Tokenizer) -> Iterator[str]:
 def _answer(tokenizer: Tokenizer) -> str:
     harm = f"{headline(tokenizer.impact)} " if tokenizer.impact else ""
     return harm + sentence("; ".join(_facts(tokenizer)))
+
+
+def found_by(result: TokenizerResult, tokenizer: Tokenizer) -> str:
+    """What one result found, with no verdict on the tokenizer. `tokenizer` holds only that result."""
+    ids = list(tokenizer.causes)
+    causes = f" {plural(len(ids), 'cause')}: {first_few(ids, 8)}." if ids else ""
+    if isinstance(result, CheckResult):
+        return f"{result.identical:,} of {result.total:,} cases identical.{causes}"
+    if isinstance(result, HuntResult):
+        return f"{plural(result.cases, 'input')} tried.{causes or ' No disagreement.'}"
+    if isinstance(result, AuditResult):
+        return wording.audit_conclusion(result) + causes
+    assert isinstance(result, ImpactResult)
+    return headline(result)
 
 
 def _with_extent(text: str, tokenizer: Tokenizer) -> str:
@@ -171,7 +188,8 @@ def _mismatch_row(mismatch: Mismatch) -> Row:
     }
 
 
-def _details(tokenizer: Tokenizer, many: bool) -> Section:
+def evidence(tokenizer: Tokenizer) -> Section:
+    """Its findings, mismatches, audit and impact, with no verdict."""
     blocks: list[Block] = list(_harm(tokenizer.impact)) if tokenizer.impact else []
     if hunt := tokenizer.hunt:
         blocks.append(Note(wording.coverage(hunt)))
@@ -208,6 +226,11 @@ def _details(tokenizer: Tokenizer, many: bool) -> Section:
     blocks.append(
         Table.of(f"audit {tokenizer.name}", "The GGUF against the original tokenizer", audit, folded=True)
     )
+    return Section(tokenizer.name, blocks=blocks)
+
+
+def _details(tokenizer: Tokenizer, many: bool) -> Section:
+    blocks = evidence(tokenizer).blocks
     title = _with_extent(f"{tokenizer.name}: {tokenizer.status}", tokenizer)
     return Section(title, _answer(tokenizer), blocks, folded=many or not tokenizer.new_causes)
 

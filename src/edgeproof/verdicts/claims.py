@@ -12,6 +12,7 @@ from edgeproof.results.bench import (
 )
 from edgeproof.verdicts import placement
 from edgeproof.verdicts.benchmark import is_crowded, most_threads
+from edgeproof.verdicts.outdated import has_outdated_result, missing_jobs
 from edgeproof.verdicts.study import Study, Subject
 from edgeproof.wording import plural
 from edgeproof.wording.labels import Labeller, work_label
@@ -102,15 +103,34 @@ def _cells(study: Study, *selectors: Selector) -> Iterator[tuple[Subject, AnyCel
         yield from ((subject, cell) for cell in cells if _matches(cell, subject, *selectors))
 
 
-def _gaps(claim: Claim, study: Study) -> Iterator[str]:
-    """What the claim covers and has no evidence for. An absent device or an invalid setting is no such gap."""
-    for job in study.record.missing:
+def _missing_benchmarks(claim: Claim, study: Study) -> Iterator[str]:
+    for job in missing_jobs(study.record):
         if (
             job.kind == "bench"
             and claim.where.model in (None, job.model)
             and claim.where.target in (None, job.target)
         ):
-            yield f"the benchmark {job.benchmark} has no result"
+            state = "is out of date" if has_outdated_result(job, study.record) else "has no result"
+            yield f"the benchmark {job.benchmark} {state}"
+
+
+def _why_no_evidence(claim: Claim, study: Study) -> str:
+    for subject, cell in _cells(study, claim.where, claim.subject):
+        if obstacle := _obstacle(claim, subject, cell):
+            return obstacle
+    missing = list(_missing_benchmarks(claim, study))
+    if len(missing) > 1:
+        return (
+            f"no current result makes this comparison; {len(missing)} benchmarks are missing or out of date"
+        )
+    if missing:
+        return f"no current result makes this comparison; {missing[0]}"
+    return "no benchmark makes this comparison"
+
+
+def _gaps(claim: Claim, study: Study) -> Iterator[str]:
+    """What the claim covers and has no evidence for. An absent device or an invalid setting is no such gap."""
+    yield from _missing_benchmarks(claim, study)
     for side in (claim.subject, claim.against):
         failed = (cell for _, cell in _cells(study, claim.where, side) if cell.status == "failed")
         yield from (f"a cell that it covers failed: {cell.reason}" for cell in failed)
@@ -133,10 +153,7 @@ def judge(claim: Claim, study: Study) -> Ruling:
         for each in _evidence(claim, subject, result)
     ]
     if not evidence:
-        obstacles = (_obstacle(claim, *each) for each in _cells(study, claim.where, claim.subject))
-        return Ruling(
-            claim, NOT_MEASURABLE, next(filter(None, obstacles), "no benchmark makes this comparison"), []
-        )
+        return Ruling(claim, NOT_MEASURABLE, _why_no_evidence(claim, study), [])
     verdict = min((each.verdict for each in evidence), key=(REFUTED, INCONCLUSIVE, CONFIRMED).index)
     deciding = [each for each in evidence if each.verdict == verdict]
     seen = deciding[0].ratio

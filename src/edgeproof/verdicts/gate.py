@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from edgeproof.verdicts import claims, placement
+from edgeproof.verdicts.outdated import missing_jobs
 from edgeproof.verdicts.quality import SWITCHED_OFF
 from edgeproof.verdicts.soundness import advice_status, faults
 from edgeproof.verdicts.study import Study, Subject
@@ -89,7 +90,7 @@ def examine(study: Study) -> list[Item]:
         items.append(
             Item("claims", claim.text, "pass" if holds else "fail", f"{ruling.verdict}: {ruling.reason}")
         )
-    for job in study.record.missing:
+    for job in missing_jobs(study.record):
         items.append(Item(job.check or STUDY, job.name, "fail", job.reason))
     if all(item.outcome == "unchecked" for item in items):
         items.append(Item(STUDY, "evidence", "fail", "nothing was checked or measured"))

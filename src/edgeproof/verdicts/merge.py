@@ -45,8 +45,9 @@ def _rows_for(study: StudyResult, rows: dict[str, Row]) -> dict[str, str]:
     own: dict[str, Row] = {
         name: [] for name in [*study.accept, *filter(None, (job.check for job in study.missing))]
     }
-    for result in study.of_kind(TokenizerResult):
-        own.setdefault(result.check, []).append(result)
+    for result in study.results:  # Outdated ones too: they are renamed with their check.
+        if isinstance(result, TokenizerResult):
+            own.setdefault(result.check, []).append(result)
     names = {}
     for check, results in own.items():
         name, copy = check, 1

@@ -15,14 +15,17 @@ from edgeproof.verdicts.compare.cells import (
 from edgeproof.verdicts.compare.matching import located_cells, match
 from edgeproof.verdicts.compare.remark import Remark
 from edgeproof.verdicts.compare.tokenizers import tokenizer_remarks
+from edgeproof.verdicts.outdated import job_of, missing_jobs
 from edgeproof.verdicts.study import Study
 
 QUALITY_THRESHOLD = 0.02
 
 
 def _study_remarks(old: Study, new: Study) -> Iterator[Remark]:
-    for job in new.record.missing:
+    for job in missing_jobs(new.record):
         yield Remark("regression", f"{job.name}: {job.reason}")
+    for job in map(job_of, old.record.outdated_results):
+        yield Remark("note", f"{job.name}: OLD's result was not used, because it {job.reason}")
     for claim in new.record.claims:
         ruling = claims.judge(claim, new)
         if ruling.verdict == claims.REFUTED != claims.judge(claim, old).verdict:

@@ -1,0 +1,148 @@
+"""The results that must be redone: why, and what each one found.
+
+Each is shown as a study that holds only that result, with the code of the other sections. Nothing outside this
+module sees those studies, so an outdated result cannot reach a verdict, a metric or a settings file.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from edgeproof.report import (
+    htp_section,
+    imported_section,
+    kv_section,
+    provenance_section,
+    quality_section,
+    rates_section,
+    settings_section,
+    ship_section,
+    tokenizer_section,
+)
+from edgeproof.report.benchmarks import Benchmarks
+from edgeproof.report.document import (
+    OUT_OF_DATE,
+    Block,
+    Card,
+    Difference,
+    Figure,
+    Note,
+    Section,
+    Table,
+    Verdict,
+)
+from edgeproof.results.bench import BenchResult, RecommendResult, TimingResult
+from edgeproof.results.conformance import TokenizerResult
+from edgeproof.results.imported import ImportResult
+from edgeproof.results.record import Result
+from edgeproof.verdicts.outdated import job_of
+from edgeproof.verdicts.study import Study
+from edgeproof.wording import advice, plural, sentence
+from edgeproof.wording.labels import work_label
+
+TITLE = "Out of date"
+_WHAT_TO_DO = "To replace them, run `edgeproof run` in the study's folder."
+
+
+class Outdated(NamedTuple):
+    """One outdated result, ready to show."""
+
+    name: str
+    summary: str  # Why it must be redone, and what it found.
+    evidence: list[Block]
+    study: Study  # Holds only this result.
+
+
+def _recommended(result: RecommendResult) -> str:
+    if not result.winner:
+        return f"Nothing could be shipped. {advice.why_nothing(result)}"
+    return f"The winner was {advice.whole_label(result.winner)}. {advice.cost(result)}"
+
+
+def _quickest_request(alone: Study) -> str:
+    cell = rates_section.fastest_by_phase(alone.subjects[0]).get("request")
+    if not cell:
+        return ""
+    return f" The quickest request took {cell.latency_s:.2f} s ({work_label(cell.work)}, on {alone.label(cell)})."
+
+
+def _what_it_found(result: Result, alone: Study) -> tuple[str, list[Section]]:
+    """A sentence or two, and the sections that would show the result if it were current."""
+    if isinstance(result, TokenizerResult):
+        (tokenizer,) = alone.tokenizers
+        return tokenizer_section.found_by(result, tokenizer), [tokenizer_section.evidence(tokenizer)]
+    benchmarks = Benchmarks(alone)
+    if isinstance(result, RecommendResult):
+        race = replace(ship_section.section(benchmarks), answer="")  # Its answer says to ship the winner.
+        return _recommended(result), [race, quality_section.section(alone)]
+    htp, _ = htp_section.section(benchmarks)
+    if isinstance(result, BenchResult):
+        rates, upgrade = rates_section.section(benchmarks), ship_section.section(benchmarks)
+        found = upgrade.answer if result.upgrade else rates.answer + _quickest_request(alone)
+        comparisons = [htp, kv_section.section(benchmarks), settings_section.section(benchmarks)]
+        rates.answer = upgrade.answer = ""
+        return found, [upgrade, rates, *comparisons, quality_section.section(alone)]
+    if isinstance(result, ImportResult):
+        imported = imported_section.section(alone)
+        return imported.answer, [replace(imported, answer=""), htp]
+    return htp.answer, [replace(htp, answer="")]  # A preflight.
+
+
+def _marked_blocks(section: Section) -> Iterator[Block]:
+    """The blocks of a section and of its parts, marked as out of date. Settings to copy are left out."""
+    if section.answer:
+        yield Note(section.answer)
+    for block in section.blocks:
+        match block:
+            case Table():
+                yield replace(block, name=f"outdated {block.name}", title=f"{TITLE}: {block.title}")
+            case Figure():
+                yield replace(block, title=f"{TITLE}: {block.title}")
+            case Difference():
+                yield replace(block, status=OUT_OF_DATE)
+            case Note():
+                yield block
+    for part in section.parts:
+        yield from _marked_blocks(part)
+
+
+def _shown(result: Result, study: Study) -> Outdated:
+    as_if_current = result.replace(outdated=None)
+    alone = Study(study.record.replace(results=[as_if_current], missing=[], claims=[], accept={}, pinned={}))
+    found, sections = _what_it_found(as_if_current, alone)
+    sections.append(replace(provenance_section.section(alone), answer=""))
+    name = job_of(result).name
+    if isinstance(result, TimingResult):
+        name += f", on {result.machine.name}"
+    summary = f"{sentence(job_of(result).reason)} What it found then: {found}"
+    return Outdated(name, summary, [block for each in sections for block in _marked_blocks(each)], alone)
+
+
+def results(study: Study) -> list[Outdated]:
+    return [_shown(result, study) for result in study.record.outdated_results]
+
+
+def _answer(study: Study) -> str:
+    count, total = len(study.record.outdated_results), len(study.record.results)
+    if count == total:
+        return f"Every result is out of date, so nothing in this report counts as evidence. {_WHAT_TO_DO}"
+    verb = "is" if count == 1 else "are"
+    return (
+        f"{count:,} of {plural(total, 'result')} {verb} out of date. "
+        f"Such results are shown, but do not count as evidence. {_WHAT_TO_DO}"
+    )
+
+
+def card(study: Study, outdated: list[Outdated]) -> Card:
+    lines = [Verdict(OUT_OF_DATE, each.name, each.summary) for each in outdated]
+    return Card("What is out of date", TITLE, lines, is_wide=True, opening=_answer(study), lists_all=True)
+
+
+def section(study: Study, outdated: list[Outdated]) -> Section:
+    if not outdated:
+        return Section(TITLE)
+    parts = [
+        Section(f"{each.name} ({OUT_OF_DATE})", each.summary, each.evidence, folded=len(outdated) > 1)
+        for each in outdated
+    ]
+    return Section(TITLE, _answer(study), parts=parts, is_outdated=True)

@@ -1,0 +1,56 @@
+"""Results that must be redone. A study keeps them to show them, and their jobs count as having no result."""
+
+from edgeproof.results.bench import BenchResult, RecommendResult
+from edgeproof.results.conformance import TokenizerResult
+from edgeproof.results.imported import ImportResult
+from edgeproof.results.preflight import PreflightResult
+from edgeproof.results.record import Result
+from edgeproof.results.study import MissingJob, StudyResult
+
+# The jobs whose result is of a kind with another name.
+_KIND_OF_RESULT = {"upgrade": "bench", "tune": "recommend"}
+_LABELS = ("check", "benchmark", "model", "target", "source")
+
+
+def job_of(result: Result) -> MissingJob:
+    """The job that would replace this outdated result."""
+    job = MissingJob(kind=result.kind, reason=f"must be redone: {result.outdated}")
+    match result:
+        case TokenizerResult():
+            return job.replace(check=result.check)
+        case BenchResult():
+            return job.replace(benchmark=result.benchmark, model=result.model, target=result.target)
+        case RecommendResult():
+            return job.replace(model=result.model, target=result.target)
+        case PreflightResult():
+            return job.replace(model=result.model)
+        case ImportResult():
+            return job.replace(source=result.source)
+    return job
+
+
+def _makes(job: MissingJob, result: Result) -> bool:
+    if _KIND_OF_RESULT.get(job.kind, job.kind) != result.kind:
+        return False
+    labels = {name: getattr(job, name) for name in _LABELS if getattr(job, name)}
+    return all(getattr(result, name, None) == value for name, value in labels.items())
+
+
+def has_outdated_result(job: MissingJob, record: StudyResult) -> bool:
+    return any(_makes(job, result) for result in record.outdated_results)
+
+
+def missing_jobs(record: StudyResult) -> list[MissingJob]:
+    """The jobs with no current result.
+
+    A study lists the job of each outdated result as missing. If a file does not, the job is added here, so that
+    marking a failure as outdated can never turn it into a pass.
+    """
+    jobs = list(record.missing)
+    for result in record.outdated_results:
+        job = job_of(result)
+        is_listed = any(_makes(listed, result) for listed in jobs)
+        is_replaced = any(_makes(job, current) for current in record.of_kind(Result))
+        if not is_listed and not is_replaced:
+            jobs.append(job)
+    return jobs
