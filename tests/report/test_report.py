@@ -12,6 +12,7 @@ from itertools import pairwise
 from xml.etree import ElementTree
 
 import pytest
+import yaml
 from support import ROOT, SAMPLES, edgeproof, load, run, shared, tool, write_params
 
 from edgeproof.bench.importers import import_file
@@ -455,19 +456,25 @@ def test_builds_with_different_cpu_features_get_a_warning(record, tmp_path):
 def test_metric_keys_stay_when_the_axes_change(record, tmp_path):
     render(record, tmp_path)
     whole = load(tmp_path / "metrics.json")
-    assert {
-        "speed",
-        "latency",
-        "memory",
-        "quality",
-        "mismatches",
-        "tokens_per_s",
-        "conformance",
-    } <= whole.keys()
+    measures = {"speed", "latency", "memory", "quality"}
+    assert whole.keys() == {"schema_version", *measures, "mismatches", "conformance", "claims"}
     record["results"] = of_kind(record, "bench")[:1]
     render(record, tmp_path)
     part = load(tmp_path / "metrics.json")["speed"]["smollm2@local"]
     assert "tg-d2048-cpu-q4_0-q8_0" in part and part.items() < whole["speed"]["smollm2@local"].items()
+
+
+def test_the_plot_files_have_the_columns_that_dvc_draws(record, tmp_path):
+    render(record, tmp_path / "reports")
+    plots = [
+        plot for entry in yaml.safe_load((ROOT / "dvc.yaml").read_text())["plots"] for plot in entry.values()
+    ]
+    assert len(plots) == 2
+    for plot in plots:
+        ((file, label),) = plot["y"].items()
+        rows = list(csv.DictReader((tmp_path / file).open()))
+        assert rows and all(float(row[plot["x"]]) > 0 for row in rows)
+        assert len({row[label] for row in rows}) == len(rows)
 
 
 @pytest.mark.slow

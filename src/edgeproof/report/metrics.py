@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from edgeproof.config.axes import AXES, Configuration
-from edgeproof.report.exports import labelled_rates
 from edgeproof.results.bench import MeasuredCell
 from edgeproof.results.record import SCHEMA_VERSION
 from edgeproof.system.files import MIB, Json
@@ -81,6 +80,5 @@ def metrics(study: Study, rulings: Sequence[Ruling]) -> Json:
             | {"causes": len(t.causes), "new_causes": len(t.new_causes)}
             for t in study.tokenizers
         },
-        "tokens_per_s": labelled_rates(study),
         "claims": {ruling.claim.text: ruling.verdict for ruling in rulings},
     }
