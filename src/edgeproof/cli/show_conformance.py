@@ -5,18 +5,30 @@ from click import echo
 from edgeproof.results.conformance import (
     AuditResult,
     CheckResult,
+    Extent,
     Finding,
     HuntResult,
     Mismatch,
 )
-from edgeproof.system.text import escape
+from edgeproof.system.text import escape, printable
 from edgeproof.wording import conformance as wording
 from edgeproof.wording import plural
+
+
+def _lacks_tokens(mismatch: Mismatch) -> bool:
+    has_ids = isinstance(mismatch.expected, list) and bool(mismatch.expected)
+    return has_ids and not any(mismatch.expected_tokens)
 
 
 def _show_answers(mismatch: Mismatch) -> None:
     for line in wording.answer_lines(mismatch):
         echo(f"  {line}")
+
+
+def _show_cause_and_rule(cause: Extent) -> None:
+    echo(printable(f"  cause:    {cause.cause}"))
+    if cause.remedy:
+        echo(printable(f"  rule:     {cause.remedy}"))
 
 
 def show_check(result: CheckResult) -> None:
@@ -29,11 +41,11 @@ def show_check(result: CheckResult) -> None:
     for mismatch in result.examples:
         echo(f"mismatch at line {mismatch.line}: {mismatch.description}")
         _show_answers(mismatch)
-    if any(
-        isinstance(each.expected, list) and each.expected and not any(each.expected_tokens)
-        for each in result.examples
-    ):
+    if any(map(_lacks_tokens, result.examples)):
         echo("To see tokens beside the ids, add --tokenizer.")
+    for cause in result.causes:
+        echo(printable(f"[{cause.id}] {plural(cause.count, 'row')}"))
+        _show_cause_and_rule(cause)
     if caveat := wording.segment_caveat(result.segment_ids):
         echo(caveat)
     echo(f"{result.identical} of {result.total} identical")
@@ -41,9 +53,7 @@ def show_check(result: CheckResult) -> None:
 
 def _show_finding(finding: Finding) -> None:
     echo(f"[{finding.id}] {plural(finding.count, 'failing input')}, stage: {finding.stage}")
-    echo(f"  cause:    {finding.cause}")
-    if finding.remedy:
-        echo(f"  rule:     {finding.remedy}")
+    _show_cause_and_rule(finding)
     echo(f"  input:    {finding.description}  {', '.join(finding.code_points)}".rstrip())
     _show_answers(finding)
     for sentence in wording.reach(finding):
