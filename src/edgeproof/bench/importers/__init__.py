@@ -1,10 +1,18 @@
-"""Results that other tools measured elsewhere."""
+"""Importing benchmark results that other tools measured.
+
+PocketPal's JSON is read by `pocketpal.py`. Anything else is treated as pasted output of llama.cpp's tools, which
+may mix several formats with log lines. `pasted.py` reads that in two steps: `rows.py` finds the rows of results
+in the text, and `llama_tools.py` turns each row into cells. `cells.py` has what both importers share.
+
+A row that cannot be read is skipped, and listed in the result with its reason.
+"""
 
 import json
 from pathlib import Path
 
-from edgeproof.bench.importers import pasted, pocketpal
 from edgeproof.bench.importers.cells import compare_within
+from edgeproof.bench.importers.pasted import read_pasted
+from edgeproof.bench.importers.pocketpal import read_pocketpal
 from edgeproof.errors import EdgeproofError
 from edgeproof.results.imported import ImportResult
 from edgeproof.system.files import read_text, sha256
@@ -14,15 +22,17 @@ MAX_FILE_MIB = 64
 
 
 def import_file(path: Path) -> ImportResult:
+    """Read one file, whose format is detected from its contents. Raises if it holds no readable result."""
     text = read_text(path, MAX_FILE_MIB)
     try:
         document = json.loads(text)
     except (ValueError, RecursionError):
         document = None
-    is_pocketpal = isinstance(document, dict) and "runs" in document and '"avg_ts"' not in text
-    tool, cells, skipped = (
-        pocketpal.read(path, document) if is_pocketpal else pasted.read(path, text, document is not None)
-    )
+    # A script may wrap llama-bench's results, which have "avg_ts", in a list that it also calls "runs".
+    if isinstance(document, dict) and "runs" in document and '"avg_ts"' not in text:
+        tool, cells, skipped = read_pocketpal(path, document)
+    else:
+        tool, cells, skipped = read_pasted(path, text, is_valid_json=document is not None)
     if skipped and not cells:
         raise EdgeproofError(f"{path}: no row can be read. {' '.join(skipped_sentences(skipped))}")
     if not cells:

@@ -1,13 +1,13 @@
-"""The shape of an imported cell, and the ratios that one file's cells allow."""
+"""What the importers share: parsing values, building cells, and comparing the cells of one file."""
 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from edgeproof.bench.importers.rows import Origin
 from edgeproof.errors import EdgeproofError
 from edgeproof.results.evidence import Placement
 from edgeproof.results.imported import (
@@ -15,21 +15,24 @@ from edgeproof.results.imported import (
     ImportedComparison,
     ImportedConfiguration,
     ImportedWork,
+    SkippedRow,
     Source,
 )
 from edgeproof.system.files import content_key
 from edgeproof.verdicts import placement
 
-MOST_PAIRS_PER_GROUP = 12
-# Flash attention may differ with the mode: some backends cannot run it.
+MAX_CELLS_PER_GROUP = 12  # The number of pairs grows with the square of this.
+_SWITCH_VALUES = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
+# For each axis of a comparison, the settings in which the two cells may differ.
+# Flash attention may differ along with the mode, because some backends cannot run it.
 _AXES = {
     "mode": ("mode", "device", "device_layers", "flash_attn"),
     **{key: (key,) for key in ("kv", "flash_attn", "threads", "ubatch")},
 }
 
 
-def number(value: Any, name: str) -> float:
-    """A spreadsheet may have turned the point into a comma. Where a mark could also group digits, we do not guess."""
+def parse_number(value: Any, name: str) -> float:
+    """A decimal comma is accepted, since spreadsheets write one. A number such as 1,250 is ambiguous, and refused."""
     text = str(value).strip()
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
         raise EdgeproofError(
@@ -48,30 +51,48 @@ def number(value: Any, name: str) -> float:
     return parsed
 
 
-def whole(value: Any, name: str) -> int | None:
+def parse_integer(value: Any, name: str) -> int | None:
+    """None for a missing value. A number such as 1.024 is refused, because the mark may be grouping digits."""
     if value in (None, ""):
         return None
-    if (
-        re.fullmatch(r"\d{1,3}[.,]\d{3}", str(value).strip())
-        or not (parsed := number(value, name)).is_integer()
-    ):
+    is_ambiguous = re.fullmatch(r"\d{1,3}[.,]\d{3}", str(value).strip())
+    if is_ambiguous or not (parsed := parse_number(value, name)).is_integer():
         raise EdgeproofError(f"{name} is '{value}', which is not a plain whole number.")
     return int(parsed)
 
 
-def switch(value: Any) -> bool | None:
-    """None where the tool left the choice to llama.cpp."""
-    return {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}.get(
-        str(value).strip().lower().removesuffix(".0")
-    )
+def parse_switch(value: Any) -> bool | None:
+    """None for any other value than on or off, such as `auto`."""
+    return _SWITCH_VALUES.get(str(value).strip().lower().removesuffix(".0"))
 
 
 def kv_name(type_k: Any, type_v: Any) -> str:
-    return "/".join(dict.fromkeys(str(kind or "f16").strip().lower() for kind in (type_k, type_v)))
+    """One type if K and V have the same, and otherwise `K/V`. A missing type is f16."""
+    key, value = (str(kind or "f16").strip().lower() for kind in (type_k, type_v))
+    return key if key == value else f"{key}/{value}"
 
 
-class SharedByRun(NamedTuple):
-    """What the cells of one run share."""
+class FileContents(NamedTuple):
+    """What an importer found in one file."""
+
+    tool: str
+    cells: list[ImportedCell]
+    skipped: list[SkippedRow]
+
+
+class Origin(NamedTuple):
+    """Where a run is in its file."""
+
+    path: Path
+    position: int  # Among the file's runs, from 0.
+    line: int | None = None
+    buffers: Mapping[str, float] | None = (
+        None  # MiB of weights by buffer name, if the log shows the model load.
+    )
+
+
+class Run(NamedTuple):
+    """One run of another tool. It can give several cells, such as one for prefill and one for decode."""
 
     origin: Origin
     machine: str | None
@@ -81,7 +102,9 @@ class SharedByRun(NamedTuple):
     peak_memory_bytes: float | None = None
 
     def cell(self, work: ImportedWork, rate: float | None, reason: str | None = None) -> ImportedCell:
-        ok, origin = rate is not None and rate > 0 and not reason, self.origin
+        """The cell has failed if there is a `reason`, or no positive rate."""
+        ok = rate is not None and rate > 0 and not reason
+        origin = self.origin
         return ImportedCell(
             id=f"{origin.path.name}#{origin.position}:{work.phase}",
             source=Source(file=str(origin.path), index=origin.position, line=origin.line),
@@ -98,33 +121,39 @@ class SharedByRun(NamedTuple):
         )
 
 
-def _pairs(cells: Sequence[ImportedCell], kind: str) -> Iterator[tuple[ImportedCell, ImportedCell]]:
-    alike = defaultdict(list)
-    for each in cells:
-        settings = {
-            name: value for name, value in vars(each.configuration).items() if name not in _AXES[kind]
-        }
-        alike[each.machine, each.model, each.work, content_key(settings)].append(each)
-    for group in alike.values():
-        group.sort(key=lambda each: (each.configuration.mode != "cpu", each.configuration.kv != "f16"))
-        flash_on_cpu = {each.configuration.flash_attn for each in group if each.configuration.mode == "cpu"}
-        for a, b in combinations(group[:MOST_PAIRS_PER_GROUP], 2):
+def _groups_equal_apart_from(cells: Sequence[ImportedCell], axis: str) -> list[list[ImportedCell]]:
+    groups = defaultdict(list)
+    for cell in cells:
+        others = {name: value for name, value in vars(cell.configuration).items() if name not in _AXES[axis]}
+        groups[cell.machine, cell.model, cell.work, content_key(others)].append(cell)
+    return list(groups.values())
+
+
+def _pairs(cells: Sequence[ImportedCell], axis: str) -> Iterator[tuple[ImportedCell, ImportedCell]]:
+    """The pairs of cells that differ in `axis`. The baseline (the CPU, or F16 KV) comes first."""
+    for group in _groups_equal_apart_from(cells, axis):
+        group.sort(key=lambda cell: (cell.configuration.mode != "cpu", cell.configuration.kv != "f16"))
+        flash_on_cpu = {cell.configuration.flash_attn for cell in group if cell.configuration.mode == "cpu"}
+        for a, b in combinations(group[:MAX_CELLS_PER_GROUP], 2):
             first, second = a.configuration, b.configuration
-            if kind != "mode":
-                is_a_pair = len({getattr(first, kind), getattr(second, kind)} - {None}) == 2
-            else:
+            if axis == "mode":
+                # Flash attention may differ only if no CPU cell has the same setting as the accelerated one.
                 is_closest = first.flash_attn == second.flash_attn or second.flash_attn not in flash_on_cpu
                 is_a_pair = (first.mode, second.mode) == ("cpu", "accel") and is_closest
+            else:
+                values = getattr(first, axis), getattr(second, axis)
+                is_a_pair = None not in values and values[0] != values[1]
             if is_a_pair:
                 yield a, b
 
 
 def compare_within(cells: Sequence[ImportedCell]) -> list[ImportedComparison]:
-    rates = {each.id: each.tokens_per_s or 0 for each in cells}
-    measured = [each for each in cells if 1e-9 < rates[each.id] < 1e12]
+    """The ratios between one file's cells. They have no intervals, because the runs were not interleaved."""
+    rates = {cell.id: cell.tokens_per_s or 0 for cell in cells}
+    measured = [cell for cell in cells if 1e-9 < rates[cell.id] < 1e12]  # The bounds keep every ratio finite.
     return [
         ImportedComparison(
-            kind=kind,
+            kind=axis,
             a=a.id,
             b=b.id,
             work=a.work,
@@ -134,6 +163,6 @@ def compare_within(cells: Sequence[ImportedCell]) -> list[ImportedComparison]:
             verdict="inconclusive",
             placed_as_asked=placement.ran_as_asked(a) and placement.ran_as_asked(b),
         )
-        for kind in _AXES
-        for a, b in _pairs(measured, kind)
+        for axis in _AXES
+        for a, b in _pairs(measured, axis)
     ]

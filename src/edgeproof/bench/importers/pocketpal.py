@@ -5,8 +5,15 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from edgeproof.bench.importers.cells import SharedByRun, kv_name, number, switch, whole
-from edgeproof.bench.importers.rows import Origin, Reading
+from edgeproof.bench.importers.cells import (
+    FileContents,
+    Origin,
+    Run,
+    kv_name,
+    parse_integer,
+    parse_number,
+    parse_switch,
+)
 from edgeproof.errors import EdgeproofError
 from edgeproof.results.imported import ImportedCell, ImportedConfiguration, ImportedWork, SkippedRow
 from edgeproof.system.files import MIB, Json
@@ -15,15 +22,27 @@ from edgeproof.verdicts import placement
 _DEVICES = {"cpu": "CPU", "hexagon": "HTP", "gpu": "GPUOpenCL", "opencl": "GPUOpenCL"}
 
 
+def _weight_buffers(run: Json) -> dict[str, float]:
+    """MiB of weights by buffer name. The run's "offloaded layers" are no evidence: they repeat what was asked for."""
+    memory_buffers = (run.get("log_signals") or {}).get("memory_buffers") or {}
+    sizes = memory_buffers.get("weights_mib") or {}
+    return {name: max(parse_number(size, name), 0) for name, size in sizes.items()}
+
+
+def _failure_reason(run: Json) -> str | None:
+    if run.get("status", "ok") == "ok":
+        return None
+    return str(run.get("error") or run.get("reason") or run["status"])
+
+
 def _cells(path: Path, document: Json, index: int, run: Json) -> Iterator[ImportedCell]:
     backend = str(run["requested_backend"]).lower()
     settings = (run.get("init_settings") or {}) | (run.get("effective_init_params") or {})
-    # Its "offloaded layers" only echo the request. The buffer sizes are the evidence.
-    buffers = ((run.get("log_signals") or {}).get("memory_buffers") or {}).get("weights_mib") or {}
-    share = placement.device_share({name: max(number(size, name), 0) for name, size in buffers.items()})
-    sizes, peak = document.get("bench") or {}, run.get("peak_memory_mb")
+    share = placement.device_share(_weight_buffers(run))
+    token_counts = document.get("bench") or {}
+    peak = run.get("peak_memory_mb")
     llama_rn = document.get("llama_rn_version")
-    shared = SharedByRun(
+    imported_run = Run(
         Origin(path, index),
         machine=", ".join(str(document[key]) for key in ("device", "soc") if document.get(key)) or None,
         model=str(run["model_id"]),
@@ -33,38 +52,35 @@ def _cells(path: Path, document: Json, index: int, run: Json) -> Iterator[Import
             mode="cpu" if backend == "cpu" else "accel",
             device=_DEVICES.get(backend, backend),
             kv=kv_name(settings.get("cache_type_k"), settings.get("cache_type_v")),
-            flash_attn=switch(settings.get("flash_attn_type")),
-            threads=whole(settings.get("n_threads"), "n_threads"),
-            ubatch=whole(settings.get("n_ubatch"), "n_ubatch"),
+            flash_attn=parse_switch(settings.get("flash_attn_type")),
+            threads=parse_integer(settings.get("n_threads"), "n_threads"),
+            ubatch=parse_integer(settings.get("n_ubatch"), "n_ubatch"),
             other_settings={
                 key: str(settings[key]) for key in ("use_mmap", "no_extra_bufts") if key in settings
             },
         ),
         placement=placement.judge(share),
-        peak_memory_bytes=None if peak is None else number(peak, "peak_memory_mb") * MIB,
-    )
-    reason = (
-        None
-        if run.get("status", "ok") == "ok"
-        else str(run.get("error") or run.get("reason") or run["status"])
+        peak_memory_bytes=None if peak is None else parse_number(peak, "peak_memory_mb") * MIB,
     )
     works = {
-        "pp_avg": ImportedWork("prefill", 0, whole(sizes.get("pp"), "pp"), 0),
-        "tg_avg": ImportedWork("decode", 0, 0, whole(sizes.get("tg"), "tg")),
+        "pp_avg": ImportedWork("prefill", 0, parse_integer(token_counts.get("pp"), "pp"), 0),
+        "tg_avg": ImportedWork("decode", 0, 0, parse_integer(token_counts.get("tg"), "tg")),
     }
     for key, work in works.items():
-        rate = None if run.get(key) is None else number(run[key], key)
-        yield shared.cell(work, rate, reason)
+        rate = None if run.get(key) is None else parse_number(run[key], key)
+        yield imported_run.cell(work, rate, _failure_reason(run))
 
 
-def read(path: Path, document: Json) -> Reading:
-    reading = Reading("PocketPal", [], [])
-    for index, run in enumerate(document["runs"] if isinstance(document["runs"], list) else []):
+def read_pocketpal(path: Path, document: Json) -> FileContents:
+    contents = FileContents("PocketPal", [], [])
+    runs = document["runs"] if isinstance(document["runs"], list) else []
+    for index, run in enumerate(runs):
         try:
-            reading.cells.extend(list(_cells(path, document, index, run)))
+            cells = list(_cells(path, document, index, run))  # Both of a run's cells, or neither.
+            contents.cells.extend(cells)
         except EdgeproofError as error:
-            reading.skipped.append(SkippedRow(run=index, reason=str(error).removesuffix(".")))
+            contents.skipped.append(SkippedRow(run=index, reason=str(error).removesuffix(".")))
         except (KeyError, TypeError, AttributeError, ValidationError) as error:
             reason = f"it is not in the form that PocketPal writes ({error!r})"
-            reading.skipped.append(SkippedRow(run=index, reason=reason))
-    return reading
+            contents.skipped.append(SkippedRow(run=index, reason=reason))
+    return contents
