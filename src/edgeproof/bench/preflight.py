@@ -1,4 +1,8 @@
-"""Predicting where a model's work and memory would lie on an HTP, with no phone."""
+"""Predicting which of a model's operations and buffers an HTP would take, without a phone.
+
+The runner loads llama.cpp's real Hexagon backend over a stand-in driver that computes nothing (native/hexagon).
+The backend places operations as it would on a phone, but no speed can be measured.
+"""
 
 import re
 from collections.abc import Mapping
@@ -25,14 +29,14 @@ from edgeproof.verdicts import placement
 
 DEVICE = "HTP0"
 PHASES: Final = ("prefill", "decode")
-TIMEOUT = 1800
+TIMEOUT_SECONDS = 1800
 _CANNOT_RUN = re.compile(
     r"pre-allocated tensor \((\S+).*\) in a buffer \((\w+)\) that cannot run the operation \((\w+)\)"
 )
 _ABORT_MESSAGE = re.compile(r"^\S+\.(?:c|cpp|h):\d+: (.+)", re.M)
 
 
-def _without_placement(configuration: Configuration, status: str, reason: str) -> PredictedCell:
+def _cell_without_placement(configuration: Configuration, status: str, reason: str) -> PredictedCell:
     return PredictedCell.model_validate(
         {
             "weights": configuration.weights,
@@ -49,22 +53,24 @@ def _without_placement(configuration: Configuration, status: str, reason: str) -
 
 
 def _from_failure(configuration: Configuration, failure: RunnerFailed) -> PredictedCell:
-    """Only llama.cpp's own abort says something about a phone. Any other end may be this machine's doing."""
+    """An abort in llama.cpp would happen on a phone too. Any other failure may be specific to this machine."""
     if refused := _CANNOT_RUN.search(failure.log):
         tensor, buffer, op = refused.groups()
         what = f"the {configuration.kv} KV cache" if tensor.startswith("cache_") else tensor
-        return _without_placement(
+        return _cell_without_placement(
             configuration, "failed", f"it would abort: {what} lies on {buffer}, which cannot run {op} on it"
         )
     if aborted := _ABORT_MESSAGE.search(failure.log):
-        return _without_placement(configuration, "failed", f"it would abort: {aborted[1]}")
-    return _without_placement(configuration, "unknown", f"no prediction: {failure}")
+        return _cell_without_placement(configuration, "failed", f"it would abort: {aborted[1]}")
+    return _cell_without_placement(configuration, "unknown", f"no prediction: {failure}")
+
+
+def _graph(phase_reply: Json) -> Graph:
+    return Graph(**{name: phase_reply[name] for name in Graph.model_fields})
 
 
 def _from_reply(configuration: Configuration, reply: Json, prompt: int) -> PredictedCell:
-    graphs = Graphs(
-        **{phase: Graph(**{name: reply[phase][name] for name in Graph.model_fields}) for phase in PHASES}
-    )
+    graphs = Graphs(prefill=_graph(reply["prefill"]), decode=_graph(reply["decode"]))
     prefill, decode = (
         PredictedPhase(
             matmuls_share=placement.judge_graphs(graphs, "accel", phase).matmuls_share,
@@ -92,22 +98,21 @@ def _from_reply(configuration: Configuration, reply: Json, prompt: int) -> Predi
 
 def _predict(model: Path, metadata: Json, configuration: Configuration, settings: Preflight) -> PredictedCell:
     if invalid := why_invalid(Cell(configuration, Work("decode", 0, 0, 1)), metadata):
-        return _without_placement(configuration, "failed", invalid)
+        return _cell_without_placement(configuration, "failed", invalid)
     target = LocalTarget(TargetSettings())
     variables = [f"{name}={value}" for name, value in stand_in_environment(settings.arch).items()]
     options = configuration.engine_options() | {"model": model.absolute(), "n_ctx": settings.context}
-    words = ["env", *variables, *target.install(Build()), "serve", "observe=true"]
+    assignments = [f"{key}={value}" for key, value in options.items()]
+    command = ["env", *variables, *target.install(Build()), "serve", "observe=true", *assignments]
     try:
-        with Runner(
-            target, [*words, *(f"{key}={value}" for key, value in options.items())], TIMEOUT
-        ) as runner:
+        with Runner(target, command, TIMEOUT_SECONDS) as runner:
             return _from_reply(configuration, runner.ask("preflight"), settings.prompt)
     except RunnerFailed as failure:
         return _from_failure(configuration, failure)
 
 
 def run_preflight(models: Mapping[str, Path], settings: Preflight) -> PreflightResult:
-    """`models` are one model's files, by weight type."""
+    """Predict each combination of weight type, KV type and device layers. `models` maps weight types to GGUFs."""
     metadata = {weights: read_runnable(path) for weights, path in models.items()}
     described = {weights: model_info(path, metadata[weights]) for weights, path in models.items()}
     cells = []

@@ -1,4 +1,8 @@
-"""One replicate: a fresh process for each cell, and their blocks timed in short balanced rounds."""
+"""Timing one replicate of several cells.
+
+Each cell gets a fresh runner. The runners take turns to time one block each, so that a change in the machine's
+speed affects all cells alike. Cells whose runners are loaded at the same time form a load group.
+"""
 
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -13,110 +17,118 @@ from edgeproof.bench.runner import Runner, RunnerFailed
 from edgeproof.results.bench import Replicate
 from edgeproof.system.files import Json
 
-ROUNDS = {"decode": 4, "prefill": 2, "request": 2}
-MOST_PROCESSES = 16
+ROUNDS = {"decode": 4, "prefill": 2, "request": 2}  # Blocks in one replicate, by phase.
+MAX_PROCESSES = 16
 WARM_UP_TOKENS = 4
 T = TypeVar("T")
 
 
 def balanced_rounds(items: Sequence[T], rounds: int, rng: random.Random) -> Iterator[T]:
-    """Random orders, each followed by its mirror image, so that steady drift favours nobody."""
+    """Each item `rounds` times. Every random order is followed by its reverse, which cancels a linear drift."""
     for _ in range(rounds // 2):
         order = rng.sample(items, len(items))
         yield from order + order[::-1]
 
 
-def waves(
-    cells: Sequence[Cell], size_of: Callable[[Cell], int], budget: int, sessions: int
+def pack_load_groups(
+    cells: Sequence[Cell], size_of: Callable[[Cell], int], memory_budget: int, max_sessions: int
 ) -> list[list[Cell]]:
-    """Groups of cells that can be loaded together, within the memory and the HTP's sessions.
+    """Split the cells into groups that fit in memory and within the HTP's limit on sessions.
 
-    An open session holds a phone's clocks at their highest, so no other cell shares a wave with one.
+    An open HTP session keeps a phone's clocks at their maximum, which would speed up a CPU cell. So cells that
+    open a session never share a group with cells that do not.
     """
 
-    def has_room(wave: list[Cell], cell: Cell) -> bool:
-        joined = [*wave, cell]
+    def has_room(group: list[Cell], cell: Cell) -> bool:
+        joined = [*group, cell]
         return (
-            len(joined) <= MOST_PROCESSES
-            and sum(map(size_of, joined)) <= budget
-            and sum(each.configuration.htp_sessions for each in joined) <= sessions
+            len(joined) <= MAX_PROCESSES
+            and sum(map(size_of, joined)) <= memory_budget
+            and sum(each.configuration.htp_sessions for each in joined) <= max_sessions
         )
 
-    packed: list[list[Cell]] = []
-    filling: dict[bool, list[Cell]] = {}  # By whether its cells open sessions.
+    groups: list[list[Cell]] = []
+    current: dict[bool, list[Cell]] = {}  # The group being filled, by whether its cells open a session.
     for cell in cells:
         opens_a_session = cell.configuration.htp_sessions > 0
-        if opens_a_session not in filling or not has_room(filling[opens_a_session], cell):
-            filling[opens_a_session] = []
-            packed.append(filling[opens_a_session])
-        filling[opens_a_session].append(cell)
-    return packed
+        if opens_a_session not in current or not has_room(current[opens_a_session], cell):
+            current[opens_a_session] = []
+            groups.append(current[opens_a_session])
+        current[opens_a_session].append(cell)
+    return groups
 
 
-class Conduct(NamedTuple):
-    """What all the cells of one work share."""
+waves = pack_load_groups
 
-    context: int
-    span: int = 0  # The generation that decode blocks are spread over.
+
+class TimingSetup(NamedTuple):
+    """The settings that all cells of one work are timed with."""
+
+    context: int  # The runners' context size, in tokens.
+    span: int = 0  # Decode blocks start at depths that are spread over this many generated tokens.
 
 
 def time_block(runner: Runner, cell: Cell, depth: int) -> Json:
+    """Time the cell's work once. Only a decode block uses `depth`; the others start at the runner's own."""
     if cell.work.phase == "decode":
         return runner.ask(f"decode-at {depth} {cell.work.output}")
     return runner.ask(cell.work.command)
 
 
-class _Process:
-    """A runner that is loaded and warmed up, and what it has timed."""
+class _LoadedCell:
+    """A cell whose runner is loaded and warmed up, and the blocks that it has timed so far."""
 
-    def __init__(self, deployment: Deployment, cell: Cell, conduct: Conduct, stack: ExitStack) -> None:
+    def __init__(self, deployment: Deployment, cell: Cell, setup: TimingSetup, stack: ExitStack) -> None:
         work = cell.work
-        self._cell, self._runner = (
-            cell,
-            stack.enter_context(deployment.start(cell.configuration, conduct.context)),
-        )
+        self._cell = cell
+        self._runner = stack.enter_context(deployment.start(cell.configuration, setup.context))
         self._blocks: list[Json] = []
-        self._start: Json = {"load_s": self._runner.greeting["load_s"]}
-        # Cutting the cache back costs nothing. Where that is not possible, each block is reached by prefill.
-        self._depths = sorted(
-            work.spread(conduct.span, ROUNDS[work.phase]), reverse=self._runner.greeting["can_truncate"]
-        )
+        self._startup_times: Json = {"load_s": self._runner.greeting["load_s"]}
+        # Truncating the cache is free, so go from deep to shallow if the model allows it.
+        # Otherwise go from shallow to deep, with a prefill between two blocks.
+        deepest_first = self._runner.greeting["can_truncate"]
+        self._depths = sorted(work.spread(setup.span, ROUNDS[work.phase]), reverse=deepest_first)
         deployment.deepen(self._runner, cell.configuration, self._depths[0])
         if work.phase == "request" and not work.depth:
-            self._start["first_request_s"] = self._runner.ask(work.command)["seconds"]
+            self._startup_times["first_request_s"] = self._runner.ask(work.command)["seconds"]
         else:
-            self._runner.ask(replace(work, output=min(work.output, WARM_UP_TOKENS)).command)
+            warm_up = replace(work, output=min(work.output, WARM_UP_TOKENS))
+            self._runner.ask(warm_up.command)
 
     def time_next_block(self) -> None:
-        self._blocks.append(time_block(self._runner, self._cell, self._depths[len(self._blocks)]))
+        depth = self._depths[len(self._blocks)]
+        self._blocks.append(time_block(self._runner, self._cell, depth))
 
     def replicate(self) -> Replicate:
         columns = {name: [block[name] for block in self._blocks] for name in self._blocks[0]}
-        return Replicate.model_validate(columns | self._start | self._runner.ask("memory"))
+        return Replicate.model_validate(columns | self._startup_times | self._runner.ask("memory"))
 
 
-def time_wave(
+def time_load_group(
     deployment: Deployment,
     measurements: Measurements,
     cells: Sequence[Cell],
-    conduct: Conduct,
+    setup: TimingSetup,
     rng: random.Random,
 ) -> dict[Cell, Replicate]:
-    """A replicate for each of the cells that survives. All are loaded at once, and only one computes at a time."""
-    processes: dict[Cell, _Process] = {}
+    """One replicate for each cell that does not fail. All are loaded at once, but only one computes at a time."""
+    loaded: dict[Cell, _LoadedCell] = {}
     replicates = {}
     with ExitStack() as stack:
         for cell in cells:
-            # Beside others, a start can fail for want of a session or of memory. That is not the cell's fault.
-            with suppress(RunnerFailed) if processes else measurements.recording_failure(cell):
-                processes[cell] = _Process(deployment, cell, conduct, stack)
-        for cell in balanced_rounds(list(processes), ROUNDS[cells[0].work.phase], rng):
+            # Once other runners hold memory or sessions, a failure to load may be their fault and not this
+            # cell's. The cell is then tried again on its own, below.
+            on_failure = suppress(RunnerFailed) if loaded else measurements.recording_failure(cell)
+            with on_failure:
+                loaded[cell] = _LoadedCell(deployment, cell, setup, stack)
+        for cell in balanced_rounds(list(loaded), ROUNDS[cells[0].work.phase], rng):
             if measurements.is_alive(cell):
                 with measurements.recording_failure(cell):
-                    processes[cell].time_next_block()
-        for cell in measurements.alive(list(processes)):
+                    loaded[cell].time_next_block()
+        for cell in measurements.alive(list(loaded)):
             with measurements.recording_failure(cell):
-                replicates[cell] = processes[cell].replicate()
-    for crowded_out in measurements.alive([cell for cell in cells if cell not in processes]):
-        replicates |= time_wave(deployment, measurements, [crowded_out], conduct, rng)
+                replicates[cell] = loaded[cell].replicate()
+    not_loaded = [cell for cell in cells if cell not in loaded]
+    for cell in measurements.alive(not_loaded):
+        replicates |= time_load_group(deployment, measurements, [cell], setup, rng)
     return replicates

@@ -1,4 +1,4 @@
-"""One process of native/runner, wherever it runs."""
+"""Starting native/runner on a target and sending it commands. It answers each with one line of JSON."""
 
 import json
 import math
@@ -12,7 +12,7 @@ from edgeproof.system.files import Json
 
 
 class RunnerFailed(Exception):
-    """One cell's misfortune. The study goes on."""
+    """The runner reported an error, crashed or timed out. Its cell fails, and the other cells continue."""
 
     def __init__(self, reason: str, log: str = "", unavailable: bool = False) -> None:
         super().__init__(reason)
@@ -21,50 +21,62 @@ class RunnerFailed(Exception):
 
 
 class BudgetSpent(Exception):
-    """The whole run's deadline has passed. No cell is to blame."""
+    """The deadline of the whole job has passed. This is not recorded as a failure of any cell."""
+
+
+def _parse_reply(line: bytes) -> Json | None:
+    """None for a line that is not a reply. Some backends also print to standard output, even on the same line."""
+    start = max(line.find(b"{"), 0)
+    try:
+        reply = json.loads(line[start:])
+    except ValueError:
+        return None
+    return reply if isinstance(reply, dict) else None
 
 
 class Runner:
+    """A running process of native/runner.
+
+    `timeout` limits the wait for each reply, in seconds. `job_deadline` is a time on the monotonic clock.
+    `greeting` is the reply that the runner prints unasked, once it has started.
+    """
+
     def __init__(
-        self, target: Target, words: Sequence[str], timeout: float, run_ends: float = math.inf
+        self, target: Target, command: Sequence[str], timeout: float, job_deadline: float = math.inf
     ) -> None:
         self._target = target
-        self._timeout, self._run_ends = timeout, run_ends
-        self._process = LineProcess(target.command(words))
+        self._timeout, self._job_deadline = timeout, job_deadline
+        self._process = LineProcess(target.command(command))
         try:
             self.greeting = self._reply()
         except BaseException:
-            self._process.close(0)
+            self._process.close(grace_seconds=0)
             raise
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        self._process.close(0 if error_type else 10)
+        self._process.close(grace_seconds=0 if error_type else 10)
 
     def ask(self, command: str) -> Json:
         self._process.send(command.encode() + b"\n")
         return self._reply()
 
     def _reply(self) -> Json:
-        deadline = min(monotonic() + self._timeout, self._run_ends)
+        deadline = min(monotonic() + self._timeout, self._job_deadline)
         while not self._process.ended and monotonic() < deadline:
-            # Some backends print to standard output too.
             for line in self._process.poll(deadline - monotonic()):
-                try:
-                    reply: Json = json.loads(line[max(line.find(b"{"), 0) :])
-                except ValueError:
+                if (reply := _parse_reply(line)) is None:
                     continue
-                if isinstance(reply, dict):
-                    if "error" not in reply:
-                        return reply
+                if "error" in reply:
                     self._process.close()
                     raise RunnerFailed(reply["error"], self._process.log, reply.get("unavailable", False))
-        ended = self._process.ended
-        ending = self._process.close(2 if ended else 0)
-        if not ended and deadline == self._run_ends:
+                return reply
+        has_exited = self._process.ended
+        exit_description = self._process.close(grace_seconds=2 if has_exited else 0)
+        if not has_exited and deadline == self._job_deadline:
             raise BudgetSpent
         self._target.require_connection()
-        what = f"ended with {ending}" if ended else f"gave no answer in {self._timeout:g} s"
-        raise RunnerFailed(f"the runner {what}", self._process.log)
+        problem = f"ended with {exit_description}" if has_exited else f"gave no answer in {self._timeout:g} s"
+        raise RunnerFailed(f"the runner {problem}", self._process.log)

@@ -1,4 +1,8 @@
-"""The timed pass: replicates of each kind of work, until its ratios are precise or its share of the time is spent."""
+"""The timed pass of a benchmark.
+
+Cells that do the same work form a timed group. A group gets more replicates until the ratios between its cells
+are precise enough, or until it has used its share of the time.
+"""
 
 import random
 from collections import defaultdict
@@ -8,7 +12,7 @@ from time import monotonic
 from edgeproof.bench.deployment import Deployment
 from edgeproof.bench.measurements import Measurements
 from edgeproof.bench.plan import Cell
-from edgeproof.bench.replicate import Conduct, time_wave, waves
+from edgeproof.bench.replicate import TimingSetup, pack_load_groups, time_load_group
 from edgeproof.config.schema import Method
 from edgeproof.config.work import Work
 from edgeproof.results.bench import Replicate, Stop, TimedGroup
@@ -22,6 +26,7 @@ MOST_REPLICATES = 200
 def _reason_to_stop(
     measurements: Measurements, cells: Sequence[Cell], group: TimedGroup, precision: float, budget: float
 ) -> Stop | None:
+    """None if the group needs another replicate. `budget` is the group's share of the time, in seconds."""
     count = len(group.conditions)
     if not measurements.alive(cells):
         return "failure"
@@ -36,6 +41,7 @@ def _reason_to_stop(
 
 
 def _bytes_needed(measurements: Measurements, cell: Cell, context: int) -> int:
+    """The cell's peak memory in its last replicate. Before the first, an upper estimate from the untimed pass."""
     outcome = measurements[cell]
     if outcome.replicates:
         return outcome.replicates[-1].peak_bytes
@@ -43,14 +49,18 @@ def _bytes_needed(measurements: Measurements, cell: Cell, context: int) -> int:
     return outcome.evidence.peak_bytes + context * outcome.evidence.kv_bytes_per_token
 
 
-def conduct_for(deployment: Deployment, work: Work, span: int = 0, least_context: int = 0) -> Conduct:
-    room = min(map(deployment.trained_context, deployment.models)) - work.depth
-    span = min(span, room) if work.phase == "decode" else 0
-    return Conduct(max(least_context, work.context, work.depth + span), span)
+def timing_setup(deployment: Deployment, work: Work, span: int = 0, least_context: int = 0) -> TimingSetup:
+    """Only decoding has a span, and it is cut to fit the shortest context that the models were trained for."""
+    trained_context = min(map(deployment.trained_context, deployment.models))
+    span = min(span, trained_context - work.depth) if work.phase == "decode" else 0
+    return TimingSetup(context=max(least_context, work.context, work.depth + span), span=span)
+
+
+conduct_for = timing_setup
 
 
 def groups_of(measurements: Measurements) -> list[tuple[TimedGroup, list[Cell]]]:
-    """The cells that can run, by their work."""
+    """Each timed group with those of its cells that can run. New groups are added to `measurements`."""
     by_work: dict[str, list[Cell]] = defaultdict(list)
     for cell in measurements.alive(measurements.cells):
         by_work[cell.work.name].append(cell)
@@ -66,41 +76,43 @@ def add_replicate(
     cells: Sequence[Cell],
     group: TimedGroup,
     seed: int,
-    conduct: Conduct,
+    setup: TimingSetup,
 ) -> None:
+    """Time one more replicate of the group's cells, and record it."""
     conditions = deployment.cool_down()
     began = monotonic()
     rng = random.Random(content_key(seed, cells[0].id, len(group.conditions)))
     alive = measurements.alive(cells)
-    packed = waves(
+    load_groups = pack_load_groups(
         rng.sample(alive, len(alive)),
-        lambda cell: _bytes_needed(measurements, cell, conduct.context),
+        lambda cell: _bytes_needed(measurements, cell, setup.context),
         deployment.memory_budget,
         deployment.target.settings.max_sessions,
     )
     replicates: dict[Cell, Replicate] = {}
-    for wave in packed:
-        replicates |= time_wave(deployment, measurements, wave, conduct, rng)
+    for load_group in load_groups:
+        replicates |= time_load_group(deployment, measurements, load_group, setup, rng)
     for cell, replicate in replicates.items():
         measurements[cell].replicates.append(replicate)
-    group.conditions.append(conditions.replace(waves=len(packed)))
+    group.conditions.append(conditions.replace(waves=len(load_groups)))
     group.seconds += monotonic() - began
 
 
 def time_cells(
     deployment: Deployment, measurements: Measurements, method: Method, least_context: int = 0, span: int = 0
 ) -> None:
+    """Time every unfinished group. Time that one group does not use is shared among the later ones."""
     groups = groups_of(measurements)
     for index, (group, cells) in enumerate(groups):
         if group.stopped:
             continue
         say(f"Timing {cells[0].work.name}: {len(cells)} configurations")
-        conduct = conduct_for(deployment, cells[0].work, span, least_context)
+        setup = timing_setup(deployment, cells[0].work, span, least_context)
         spent_on_others = sum(other.seconds for other in measurements.groups.values() if other is not group)
         budget = (method.seconds - spent_on_others) / (len(groups) - index)
         with bar("Fresh processes", unit=" replicates") as progress:
             while not group.stopped:
-                add_replicate(deployment, measurements, cells, group, method.seed, conduct)
+                add_replicate(deployment, measurements, cells, group, method.seed, setup)
                 group.stopped = _reason_to_stop(measurements, cells, group, method.precision, budget)
                 measurements.save()
                 progress.update()

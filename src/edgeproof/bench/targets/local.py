@@ -20,10 +20,9 @@ from edgeproof.system.machine import usable_cores
 
 
 def _cpu_name() -> str:
-    info = Path("/proc/cpuinfo")
-    found = re.search(
-        r"^(?:model name|Hardware|Model)\s*: (.+)", info.read_text() if info.exists() else "", re.M
-    )
+    path = Path("/proc/cpuinfo")
+    cpuinfo = path.read_text() if path.exists() else ""
+    found = re.search(r"^(?:model name|Hardware|Model)\s*: (.+)", cpuinfo, re.M)
     return found[1] if found else platform.processor() or platform.machine()
 
 
@@ -56,16 +55,17 @@ class LocalTarget(Target):
         runner = str(build.make() / RUNNER)
         if not build.prefix:
             return [runner]
-        # `cmake --install` strips the libraries' own search paths, so one would not find the next.
+        # `cmake --install` strips the libraries' RPATH, so they could not find each other without this.
         folders = sorted({str(library.parent.absolute()) for library in build.libraries()})
-        inherited = filter(None, [os.environ.get("LD_LIBRARY_PATH")])
-        return ["env", f"LD_LIBRARY_PATH={os.pathsep.join([*folders, *inherited])}", runner]
+        if inherited := os.environ.get("LD_LIBRARY_PATH"):
+            folders.append(inherited)
+        return ["env", f"LD_LIBRARY_PATH={os.pathsep.join(folders)}", runner]
 
     def stage(self, files: Sequence[Path]) -> str:
         return str(files[0].absolute())
 
     def empty_scratch(self) -> str:
-        # Only the target's lock keeps others out of it, so each folder of locks has its own.
+        # Processes with different lock folders do not exclude each other, so they must not share this folder.
         name = content_key(locks_folder())
         shutil.rmtree(cache_dir("scratch", name))
         return str(cache_dir("scratch", name))
@@ -74,11 +74,10 @@ class LocalTarget(Target):
         return int(psutil.virtual_memory().available)
 
     def conditions(self) -> Conditions:
-        sensors: Json = getattr(psutil, "sensors_temperatures", dict)()
+        sensors = psutil.sensors_temperatures() if hasattr(psutil, "sensors_temperatures") else {}
+        temperatures = [reading.current for chip in sensors.values() for reading in chip]
         return Conditions(
-            temperature_c=max(
-                (reading.current for chip in sensors.values() for reading in chip), default=None
-            ),
+            temperature_c=max(temperatures, default=None),
             battery_percent=None,
             busy_cores=sum(psutil.cpu_percent(LOAD_SAMPLE_SECONDS, percpu=True)) / 100,
         )

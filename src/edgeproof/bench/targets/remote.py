@@ -1,4 +1,4 @@
-"""What the targets share that are reached through a shell of their own."""
+"""The base class of targets that are reached through a remote shell, such as adb's or ssh's."""
 
 import shlex
 import subprocess
@@ -16,17 +16,18 @@ from edgeproof.system.children import die_with_parent
 from edgeproof.system.files import MIB, sha256, tree_key
 from edgeproof.system.progress import say
 
-SPARE_BYTES = 256 * MIB  # For saved states.
-COMMAND_SECONDS = 600
-KEPT = "Finished cells are kept"
+SPARE_BYTES = 256 * MIB  # Disk space that must stay free for the runner's saved states.
+COMMAND_TIMEOUT_SECONDS = 600
+_PROGRESS_IS_KEPT = "Finished cells are kept"
 Completed = subprocess.CompletedProcess[str]
 
 
 def run_client(
     command: Sequence[str],
-    timeout: float | None = COMMAND_SECONDS,
+    timeout: float | None = COMMAND_TIMEOUT_SECONDS,
     stdin: IO[bytes] | int = subprocess.DEVNULL,
 ) -> Completed:
+    """Run adb or ssh on this machine, and capture its output."""
     try:
         return subprocess.run(
             command,
@@ -39,18 +40,21 @@ def run_client(
         )
     except subprocess.TimeoutExpired:
         raise EdgeproofError(
-            f"{command[0]} gave no answer in {timeout} s. Reconnect the device. {KEPT}."
+            f"{command[0]} gave no answer in {timeout} s. Reconnect the device. {_PROGRESS_IS_KEPT}."
         ) from None
 
 
 class RemoteTarget(Target):
     heats_up = True
     conditions_script = LINUX_SCRIPT
-    name: str  # What messages call it.
+    name: str  # The serial or host name, for messages.
 
     @abstractmethod
     def shell_command(self, script: str) -> list[str]:
-        """With no terminal: that would echo our commands, and would not pass on the end of input."""
+        """The local command that runs `script` on the target.
+
+        It must not allocate a terminal, which would echo the input and would not pass on its end.
+        """
 
     @abstractmethod
     def _copy(self, file: Path, destination: str) -> None: ...
@@ -65,60 +69,59 @@ class RemoteTarget(Target):
     def require_connection(self) -> None:
         if run_client(self.shell_command("true"), timeout=30).returncode:
             raise EdgeproofError(
-                f"The device {self.name} was disconnected. {KEPT}: reconnect it and run again."
+                f"The device {self.name} was disconnected. {_PROGRESS_IS_KEPT}: reconnect it and run again."
             )
 
-    def _checked(self, what: str, done: Completed) -> str:
+    def _output_or_raise(self, action: str, done: Completed) -> str:
         if done.returncode:
             self.require_connection()
             raise EdgeproofError(
-                f"On {self.name}, `{what[:60]}` failed: {(done.stderr or done.stdout).strip()}"
+                f"On {self.name}, `{action[:60]}` failed: {(done.stderr or done.stdout).strip()}"
             )
         return done.stdout
 
     def _shell(self, script: str) -> str:
-        return self._checked(script, run_client(self.shell_command(script)))
+        return self._output_or_raise(script, run_client(self.shell_command(script)))
 
-    def _kibibytes(self, field: str) -> int:
+    def _meminfo_kib(self, field: str) -> int:
         return int(self._shell(f"grep {field}: /proc/meminfo").split()[1])
 
     def free_memory(self) -> int:
-        return 1024 * self._kibibytes("MemAvailable")
+        return 1024 * self._meminfo_kib("MemAvailable")
 
     def conditions(self) -> Conditions:
         return parse_conditions(self._shell(self.conditions_script))
 
     def _digests(self, folder: str, files: Sequence[Path]) -> list[str]:
+        """The SHA-256 of each file's copy in the target's `folder`, or "absent"."""
         names = shlex.join(f"{folder}/{file.name}" for file in files)
         script = (
             f'for file in {names}; do if [ -f "$file" ]; then sha256sum < "$file"; else echo absent; fi; done'
         )
         return [line.split()[0] for line in self._shell(script).splitlines()]
 
+    def _differing_files(self, folder: str, files: Sequence[Path]) -> list[Path]:
+        remote_digests = self._digests(folder, files)
+        return [file for file, digest in zip(files, remote_digests, strict=True) if digest != sha256(file)]
+
     def _push(self, folder: str, files: Sequence[Path]) -> None:
-        stale = [
-            file
-            for file, digest in zip(files, self._digests(folder, files), strict=True)
-            if digest != sha256(file)
-        ]
+        """Copy the files that are missing or different on the target, and verify the copies."""
+        stale = self._differing_files(folder, files)
         if not stale:
             return
         usage = self._shell(f"mkdir -p {shlex.quote(folder)} && df -Pk {shlex.quote(folder)}")
-        free, needed = (
-            1024 * int(usage.splitlines()[-1].split()[3]),
-            sum(file.stat().st_size for file in stale) + SPARE_BYTES,
-        )
+        free = 1024 * int(usage.splitlines()[-1].split()[3])
+        needed = sum(file.stat().st_size for file in stale) + SPARE_BYTES
         if free < needed:
             raise EdgeproofError(
                 f"The device {self.name} has {free // MIB} MiB free in {self.folder} and needs {needed // MIB} MiB. "
-                "Free some space; earlier models in that folder may be deleted."
+                "Free some space. It is safe to delete earlier models from that folder."
             )
         for file in stale:
             say(f"Pushing {file.name} to {self.name}")
             self._copy(file, f"{folder}/{file.name}")
-        for file, digest in zip(stale, self._digests(folder, stale), strict=True):
-            if digest != sha256(file):
-                raise EdgeproofError(f"{file.name} arrived damaged on {self.name}. Check the connection.")
+        if damaged := self._differing_files(folder, stale):
+            raise EdgeproofError(f"{damaged[0].name} arrived damaged on {self.name}. Check the connection.")
 
     def stage(self, files: Sequence[Path]) -> str:
         folder = f"{self.folder}/files/{tree_key(files)}"
@@ -126,10 +129,12 @@ class RemoteTarget(Target):
         return f"{folder}/{files[0].name}"
 
     def install(self, build: Build) -> list[str]:
-        built, folder = build.make(), f"{self.folder}/builds/{build.identity()}"
+        built = build.make()
+        folder = f"{self.folder}/builds/{build.identity()}"
         self._push(folder, [built / RUNNER, *built.glob("libedgeproof-rpc.so"), *build.libraries()])
         self._shell(f"chmod 755 {shlex.quote(f'{folder}/{RUNNER}')}")
-        # /vendor/lib64 must stay off the library path: it can break the HTP. Older builds need the second variable.
+        # /vendor/lib64 must stay off the library path, because it can break the HTP.
+        # Older builds find the DSP's libraries only through ADSP_LIBRARY_PATH.
         paths = {"LD_LIBRARY_PATH": folder, "ADSP_LIBRARY_PATH": folder} | self.settings.environment
         return ["env", *(f"{name}={value}" for name, value in paths.items()), f"{folder}/{RUNNER}"]
 

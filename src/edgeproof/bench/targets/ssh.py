@@ -12,7 +12,7 @@ from edgeproof.errors import EdgeproofError
 from edgeproof.results.bench import Machine
 from edgeproof.system.files import content_key
 
-# Nobody is there to type a password, and a board that has lost power must not hold the study for ever.
+# Never prompt for a password, and give up on a board that stops answering.
 _OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=15", "-oServerAliveInterval=15")
 _UNREACHABLE = (
     "Connection refused",
@@ -21,7 +21,7 @@ _UNREACHABLE = (
     "Network is unreachable",
     "Could not resolve",
 )
-_FACTS = """echo "$(tr -d '\\0' < /proc/device-tree/model)"
+_MACHINE_SCRIPT = """echo "$(tr -d '\\0' < /proc/device-tree/model)"
 echo "$(sed -n 's/^model name[^:]*: //p' /proc/cpuinfo | head -n 1)"
 echo "$(cat /etc/machine-id)"; uname -n; uname -sm; nproc"""
 
@@ -37,16 +37,16 @@ class SshTarget(RemoteTarget):
         self.name = settings.host or ""
         if not shutil.which("ssh"):
             raise EdgeproofError("ssh is not on PATH. Install OpenSSH's client.")
-        greeting = run_client(self.shell_command('echo "$HOME"'))
-        if greeting.returncode:
-            raise self._refusal(greeting)
-        self._home = greeting.stdout.splitlines()[-1]
+        echoed_home = run_client(self.shell_command('echo "$HOME"'))
+        if echoed_home.returncode:
+            raise self._connection_error(echoed_home)
+        self._home = echoed_home.stdout.splitlines()[-1]
 
-    def _refusal(self, done: Completed) -> EdgeproofError:
-        said = " ".join(done.stderr.split())
-        if any(phrase in said for phrase in _UNREACHABLE):
-            return NotAttached(f"{self.name} cannot be reached: {said}")
-        return EdgeproofError(f"`ssh {self.name} true` must work with no prompt. It said: {said}")
+    def _connection_error(self, done: Completed) -> EdgeproofError:
+        stderr = " ".join(done.stderr.split())
+        if any(phrase in stderr for phrase in _UNREACHABLE):
+            return NotAttached(f"{self.name} cannot be reached: {stderr}")
+        return EdgeproofError(f"`ssh {self.name} true` must work with no prompt. It said: {stderr}")
 
     @property
     def address(self) -> str:
@@ -54,28 +54,30 @@ class SshTarget(RemoteTarget):
 
     @property
     def folder(self) -> str:
-        is_own_choice = self.settings.folder != schema.ANDROID_FOLDER
-        return self.settings.folder if is_own_choice else f"{self._home}/.cache/edgeproof-target"
+        is_set_by_user = self.settings.folder != schema.ANDROID_FOLDER
+        return self.settings.folder if is_set_by_user else f"{self._home}/.cache/edgeproof-target"
 
     def shell_command(self, script: str) -> list[str]:
-        # The login shell may be fish or csh.
+        # Our scripts need sh, and the login shell may be fish or csh.
         return ["ssh", *_OPTIONS, "--", self.name, shlex.join(["exec", "sh", "-c", script])]
 
     def _copy(self, file: Path, destination: str) -> None:
         script = f"cat > {shlex.quote(destination)}"
         with file.open("rb") as stream:
-            self._checked(script, run_client(self.shell_command(script), timeout=None, stdin=stream))
+            self._output_or_raise(script, run_client(self.shell_command(script), timeout=None, stdin=stream))
 
     @cached_property
     def _machine(self) -> Machine:
-        board, processor, machine_id, host_name, system, cores = self._shell(_FACTS).splitlines()[-6:]
+        board, processor, machine_id, host_name, system, cores = self._shell(_MACHINE_SCRIPT).splitlines()[
+            -6:
+        ]
         cpu = board or processor or system
         return Machine(
             id=content_key(machine_id, host_name, cpu),
             name=f"{host_name} ({cpu})",
             cpu=cpu,
             cores=int(cores),
-            memory_gib=round(self._kibibytes("MemTotal") / 2**20),
+            memory_gib=round(self._meminfo_kib("MemTotal") / 2**20),
             system=system,
         )
 

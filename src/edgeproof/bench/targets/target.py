@@ -1,4 +1,4 @@
-"""What every kind of target can do."""
+"""The interface that every kind of target implements, and waiting for a target to cool down."""
 
 import math
 from abc import ABC, abstractmethod
@@ -15,17 +15,20 @@ from edgeproof.system.files import cache_dir, content_key, read_json, write_json
 from edgeproof.system.locks import target_lock
 from edgeproof.system.progress import tell
 
-LOAD_SAMPLE_SECONDS = 0.1
-IDLE_READING_LASTS_SECONDS = 3600
-SHARE_OF_FREE_MEMORY = 0.7
+LOAD_SAMPLE_SECONDS = 0.1  # How long the CPU load is sampled for.
+IDLE_READING_VALID_SECONDS = 3600
+SHARE_OF_FREE_MEMORY = 0.7  # What runners may use, unless `memory_mb` is set.
 
 
 class NotAttached(EdgeproofError):
-    """Nothing is there, as opposed to something that cannot be used."""
+    """The target is unplugged or unreachable. One that is present but unusable raises a plain EdgeproofError."""
 
 
 class Target(ABC):
-    heats_up = False  # Whether it is given time to cool, unless `max_temperature` asks for that anyway.
+    """A machine that the runner can run on."""
+
+    # Whether to wait for it to cool between timings. If False, we wait only where `max_temperature` is set.
+    heats_up = False
 
     def __init__(self, settings: schema.TargetSettings) -> None:
         self.settings = settings
@@ -34,42 +37,45 @@ class Target(ABC):
 
     @classmethod
     def check_settings(cls, settings: schema.TargetSettings) -> None:
-        """Refuse what this kind cannot use, without touching the target."""
+        """Raise if a setting does not apply to this kind of target. It must not contact the target."""
         if settings.host:
             raise EdgeproofError("`host` needs `kind: ssh`.")
 
     @property
     @abstractmethod
     def address(self) -> str:
-        """The same for two entries that reach one machine."""
+        """Names the target's lock. Two entries of `targets` that reach the same machine have the same address."""
 
     def exclusive(self) -> AbstractContextManager[None]:
-        """While held, no other edgeproof process works on this target."""
+        """A lock that keeps every other edgeproof process off this target."""
         return target_lock(self.address, timing=True)
 
     @abstractmethod
-    def machine(self) -> Machine: ...
+    def machine(self) -> Machine:
+        """The target's hardware and system, as results record them."""
 
     @abstractmethod
     def install(self, build: Build) -> list[str]:
-        """Put the runner in place, and return the words that start it there."""
+        """Build the runner, put it on the target, and return the command that starts it there."""
 
     @abstractmethod
     def stage(self, files: Sequence[Path]) -> str:
-        """Put the files side by side on the target, and return the first one's path there."""
+        """Put the files in one folder on the target, and return the first one's path there."""
 
     @abstractmethod
     def empty_scratch(self) -> str:
         """Empty the folder for saved states, and return its path on the target."""
 
     @abstractmethod
-    def free_memory(self) -> int: ...
+    def free_memory(self) -> int:
+        """The memory that is available now, in bytes."""
 
     @abstractmethod
-    def conditions(self) -> Conditions: ...
+    def conditions(self) -> Conditions:
+        """The temperature, power state and CPU load now."""
 
     def identity(self) -> str:
-        """Changes whenever a timing made here could no longer stand for this target."""
+        """A key that changes whenever earlier timings stop being valid for this target."""
         return self.machine().id
 
     def command(self, words: Sequence[str]) -> list[str]:
@@ -77,33 +83,36 @@ class Target(ABC):
         return list(words)
 
     def require_connection(self) -> None:  # noqa: B027  (this machine is always there)
-        """Raise if the target is gone, so that a pulled cable is not recorded as a failed cell."""
+        """Raise if the target is disconnected, so that this is not recorded as a cell's failure."""
 
     def memory_budget(self) -> int:
+        """The bytes that all runners together may use."""
         limit = self.settings.memory_mb
         return limit * 2**20 if limit else int(SHARE_OF_FREE_MEMORY * self.free_memory())
 
     def note_idle_temperature(self) -> None:
-        """Before any work. It may be warm from the benchmark before, so a recent cooler reading counts too."""
+        """Record the temperature that `cool_down` measures warming from. Call it before any work.
+
+        The target may still be warm from an earlier benchmark, so a lower reading from the last hour is preferred.
+        """
         now = self.conditions().temperature_c if self.heats_up else None
         if now is None:
             return
-        memo = cache_dir("idle") / content_key(self.address, self.identity())
-        is_recent = memo.exists() and time() - memo.stat().st_mtime < IDLE_READING_LASTS_SECONDS
-        self._idle_c = min(now, read_json(memo)) if is_recent else now
+        cache_file = cache_dir("idle") / content_key(self.address, self.identity())
+        is_recent = cache_file.exists() and time() - cache_file.stat().st_mtime < IDLE_READING_VALID_SECONDS
+        self._idle_c = min(now, read_json(cache_file)) if is_recent else now
         if self._idle_c == now:
-            write_json(memo, now)
+            write_json(cache_file, now)
 
     def _temperature_limit(self) -> float | None:
         relative = None if self._idle_c is None else self._idle_c + self.settings.max_warming
         return self.settings.max_temperature or relative
 
     def cool_down(self, most_seconds: float = math.inf) -> Conditions:
-        """Wait until the target is cool enough, or long enough, and return its conditions."""
+        """Wait until the target is cool enough or the allowed time is up, and return its conditions."""
         limit = self._temperature_limit()
-        allowed = min(
-            most_seconds, self.settings.cool_seconds, self.settings.cool_total_seconds - self._waited
-        )
+        left_of_total = self.settings.cool_total_seconds - self._waited
+        allowed = min(most_seconds, self.settings.cool_seconds, left_of_total)
         start = monotonic()
         while True:
             conditions = self.conditions()
