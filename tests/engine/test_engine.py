@@ -1,8 +1,10 @@
 import ctypes
+import inspect
 import json
 import shutil
 import signal
 import threading
+from functools import partial
 from itertools import islice
 
 import jinja2
@@ -94,6 +96,20 @@ def test_a_fallback_holds_the_model_once(hybrids):
     assert 0 < copies() == copies(mode="cpu") < copies(mode="split", device="CPU")
 
 
+def test_each_option_is_a_keyword_that_reaches_the_engine(tiny, tmp_path):
+    (tmp_path / "a.conf").write_text("colour=1")
+    with pytest.raises(EdgeproofError) as refusal:
+        Engine(tiny, config=tmp_path / "a.conf")
+    options = set(str(refusal.value).partition("valid: ")[2].split(", "))
+    keywords = options - {"model", "model_folder", "model_bytes", "env.NAME"}
+    assert keywords == set(inspect.signature(Engine.load).parameters) - {"model", "config", "environment"}
+    for keyword in keywords:
+        with pytest.raises(EdgeproofError, match=f"^{keyword} must not contain a NUL"):
+            Engine(tiny, **{keyword: "\0"})
+    with pytest.raises(TypeError, match="colour"):
+        Engine(tiny, colour=1)
+
+
 def test_backend_variables(tiny):
     Engine(tiny, 64, environment={"GGML_EXAMPLE": "7"}).free()
     getenv = ctypes.CDLL(None).getenv
@@ -157,14 +173,13 @@ def test_no_state_between_calls_and_stopping(engine, llama_cpps_own):
     assert engine.generate_raw(PROMPT, 5) == first and engine.last.reused_tokens == 0
 
 
-def test_errors_are_never_an_empty_string(engine, tiny):
+def test_errors_are_never_an_empty_string(engine, tiny, tmp_path):
+    (tmp_path / "a.conf").write_text("colour=1")
     calls = {
         "empty": lambda: engine.generate_raw("", 4),
         "does not fit": lambda: engine.generate_raw(STORY * 99, 4),
-    }
-    calls |= {
         "max_tokens": lambda: engine.generate("", "hi", 0),
-        "unknown option": lambda: Engine(tiny, colour=1),
+        "unknown option": lambda: Engine(tiny, config=tmp_path / "a.conf"),
     }
     for words, call in calls.items():
         with pytest.raises(EdgeproofError, match=words):
@@ -279,10 +294,22 @@ def test_greedy_stays_the_default_and_a_seed_repeats(smol, engine):
         {"top_k": 0.5},
         {"stop": ""},
         {"stop": [1]},
-        {"heat": 1},
     ):
         with pytest.raises(EdgeproofError, match=next(iter(wrong))):
             reply(**wrong)
+
+
+@pytest.mark.parametrize("setting", ["temperature", "top_k", "top_p", "min_p", "seed", "stop"])
+def test_every_way_to_generate_passes_on_each_sampling_setting(engine, setting):
+    calls = [
+        partial(engine.chat, [user("Hi")]),
+        partial(engine.generate, None, "Hi"),
+        partial(engine.generate_raw, "Hi"),
+        partial(engine.stream, "Hi"),
+    ]
+    for call in calls:
+        with pytest.raises(EdgeproofError, match=f"^`?{setting}"):
+            call(**{setting: -5})
 
 
 @pytest.mark.parametrize("prompt", [STORY, "😀😀😀😀😀😀😀😀"])

@@ -1,4 +1,4 @@
-"""The inference engine of native/, from Python."""
+"""Text generation from Python, with the C++ engine in native/engine. See docs/engine.md."""
 
 import ctypes
 import json
@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, ClassVar, NamedTuple, Self
 
 from edgeproof.engine.binding import OnText, TextCallback, array, call, library, utf8
 from edgeproof.errors import EdgeproofError
@@ -19,22 +19,24 @@ from edgeproof.system.files import Json
 Messages = Sequence[Mapping[str, Any]]
 DEFAULT_MAX_TOKENS = 256
 _INT_MAX = 2**31 - 1
-
-
-class Sampling(TypedDict, total=False):
-    """For one generation. What is left out or None stays as the engine was loaded, which by default is greedy."""
-
-    temperature: float | None
-    top_k: int | None
-    top_p: float | None
-    min_p: float | None
-    seed: int | None
-    stop: str | Sequence[str] | None
+_log = logging.getLogger("edgeproof")
 
 
 @dataclass(frozen=True)
 class Generation:
-    """`stop` is end_of_generation, max_tokens, stop_string, context_full or cancelled."""
+    """The record of one finished generation.
+
+    Attributes:
+        tokens: The ids that were generated.
+        stop: Why it ended: end_of_generation, max_tokens, stop_string, context_full or cancelled.
+        prompt_tokens: The length of the prompt.
+        reused_tokens: How many of the prompt's tokens `reuse_prefix` did not have to process again.
+        first_token_s: Seconds until the first token.
+        handoff_bytes: In `split` mode, the size of the state that was copied from the device to the CPU.
+        handoff_s: Seconds that this copy took.
+        seconds: Seconds in all.
+        end_token: The end-of-generation id, if the model gave one. It is not among `tokens`.
+    """
 
     tokens: list[int]
     stop: str
@@ -44,67 +46,128 @@ class Generation:
     handoff_bytes: int
     handoff_s: float
     seconds: float
-    end_token: int | None = None  # The one that ended it, which is not among `tokens`.
+    end_token: int | None
 
 
 @dataclass(frozen=True)
 class Likelihood:
-    """Of a reply after a prompt. `is_greedy` says whether each of its tokens was the likeliest."""
+    """How likely the model finds a reply after a prompt.
+
+    Attributes:
+        tokens: The reply's ids.
+        log_probability: The natural logarithm of the probability of the whole reply.
+        is_greedy: Whether each of its tokens was the most likely one.
+    """
 
     tokens: list[int]
     log_probability: float
     is_greedy: bool
 
 
+class _Sampling(NamedTuple):
+    """The sampling settings of one generation. None keeps the value that the engine was loaded with."""
+
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    min_p: float | None = None
+    seed: int | None = None
+    stop: str | Sequence[str] | None = None
+
+    def to_json(self) -> bytes:
+        numbers = self._asdict()
+        stop = numbers.pop("stop")
+        if stop is None:
+            stop = []
+        elif not isinstance(stop, list | tuple):
+            stop = [stop]
+        if not all(isinstance(each, str) for each in stop):
+            raise EdgeproofError("`stop` must be a string or a list of strings")
+        assignments = [f"{key}={value}" for key, value in numbers.items() if value is not None]
+        return utf8(json.dumps({"assignments": assignments, "stop": stop}, ensure_ascii=False))
+
+
 def _assignment(key: str, value: object) -> bytes:
+    """An option as `key=value`, which is how the C++ engine takes it."""
     text = ",".join(value) if isinstance(value, list | tuple) else str(value)
     if "\0" in key + text:
-        raise EdgeproofError(f"{key} holds a NUL")
+        raise EdgeproofError(f"{key} must not contain a NUL character")
     return os.fsencode(f"{key}={text}")
 
 
-def _sampling_json(sampling: Sampling) -> bytes:
-    stop = sampling.get("stop")
-    strings = list(stop) if isinstance(stop, list | tuple) else [] if stop is None else [stop]
-    if not all(isinstance(each, str) for each in strings):
-        raise EdgeproofError("`stop` is a string, or a list of strings")
-    assignments = [f"{key}={value}" for key, value in sampling.items() if key != "stop" and value is not None]
-    return utf8(json.dumps({"assignments": assignments, "stop": strings}, ensure_ascii=False))
+def _c_ids(ids: list[int]) -> tuple[object, int]:
+    return array(ctypes.c_int32, ids), len(ids)
 
 
-def _request(ids: list[int], max_tokens: int) -> tuple[object, int, int]:
-    return array(ctypes.c_int32, ids), len(ids), max(0, min(max_tokens, _INT_MAX))
-
-
-def _sized(text: str) -> tuple[bytes, ctypes.c_size_t]:
+def _c_text(text: str) -> tuple[bytes, ctypes.c_size_t]:
     data = utf8(text)
     return data, ctypes.c_size_t(len(data))
 
 
+def _c_count(count: int) -> int:
+    """Clamped, because ctypes would silently wrap a number that does not fit in an int."""
+    return max(0, min(count, _INT_MAX))
+
+
 def _role(message: Mapping[str, Any]) -> str:
     if not isinstance(message, Mapping) or not isinstance(role := message.get("role"), str):
-        raise EdgeproofError('a message is a dict with a "role" and a "content"')
+        raise EdgeproofError('a message must be a dict with a "role" and a "content"')
     return role
 
 
 def _content(message: Mapping[str, Any]) -> str:
-    """As chat APIs allow, it can be None or a list of text parts."""
+    """The message's text. As in chat APIs, its content may also be None or a list of text parts."""
     content = message.get("content") or ""
     parts = content if isinstance(content, list | tuple) else [content]
     texts = [part.get("text") if isinstance(part, Mapping) else part for part in parts]
     if not all(isinstance(text, str) for text in texts):
         raise EdgeproofError(
-            "a message's content is text, or a list of text parts; the engine takes no images"
+            "a message's content must be text or a list of text parts; the engine takes no images"
         )
     return "".join(map(str, texts))
 
 
 class Engine:
-    """Text generation. `model` is a MODEL, or a .conf file that names one.
+    """A loaded model that generates text. Use it in a `with` block, or call `free`.
 
-    `options` are those of docs/engine.md, such as mode, device, kv and reuse_prefix; they override `config`.
-    Calls from several threads take turns.
+    It is safe to use from several threads: one call runs at a time, except for `cancel`.
+    An option that is None takes its value from `config`, or else has the default that is given below.
+
+    Args:
+        model: A GGUF's path, `hf:OWNER/REPO/FILE.gguf`, or a .conf file of options that names a model.
+        n_ctx: The context size in tokens, by default 4096. 0 is the size that the model was trained for.
+        config: A .conf file of options, such as the report's recommendation.
+        mode: "cpu"; "accel", to run on the device; "split", to prefill on the device and decode on the CPU; or
+            the default, "auto", which tries "split" for `split_architectures` and otherwise uses the CPU.
+        device: A ggml device's name, by default "HTP0".
+        device_layers: How many layers go on the device. The default, -1, is all.
+        kv: The KV cache's type, by default "f16". "q8_0/f16" sets K and V separately.
+        flash_attn: Whether to use flash attention. It is on by default.
+        ubatch: The micro-batch size, by default 512.
+        prefill_threads: By default 8, or the number of cores if that is less.
+        decode_threads: By default 4, or the number of cores if that is less.
+        cpus: The cores to run on: "all", a list such as "2-7", or the default, "auto", which leaves out little
+            cores.
+        split_architectures: The architectures for which "auto" tries "split", matched as substrings. By default
+            they are qwen35 and qwen3next.
+        thinking: Whether a reasoning model may think before it replies. It is off by default.
+        reuse_prefix: Whether a prompt skips the tokens at its start that it shares with the last prompt. It is
+            off by default.
+        temperature, top_k, top_p, min_p, seed: The defaults for every generation; see `chat`.
+        environment: Environment variables for llama.cpp's backends, which read them at the first load only.
+
+    Attributes:
+        mode: The mode in use: "cpu", "accel" or "split".
+        fallback: Why "auto" had to fall back to the CPU, or None.
+        load_s: Seconds that loading took.
+        last: The record of the last generation, or None while one is running.
+
+    Raises:
+        EdgeproofError: An option's value is invalid, the device is missing, or the model cannot be loaded.
     """
+
+    # `Engine.load(...)` is the same as `Engine(...)`. It is set below the class.
+    load: ClassVar[type["Engine"]]
 
     def __init__(
         self,
@@ -112,39 +175,72 @@ class Engine:
         n_ctx: int | None = None,
         *,
         config: str | Path | None = None,
+        mode: str | None = None,
+        device: str | None = None,
+        device_layers: int | None = None,
+        kv: str | None = None,
+        flash_attn: bool | None = None,
+        ubatch: int | None = None,
+        prefill_threads: int | None = None,
+        decode_threads: int | None = None,
+        cpus: str | None = None,
+        split_architectures: str | Sequence[str] | None = None,
+        thinking: bool | None = None,
+        reuse_prefix: bool | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        seed: int | None = None,
         environment: Mapping[str, str] | None = None,
-        **options: object,
     ) -> None:
+        options: dict[str, object] = {
+            "n_ctx": n_ctx,
+            "mode": mode,
+            "device": device,
+            "device_layers": device_layers,
+            "kv": kv,
+            "flash_attn": flash_attn,
+            "ubatch": ubatch,
+            "prefill_threads": prefill_threads,
+            "decode_threads": decode_threads,
+            "cpus": cpus,
+            "split_architectures": split_architectures,
+            "thinking": thinking,
+            "reuse_prefix": reuse_prefix,
+            "temperature": temperature,
+            "top_k": top_k,
+            "top_p": top_p,
+            "min_p": min_p,
+            "seed": seed,
+        }
+        options |= {f"env.{name}": value for name, value in (environment or {}).items()}
         if call("is_config", os.fsencode(model))["is_config"]:
             config = model
         else:
             options["model"] = find_gguf(str(model))
-        options |= {"n_ctx": n_ctx} | {f"env.{name}": value for name, value in (environment or {}).items()}
         assignments = [_assignment(key, value) for key, value in options.items() if value is not None]
         self._handle = ctypes.c_void_p()
         file = os.fsencode(config) if config else None
         loaded = call(
             "load", ctypes.byref(self._handle), file, array(ctypes.c_char_p, assignments), len(assignments)
         )
-        self._release = weakref.finalize(self, library().edgeproof_free, self._handle)
+        self._finalizer = weakref.finalize(self, library().edgeproof_free, self._handle)
         self._lock = threading.RLock()
-        self._lifetime = threading.Lock()  # Keeps `cancel`, which must not wait its turn, from racing `free`.
-        self._current: object = None
+        # `cancel` cannot wait for `_lock`, which a generation holds. This lock keeps it from racing with `free`.
+        self._free_lock = threading.Lock()
+        self._active_stream: object = None  # A marker of the one stream that may continue.
         self._is_completing = False
         self.mode: str = loaded["mode"]
         self.fallback: str | None = loaded["fallback"] or None
         self.load_s: float = loaded["load_s"]
         self.last: Generation | None = None
         if loaded["other_weights"]:
-            logging.getLogger("edgeproof").warning(
-                "edgeproof: %s was written for other weights. Its settings may not suit these.", config
+            _log.warning(
+                "edgeproof: %s was written for other weights. Its settings may not suit this model.", config
             )
         if self.fallback:
-            logging.getLogger("edgeproof").warning("edgeproof: %s", self.fallback)
-
-    @classmethod
-    def load(cls, path: str | Path, n_ctx: int | None = None, **options: Any) -> Self:
-        return cls(path, n_ctx, **options)
+            _log.warning("edgeproof: %s", self.fallback)
 
     def __enter__(self) -> Self:
         return self
@@ -152,49 +248,196 @@ class Engine:
     def __exit__(self, *_: object) -> None:
         self.free()
 
-    def _ask(self, name: str, *arguments: object) -> Json:
+    def chat(
+        self,
+        messages: Messages,
+        max_tokens: int = DEFAULT_MAX_TOKENS,
+        on_text: OnText | None = None,
+        *,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        seed: int | None = None,
+        stop: str | Sequence[str] | None = None,
+    ) -> str:
+        """Generate the assistant's next reply in a conversation, using the model's chat template.
+
+        A sampling setting that is None keeps the value that the engine was loaded with.
+
+        Args:
+            messages: Dicts with a "role" and a "content". Control tokens in a content are treated as plain text.
+            max_tokens: The most tokens to generate.
+            on_text: Called with each piece of text as it is generated. It can return False to cancel.
+            temperature: 0, the default, always picks the most likely token, and ignores the next four settings.
+            top_k: Sample only among this many of the most likely tokens. 0, the default, is no limit.
+            top_p: Sample only among the most likely tokens whose probabilities add up to this. By default 1.
+            min_p: Leave out tokens that have less than this share of the highest probability. By default 0.
+            seed: Makes sampling repeatable. By default each generation has a new seed.
+            stop: One string or several. The reply ends before the first that occurs in it.
+
+        Returns:
+            The reply's text. `last` then holds its tokens and timings.
+        """
+        sampling = _Sampling(temperature, top_k, top_p, min_p, seed, stop)
+        return self._complete(lambda: self.prompt_ids(list(messages)), max_tokens, on_text, sampling)
+
+    def generate(
+        self,
+        system: str | None,
+        user: str,
+        max_tokens: int = DEFAULT_MAX_TOKENS,
+        on_text: OnText | None = None,
+        *,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        seed: int | None = None,
+        stop: str | Sequence[str] | None = None,
+    ) -> str:
+        """Generate the reply to one message, using the model's chat template.
+
+        Args:
+            system: The system message. It is left out if it is empty or None.
+            user: The user's message.
+            max_tokens, on_text, temperature, top_k, top_p, min_p, seed, stop: As in `chat`.
+        """
+        sampling = _Sampling(temperature, top_k, top_p, min_p, seed, stop)
+        texts = *_c_text(system or ""), *_c_text(user)
+        return self._complete(
+            lambda: self._call("question_prompt", *texts)["tokens"], max_tokens, on_text, sampling
+        )
+
+    def generate_raw(
+        self,
+        prompt: str,
+        max_tokens: int = DEFAULT_MAX_TOKENS,
+        on_text: OnText | None = None,
+        *,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        seed: int | None = None,
+        stop: str | Sequence[str] | None = None,
+    ) -> str:
+        """Continue a text, without a chat template.
+
+        Args:
+            prompt: The text. Control tokens in it are parsed as control tokens.
+            max_tokens, on_text, temperature, top_k, top_p, min_p, seed, stop: As in `chat`.
+        """
+        sampling = _Sampling(temperature, top_k, top_p, min_p, seed, stop)
+        return self._complete(lambda: self.prompt_ids(prompt), max_tokens, on_text, sampling)
+
+    def stream(
+        self,
+        prompt: str | Messages,
+        max_tokens: int = DEFAULT_MAX_TOKENS,
+        *,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        seed: int | None = None,
+        stop: str | Sequence[str] | None = None,
+    ) -> Iterator[str]:
+        """Yield pieces of text as they are generated. To stop early, leave the loop or call `cancel`.
+
+        Args:
+            prompt: A text as for `generate_raw`, or messages as for `chat`.
+            max_tokens, temperature, top_k, top_p, min_p, seed, stop: As in `chat`.
+        """
         with self._lock:
-            if not self._release.alive:
+            self._prepare(_Sampling(temperature, top_k, top_p, min_p, seed, stop))
+            self._call("start", *_c_ids(self.prompt_ids(prompt)), _c_count(max_tokens))
+            self._active_stream, self.last = object(), None
+            return self._pieces(self._active_stream)
+
+    def prompt_ids(self, prompt: str | Messages) -> list[int]:
+        """The token ids that the model would be given.
+
+        Args:
+            prompt: A text as for `generate_raw`, or messages as for `chat`.
+        """
+        if isinstance(prompt, str):
+            return list(self._call("raw_prompt", *_c_text(prompt))["tokens"])
+        roles = [utf8(_role(message)) for message in prompt]
+        contents = [utf8(_content(message)) for message in prompt]
+        sizes = array(ctypes.c_size_t, [len(content) for content in contents])
+        reply = self._call(
+            "chat_prompt", array(ctypes.c_char_p, roles), array(ctypes.c_char_p, contents), sizes, len(roles)
+        )
+        return list(reply["tokens"])
+
+    def likelihood(self, prompt: list[int], reply: list[int]) -> Likelihood:
+        """Score a given reply. It is fed one token at a time, as it would be generated.
+
+        Args:
+            prompt: The prompt's token ids, as from `prompt_ids`.
+            reply: The reply's token ids.
+        """
+        with self._lock:
+            self._prepare(_Sampling())
+            self._active_stream = None
+            return Likelihood(reply, **self._call("likelihood", *_c_ids(prompt), *_c_ids(reply)))
+
+    def greedy_reply(self, prompt: list[int], max_tokens: int) -> tuple[str, Likelihood]:
+        """Generate greedily, and return the reply with its likelihood, which includes any end-of-generation token.
+
+        Args:
+            prompt: The prompt's token ids, as from `prompt_ids`.
+            max_tokens: The most tokens to generate.
+        """
+        with self._lock:
+            text = self._complete(lambda: prompt, max_tokens, None, _Sampling(temperature=0))
+            assert self.last, "a finished generation sets `last`"
+            ending = [] if self.last.end_token is None else [self.last.end_token]
+            return text, self.likelihood(prompt, self.last.tokens + ending)
+
+    def cancel(self) -> None:
+        """Stop the running generation, which then returns the text that it has so far. Any thread may call this."""
+        with self._free_lock:
+            if self._finalizer.alive:
+                library().edgeproof_cancel(self._handle)
+
+    def reset(self) -> None:
+        """Drop the state that `reuse_prefix` has kept, and end any unfinished stream."""
+        with self._lock:
+            self._require_outside_callback()
+            self._call("reset")
+            self._active_stream = None
+
+    def free(self) -> None:
+        """Unload the model. Calling this again does nothing."""
+        with self._lock, self._free_lock:
+            self._require_outside_callback()
+            self._finalizer()
+
+    def _call(self, name: str, *arguments: object) -> Json:
+        with self._lock:
+            if not self._finalizer.alive:
                 raise EdgeproofError("the engine has been freed")
             return call(name, self._handle, *arguments)
 
-    def _require_idle(self) -> None:
+    def _require_outside_callback(self) -> None:
         if self._is_completing:
             raise EdgeproofError(
                 "on_text may cancel the engine, but not generate with it, reset it or free it"
             )
 
-    def prompt_ids(self, prompt: str | Messages) -> list[int]:
-        """A string is taken raw. A list of {"role", "content"} goes through the chat template."""
-        if isinstance(prompt, str):
-            return list(self._ask("raw_prompt", *_sized(prompt))["tokens"])
-        roles = [utf8(_role(message)) for message in prompt]
-        contents = [utf8(_content(message)) for message in prompt]
-        strings = (array(ctypes.c_char_p, values) for values in (roles, contents))
-        sizes = array(ctypes.c_size_t, [len(content) for content in contents])
-        return list(self._ask("chat_prompt", *strings, sizes, len(roles))["tokens"])
+    def _prepare(self, sampling: _Sampling) -> None:
+        """Call this before building the prompt. A `cancel` applies to the generation from this point on."""
+        self._require_outside_callback()
+        self._call("prepare", sampling.to_json())
 
-    def _prepare(self, sampling: Sampling) -> None:
-        """Before the prompt is built, so that a `cancel` during that counts."""
-        self._require_idle()
-        self._ask("prepare", _sampling_json(sampling))
-
-    def stream(
-        self, prompt: str | Messages, max_tokens: int = DEFAULT_MAX_TOKENS, **sampling: Unpack[Sampling]
-    ) -> Iterator[str]:
-        """Pieces of text as they are made. To stop, leave the loop or call `cancel`."""
-        with self._lock:
-            self._prepare(sampling)
-            self._ask("start", *_request(self.prompt_ids(prompt), max_tokens))
-            self._current, self.last = object(), None
-            return self._pieces(self._current)
-
-    def _pieces(self, generation: object) -> Iterator[str]:
+    def _pieces(self, stream: object) -> Iterator[str]:
         while True:
             with self._lock:
-                if self._current is not generation:
+                if self._active_stream is not stream:
                     raise EdgeproofError("this stream was ended by a later call on the same engine")
-                if "text" not in (reply := self._ask("next")):
+                if "text" not in (reply := self._call("next")):
                     self.last = Generation(**reply)
                     return
             if reply["text"]:
@@ -205,15 +448,16 @@ class Engine:
         build_prompt: Callable[[], list[int]],
         max_tokens: int,
         on_text: OnText | None,
-        sampling: Sampling,
+        sampling: _Sampling,
     ) -> str:
         callback = TextCallback(on_text)
         with self._lock:
             self._prepare(sampling)
             ids = build_prompt()
-            self._current, self.last, self._is_completing = None, None, True
+            self._active_stream, self.last = None, None
+            self._is_completing = True
             try:
-                reply = self._ask("complete", *_request(ids, max_tokens), callback.pointer)
+                reply = self._call("complete", *_c_ids(ids), _c_count(max_tokens), callback.pointer)
             finally:
                 self._is_completing = False
             self.last = Generation(**reply["generation"])
@@ -221,67 +465,5 @@ class Engine:
             raise callback.error
         return str(reply["text"])
 
-    def generate(
-        self,
-        system: str | None,
-        user: str,
-        max_tokens: int = DEFAULT_MAX_TOKENS,
-        on_text: OnText | None = None,
-        **sampling: Unpack[Sampling],
-    ) -> str:
-        """`on_text` gets each piece as it is made, and cancels by returning False."""
-        question = *_sized(system or ""), *_sized(user)
-        return self._complete(
-            lambda: self._ask("question_prompt", *question)["tokens"], max_tokens, on_text, sampling
-        )
 
-    def chat(
-        self,
-        messages: Messages,
-        max_tokens: int = DEFAULT_MAX_TOKENS,
-        on_text: OnText | None = None,
-        **sampling: Unpack[Sampling],
-    ) -> str:
-        return self._complete(lambda: self.prompt_ids(list(messages)), max_tokens, on_text, sampling)
-
-    def generate_raw(
-        self,
-        prompt: str,
-        max_tokens: int = DEFAULT_MAX_TOKENS,
-        on_text: OnText | None = None,
-        **sampling: Unpack[Sampling],
-    ) -> str:
-        return self._complete(lambda: self.prompt_ids(prompt), max_tokens, on_text, sampling)
-
-    def likelihood(self, prompt: list[int], reply: list[int]) -> Likelihood:
-        """The reply is fed a token at a time, as it would be generated."""
-        with self._lock:
-            self._prepare({})
-            self._current = None
-            sequences = (part for ids in (prompt, reply) for part in (array(ctypes.c_int32, ids), len(ids)))
-            return Likelihood(reply, **self._ask("likelihood", *sequences))
-
-    def greedy_reply(self, prompt: list[int], max_tokens: int) -> tuple[str, Likelihood]:
-        """Its tokens include the one that ended it."""
-        with self._lock:
-            text, last = self._complete(lambda: prompt, max_tokens, None, {"temperature": 0}), self.last
-            assert last, "a finished generation leaves its record"
-            ending = [] if last.end_token is None else [last.end_token]
-            return text, self.likelihood(prompt, last.tokens + ending)
-
-    def cancel(self) -> None:
-        """From any thread. The running generation returns what it has."""
-        with self._lifetime:
-            if self._release.alive:
-                library().edgeproof_cancel(self._handle)
-
-    def reset(self) -> None:
-        with self._lock:
-            self._require_idle()
-            self._ask("reset")
-            self._current = None
-
-    def free(self) -> None:
-        with self._lock, self._lifetime:
-            self._require_idle()
-            self._release()
+Engine.load = Engine

@@ -15,10 +15,12 @@ OnText = Callable[[str], object]
 
 @cache
 def library() -> ctypes.CDLL:
+    """The engine's shared library. It is compiled on first use."""
     return ctypes.CDLL(str(Build().make("edgeproof-engine") / "libedgeproof-engine.so"))
 
 
 def call(name: str, *arguments: object) -> Json:
+    """Call `edgeproof_<name>` in the library, and return its JSON reply. An error in the reply is raised."""
     function = library()[f"edgeproof_{name}"]
     function.restype = ctypes.c_char_p
     reply: Json = json.loads(function(*arguments))
@@ -39,22 +41,23 @@ def utf8(text: str) -> bytes:
 
 
 class TextCallback:
-    """`on_text` as a C function. What it raises cancels the generation, and is kept in `error`."""
+    """Wraps `on_text` as a C function, `pointer`. An exception in it cancels the generation, and is kept in `error`."""
 
     def __init__(self, on_text: OnText | None) -> None:
         self.error: BaseException | None = None
-        # Ctrl-C is raised at the first line of Python that runs, and ctypes drops what a callback raises.
-        # A generator resumes inside its `try`, where a function would start outside it.
+        # ctypes discards any exception that leaves a callback, and a pending Ctrl-C is raised as soon as Python
+        # code runs. A plain function could get it before entering its `try`. A generator resumes inside its `try`.
         receiver = self._receive(on_text)
         next(receiver)
         self.pointer = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_char_p)(receiver.send)
 
     def _receive(self, on_text: OnText | None) -> Generator[bool, bytes, None]:
-        go_on = True
+        should_continue = True
         try:
             while True:
-                piece = yield go_on
-                go_on = not on_text or on_text(json.loads(piece)) is not False
+                piece = yield should_continue
+                if on_text:
+                    should_continue = on_text(json.loads(piece)) is not False
         except GeneratorExit:
             raise
         except BaseException as error:
