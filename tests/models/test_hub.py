@@ -1,4 +1,4 @@
-"""Fetching from a hub on loopback, on good days and bad."""
+"""Fetching from a mock hub on loopback, and the ways in which that can fail."""
 
 import sys
 from pathlib import Path
@@ -34,7 +34,7 @@ def test_each_way_for_a_fetch_to_fail_has_its_message(hub, tiny, tiny_folder):
     assert "No network" in audit(hub, tiny_folder, "hf:test/unseen/m.gguf", 2)
 
 
-def test_the_users_cache_is_used_and_heals(hub, tiny, tiny_folder):
+def test_the_users_cache_is_used_and_repaired(hub, tiny, tiny_folder):
     hub.files = {(COMMIT, "m.gguf"): tiny.read_bytes()}
     theirs = "import huggingface_hub as hub; print(hub.hf_hub_download('test/model', 'm.gguf'))"
     cached = Path(run([sys.executable, "-c", theirs], env=hub.env).stdout.strip())
@@ -63,10 +63,10 @@ def reference(hub, tiny_folder, tmp_path):
         ([("tokenizer.json", 200, PAGE, {})], "is not the hub's"),
         ([("tokenizer.json", 200, PAGE, {"ETag": '"page"', "X_Repo_Commit": COMMIT})] * 2, "lists no hash"),
         ([("/api/", 200, PAGE, {})], "is not the hub's"),
-        ([("/api/", 302, b"", {"Location": "/api/again"})] * 21, "redirected in a circle"),
+        ([("/api/", 302, b"", {"Location": "/api/again"})] * 21, "stuck in a redirect loop"),
     ],
 )
-def test_a_wrong_reply_is_named_and_not_kept(hub, reference, mishaps, message):
+def test_a_wrong_reply_is_reported_and_not_cached(hub, reference, mishaps, message):
     hub.mishaps = list(mishaps)
     assert message in reference(status=2)
     reference()

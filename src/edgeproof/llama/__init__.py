@@ -1,1 +1,6 @@
-"""llama.cpp: its library, its source, its file format and our code built against it."""
+"""Everything that depends on llama.cpp itself.
+
+Getting it: `installed.py` is llama-cpp-python's copy, `source.py` its source tree, and `release.py` upstream's
+builds for Snapdragon. Building native/ against it: `native.py`, with `ndk.py` for Android and `hexagon.py` for
+preflight. Reading a GGUF: `gguf_header.py`, `vocabulary.py` and `prompts.py`.
+"""

@@ -1,6 +1,7 @@
-"""A GGUF's metadata, and proof that the file is whole.
+"""Reading a GGUF's metadata, and checking that the file is not truncated.
 
-gguf.GGUFReader needs tens of seconds for a large vocabulary, and ggml's reader cuts strings at NUL.
+We parse it ourselves because gguf.GGUFReader needs tens of seconds for a large vocabulary, and ggml's reader cuts
+strings at NUL.
 """
 
 import math
@@ -13,17 +14,21 @@ from typing import Any
 from edgeproof.errors import EdgeproofError
 from edgeproof.system.files import Json
 
+TENSOR_COUNT = "GGUF.tensor_count"  # A key that we add to the metadata.
+# GGUF's value types. Those of numbers are mapped to their codes in `struct`.
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
-TENSOR_COUNT = "GGUF.tensor_count"
 _STRING, _ARRAY = 8, 9
+_MAGIC = b"GGUF"
 _SPLIT_NAME = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
 
 
 class _Cursor:
     def __init__(self, data: mmap.mmap) -> None:
-        self.data, self.offset = data, 4
+        self.data = data
+        self.offset = len(_MAGIC)
 
     def skip(self, size: int) -> int:
+        """Advance by `size` bytes, and return the offset before that."""
         start = self.offset
         self.offset += size
         if self.offset > len(self.data):
@@ -34,6 +39,9 @@ class _Cursor:
         start = self.skip(struct.calcsize(code) * count)
         return struct.unpack_from(f"<{count}{code}", self.data, start)
 
+    def number(self, code: str) -> Any:
+        return self.numbers(code)[0]
+
     def string(self) -> str:
         start = self.skip(self.numbers("Q")[0])
         return self.data[start : self.offset].decode(errors="replace")
@@ -42,39 +50,51 @@ class _Cursor:
         if kind == _STRING:
             return self.string()
         if kind != _ARRAY:
-            return self.numbers(_SCALARS[kind])[0]
-        kind, count = self.numbers("I")[0], self.numbers("Q")[0]
+            return self.number(_SCALARS[kind])
+        kind, count = self.number("I"), self.number("Q")
         if kind == _STRING:
             return [self.string() for _ in range(count)]
         return list(self.numbers(_SCALARS[kind], count))
 
 
-def _parse(cursor: _Cursor) -> Json:
-    if cursor.numbers("I")[0] not in (2, 3):
-        raise ValueError
-    tensor_count, key_count = cursor.numbers("Q", 2)
-    metadata = {cursor.string(): cursor.value(cursor.numbers("I")[0]) for _ in range(key_count)}
-    metadata[TENSOR_COUNT] = tensor_count
-    if not tensor_count:
-        return metadata
-    from gguf import GGML_QUANT_SIZES  # Slow to import, and a bare vocabulary does not need it.
+def _tensor_data_size(cursor: _Cursor, tensor_count: int) -> int:
+    """Read the tensors' descriptions, and return how many bytes of data must follow them."""
+    from gguf import GGML_QUANT_SIZES  # Slow to import, and a GGUF with only a vocabulary does not need it.
 
-    data_bytes = 0
+    size = 0
     for _ in range(tensor_count):
-        cursor.string()
-        if (rank := cursor.numbers("I")[0]) > 4:
+        cursor.string()  # The tensor's name.
+        if (rank := cursor.number("I")) > 4:
             raise ValueError
         elements = math.prod(cursor.numbers("Q", rank))
-        # A fork's own tensor type has a size that we cannot know; its offset still counts.
-        block, block_bytes = GGML_QUANT_SIZES.get(cursor.numbers("I")[0], (1, 0))
-        data_bytes = max(data_bytes, cursor.numbers("Q")[0] + elements // block * block_bytes)
-    cursor.skip(-cursor.offset % metadata.get("general.alignment", 32) + data_bytes)
+        tensor_type, offset = cursor.number("I"), cursor.number("Q")
+        # We cannot know the size of a type that a fork has added, so only such a tensor's offset counts.
+        block_elements, block_bytes = GGML_QUANT_SIZES.get(tensor_type, (1, 0))
+        size = max(size, offset + elements // block_elements * block_bytes)
+    return size
+
+
+def _parse(cursor: _Cursor) -> Json:
+    version = cursor.number("I")
+    if version not in (2, 3):
+        raise ValueError
+    tensor_count, key_count = cursor.numbers("Q", 2)
+    metadata = {}
+    for _ in range(key_count):
+        key, kind = cursor.string(), cursor.number("I")
+        metadata[key] = cursor.value(kind)
+    metadata[TENSOR_COUNT] = tensor_count
+    if tensor_count:
+        data_size = _tensor_data_size(cursor, tensor_count)
+        padding = -cursor.offset % metadata.get("general.alignment", 32)
+        cursor.skip(padding + data_size)  # Raises EOFError if the file is truncated.
     return metadata
 
 
 def read_metadata(path: Path) -> Json:
+    """The GGUF's key-value pairs. Raises if the file is not a GGUF, or is truncated or corrupt."""
     with path.open("rb") as stream:
-        if stream.read(4) != b"GGUF":
+        if stream.read(len(_MAGIC)) != _MAGIC:
             raise EdgeproofError(f"{path}: not a GGUF file. Make one with `edgeproof convert`.")
         with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
             try:
@@ -88,7 +108,7 @@ def read_metadata(path: Path) -> Json:
 
 
 def read_runnable(path: Path) -> Json:
-    """The metadata of a GGUF that has weights."""
+    """As `read_metadata`, but it also raises if the GGUF has no weights."""
     metadata = read_metadata(path)
     if not metadata[TENSOR_COUNT] and len(parts_of(path)) == 1:
         raise EdgeproofError(f"{path} holds a vocabulary and no weights. It can be checked, but not run.")
@@ -96,7 +116,7 @@ def read_runnable(path: Path) -> Json:
 
 
 def split_names(name: str) -> list[str]:
-    """Every part of a split GGUF, first part first; a plain GGUF is its own only part."""
+    """The names of all parts of a split GGUF, in order. A GGUF that is not split has one part."""
     split = _SPLIT_NAME.fullmatch(name)
     if not split or not int(split[2]):
         return [name]

@@ -1,4 +1,4 @@
-"""The ways in which a GGUF builds a chat prompt, through native/bindings/prompt_api.cpp."""
+"""Building a chat prompt's ids from a GGUF, through native/bindings/prompt_api.cpp."""
 
 import ctypes
 import json
@@ -18,17 +18,22 @@ def library_path() -> Path:
 
 
 class PromptBuilder:
-    """`template` stands in for the one that the file holds."""
+    """One of the ways to turn a conversation into ids.
+
+    Args:
+        vocabulary: The GGUF's tokenizer.
+        builder: "jinja" for llama.cpp's Jinja interpreter, or "engine" for our engine. Any other name selects
+            `llama_chat_apply_template`.
+        template: A chat template to use instead of the GGUF's own.
+        today: The date for templates that print one.
+    """
 
     def __init__(self, vocabulary: "Vocabulary", builder: str, template: str | None, today: datetime) -> None:
         import llama_cpp
 
         self._model = ctypes.c_void_p(vocabulary.model)
-        if (
-            template is None
-            and builder != "engine"
-            and not llama_cpp.llama_model_chat_template(vocabulary.model, None)
-        ):
+        has_template = template is not None or llama_cpp.llama_model_chat_template(vocabulary.model, None)
+        if not has_template and builder != "engine":  # The engine falls back on ChatML.
             raise EdgeproofError("This GGUF holds no chat template. Give one with --model-template.")
         self._settings = (
             builder.encode(),

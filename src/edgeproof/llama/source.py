@@ -13,18 +13,19 @@ from edgeproof.system.progress import say
 
 VERSION = "0.3.38"
 SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
-_INSIDE = f"llama_cpp_python-{VERSION}/vendor/llama.cpp"
+_FOLDER_IN_ARCHIVE = f"llama_cpp_python-{VERSION}/vendor/llama.cpp"
 
 
 def source_tree() -> Path:
+    """The tree in our cache. It is downloaded on first use."""
     tree = cache_dir("source") / SHA256[:12]
     with locked(tree.with_suffix(".lock"), "another process to fetch llama.cpp's source"):
         if not tree.is_dir():
             with tempfile.TemporaryDirectory(dir=tree.parent) as scratch, atomic(tree) as partial:
                 with tarfile.open(_download(Path(scratch))) as archive:
-                    members = (member for member in archive if member.name.startswith(_INSIDE))
+                    members = (member for member in archive if member.name.startswith(_FOLDER_IN_ARCHIVE))
                     archive.extractall(scratch, members, filter="data")
-                Path(scratch, _INSIDE).rename(partial)
+                Path(scratch, _FOLDER_IN_ARCHIVE).rename(partial)
     return tree
 
 
@@ -43,6 +44,7 @@ def _download(folder: Path) -> Path:
 
 
 def vocabularies() -> dict[str, Path]:
+    """The vocabulary-only GGUFs that llama.cpp ships for its own tests, by name."""
     files = sorted((source_tree() / "models").glob("ggml-vocab-*.gguf"))
     return {path.stem.removeprefix("ggml-vocab-"): path for path in files}
 

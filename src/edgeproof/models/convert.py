@@ -1,10 +1,14 @@
-"""Llama-architecture safetensors to GGUF, exactly as llama.cpp's converter would, or not at all."""
+"""Converting a Llama-architecture model from safetensors to GGUF.
+
+The result has the same metadata and tensors as llama.cpp's own converter gives. A model for which we cannot
+guarantee that is refused.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 import gguf
-import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
+import ml_dtypes  # noqa: F401  (adds bfloat16 to NumPy)
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
@@ -17,7 +21,7 @@ from edgeproof.models.tokenizer_metadata import USER_DEFINED, TokenizerMetadata,
 from edgeproof.system.files import Json, atomic, read_json
 from edgeproof.system.progress import bar
 
-_REQUIRED = (
+_REQUIRED_NUMBERS = (
     "num_hidden_layers",
     "max_position_embeddings",
     "hidden_size",
@@ -26,9 +30,18 @@ _REQUIRED = (
     "rms_norm_eps",
     "vocab_size",
 )
+# Settings in config.json that may be absent, or have only this value.
+_SUPPORTED_VALUES = {
+    "hidden_act": "silu",
+    "quantization_config": None,
+    "rope_interleaved": False,
+    "partial_rotary_factor": 1,
+}
+# Flags of tokenizer_config.json, with their names in a GGUF.
+_TOKENIZER_FLAGS = {"add_prefix_space": "add_space_prefix", "clean_up_tokenization_spaces": "clean_spaces"}
 
 
-def _refuse(files: ModelFiles, what: str) -> EdgeproofError:
+def _unsupported(files: ModelFiles, what: str) -> EdgeproofError:
     return EdgeproofError(
         f"{files.pinned}: edgeproof cannot convert {what} exactly. Use llama.cpp's convert_hf_to_gguf.py, "
         "then name the GGUF."
@@ -39,15 +52,17 @@ def _read_config(files: ModelFiles) -> Json:
     files.required("config.json")
     config = read_object(files, "config.json")
     if config.get("architectures") != ["LlamaForCausalLM"]:
-        raise _refuse(files, f"the architecture {config.get('architectures') or config.get('model_type')}")
+        raise _unsupported(
+            files, f"the architecture {config.get('architectures') or config.get('model_type')}"
+        )
     rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
     if (scaling := rope.get("rope_type") or rope.get("type") or "default") != "default":
-        raise _refuse(files, f"rope scaling of type '{scaling}'")
-    plain = {"hidden_act": "silu", "quantization_config": None, "rope_interleaved": False}
-    for key, value in (plain | {"partial_rotary_factor": 1}).items():
-        if (config | rope).get(key, value) != value:
-            raise _refuse(files, f"a model with {key} = {(config | rope)[key]}")
-    for key in _REQUIRED:
+        raise _unsupported(files, f"rope scaling of type '{scaling}'")
+    settings = config | rope
+    for key, supported in _SUPPORTED_VALUES.items():
+        if key in settings and settings[key] != supported:
+            raise _unsupported(files, f"a model with {key} = {settings[key]}")
+    for key in _REQUIRED_NUMBERS:
         if not isinstance(config.get(key), int | float):
             raise EdgeproofError(f"{files.pinned}: config.json lacks the number '{key}'.")
     config["rope_theta"] = rope.get("rope_theta", config.get("rope_theta"))
@@ -56,7 +71,7 @@ def _read_config(files: ModelFiles) -> Json:
     return config
 
 
-def _add_shape(writer: gguf.GGUFWriter, config: Json) -> None:
+def _add_hyperparameters(writer: gguf.GGUFWriter, config: Json) -> None:
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -76,35 +91,35 @@ def _add_tokenizer(writer: gguf.GGUFWriter, files: ModelFiles, size: int) -> Non
     original = TokenizerMetadata.read(files)
     pre_tokenizer = llama_cpp_name(original.spec)
     if pre_tokenizer is None:
-        raise _refuse(files, "this normalizer, pre-tokenizer and tokenizer model")
+        raise _unsupported(files, "this normalizer, pre-tokenizer and tokenizer model")
     if max(original.tokens) >= size or len(original.before) > 1 or len(original.after) > 1:
-        raise _refuse(
+        raise _unsupported(
             files, "a tokenizer with ids past vocab_size, or with several opening or closing tokens,"
         )
     types = [original.token_type(token_id) for token_id in range(size)]
     tokens = [original.tokens.get(token_id, f"[PAD{token_id}]") for token_id in range(size)]
+    for token_id, token_type in enumerate(types):
+        if (
+            token_type == USER_DEFINED
+        ):  # llama.cpp matches these against the raw text, where a space is a space.
+            tokens[token_id] = tokens[token_id].replace("\u2581", " ")
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre(pre_tokenizer)
-    writer.add_token_list(
-        [
-            t.replace("\u2581", " ") if kind == USER_DEFINED else t
-            for t, kind in zip(tokens, types, strict=True)
-        ]
-    )
+    writer.add_token_list(tokens)
     writer.add_token_types(types)
     writer.add_token_merges(original.merges)
     special_ids = dict(original.special_ids)
-    special_ids.update(zip(["bos"], original.before, strict=False))
-    special_ids.update(zip(["eos"], original.after, strict=False))
+    # The tokens that the post-processor really adds take priority over those that the settings name.
+    if original.before:
+        special_ids["bos"] = original.before[0]
+    if original.after:
+        special_ids["eos"] = original.after[0]
     for key, token_id in special_ids.items():
         writer.add_uint32(f"tokenizer.ggml.{key}_token_id", token_id)
     writer.add_add_bos_token(bool(original.before))
     if original.after:
         writer.add_add_eos_token(True)
-    for setting, key in (
-        ("add_prefix_space", "add_space_prefix"),
-        ("clean_up_tokenization_spaces", "clean_spaces"),
-    ):
+    for setting, key in _TOKENIZER_FLAGS.items():
         if isinstance(original.settings.get(setting), bool):
             writer.add_bool(f"tokenizer.ggml.{key}", original.settings[setting])
     if original.chat_template:
@@ -113,7 +128,8 @@ def _add_tokenizer(writer: gguf.GGUFWriter, files: ModelFiles, size: int) -> Non
 
 def _stored_tensors(files: ModelFiles) -> Iterator[tuple[str, np.ndarray]]:
     index = files.optional("model.safetensors.index.json")
-    for shard in sorted(set(read_json(index)["weight_map"].values())) if index else ["model.safetensors"]:
+    shards = sorted(set(read_json(index)["weight_map"].values())) if index else ["model.safetensors"]
+    for shard in shards:
         path = files.required(shard)
         try:
             with safe_open(path, framework="numpy") as stored:
@@ -124,7 +140,7 @@ def _stored_tensors(files: ModelFiles) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _pair_rotary_halves(weights: np.ndarray, heads: int) -> np.ndarray:
-    """Hugging Face rotates a head's two halves together; ggml rotates neighbours."""
+    """Reorder rows for RoPE. Hugging Face pairs row i with the row half a head later; ggml pairs adjacent rows."""
     halves = weights.reshape(heads, 2, weights.shape[0] // heads // 2, *weights.shape[1:])
     return halves.swapaxes(1, 2).reshape(weights.shape)
 
@@ -137,12 +153,11 @@ def _add_tensors(writer: gguf.GGUFWriter, files: ModelFiles, config: Json, matri
             continue
         renamed = names.get_name(name, try_suffixes=(".weight", ".bias"))
         if renamed is None or tensor.dtype.name not in ("float32", "float16", "bfloat16"):
-            raise _refuse(files, f"the tensor {name} ({tensor.dtype.name})")
+            raise _unsupported(files, f"the tensor {name} ({tensor.dtype.name})")
         if (projection := name.split(".")[-2]) in heads:
             tensor = _pair_rotary_halves(tensor, heads[projection])
-        writer.add_tensor(
-            renamed, tensor.astype(np.float32).astype(matrix_type if tensor.ndim > 1 else np.float32)
-        )
+        stored_type = matrix_type if tensor.ndim > 1 else np.float32
+        writer.add_tensor(renamed, tensor.astype(np.float32).astype(stored_type))
 
 
 def _write(files: ModelFiles, output: Path, full_precision: bool) -> None:
@@ -152,7 +167,7 @@ def _write(files: ModelFiles, output: Path, full_precision: bool) -> None:
         writer.add_type(gguf.GGUFType.MODEL)
         writer.add_file_type(gguf.LlamaFileType.ALL_F32 if full_precision else gguf.LlamaFileType.MOSTLY_F16)
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
-        _add_shape(writer, config)
+        _add_hyperparameters(writer, config)
         _add_tokenizer(writer, files, config["vocab_size"])
         _add_tensors(writer, files, config, np.float32 if full_precision else np.float16)
         writer.write_header_to_file()
@@ -163,17 +178,23 @@ def _write(files: ModelFiles, output: Path, full_precision: bool) -> None:
 
 
 def convert(source: str, output: Path, weights: str = "f16") -> None:
-    """Write the hub repository or folder `source` as a GGUF with this weight type."""
+    """Convert a model to a GGUF.
+
+    Args:
+        source: A hub id, or a folder with the model's safetensors, config.json and tokenizer.
+        output: The GGUF to write. It appears only once it is complete.
+        weights: The weight type, such as f16, q8_0 or q4_0.
+    """
     weights = weight_type(weights)
     files = ModelFiles(source)
     with atomic(output) as partial:
         if weights in ("f16", "f32"):
-            _write(files, partial, weights == "f32")
+            _write(files, partial, full_precision=weights == "f32")
             return
         unquantized = partial.with_suffix(".source.partial")
         try:
             # F16 cannot hold every bfloat16 value, so bf16 goes through F32.
-            _write(files, unquantized, weights == "bf16")
+            _write(files, unquantized, full_precision=weights == "bf16")
             quantize(unquantized, partial, weights)
         finally:
             unquantized.unlink(missing_ok=True)

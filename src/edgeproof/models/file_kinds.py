@@ -1,4 +1,4 @@
-"""What a file that was named as a tokenizer really is, told by its contents."""
+"""Detecting a file's format from its contents, to choose a tokenizer's reader or to say why there is none."""
 
 import codecs
 import mmap
@@ -11,7 +11,7 @@ SENTENCEPIECE = "a SentencePiece model"
 RANKS = "a tiktoken rank file"
 HEAD_BYTES = 4096
 
-# The first pattern that matches the file's start names it.
+# The first pattern that matches the start of the file decides.
 _SIGNATURES = {
     rb"\s*\Z": "empty",
     rb"GGUF": "a GGUF model, which is a candidate and not a reference",
@@ -23,7 +23,7 @@ _SIGNATURES = {
     rb".{4}TFL3": "a TensorFlow Lite model",
     rb"\x08.[\x12\x1a\x22\x28\x3a]": "an ONNX model",
     rb"\xff\xfe|\xfe\xff": "UTF-16 text; a tokenizer's own files are UTF-8",
-    # A protobuf whose first field is a piece: its spelling, then a score of 0 as the unknown or padding token has.
+    # A protobuf that starts with a vocabulary entry: its text, then the tag of its score.
     rb"\n.\n.[^\x15]{1,64}\x15": SENTENCEPIECE,
     rb"\s*(?i:<!doctype html|<html)": "a web page; download the raw file",
     rb"\s*\{[%{#]": "a Jinja template; pass it as --chat-template",
@@ -40,16 +40,17 @@ def _is_tekken(path: Path) -> bool:
 
 
 def kind_of(path: Path) -> str:
-    """A phrase that completes "the file is"."""
+    """The file's format, as a phrase that can follow "the file is"."""
     with path.open("rb") as stream:
         head = stream.read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
-    other = "a binary file of another kind" if b"\0" in head else "a text file of another kind"
-    kind = next((name for start, name in _SIGNATURES.items() if re.match(start, head, re.S)), other)
-    return TEKKEN if kind == JSON and _is_tekken(path) else kind
+    for signature, kind in _SIGNATURES.items():
+        if re.match(signature, head, re.S):
+            return TEKKEN if kind == JSON and _is_tekken(path) else kind
+    return "a binary file of another kind" if b"\0" in head else "a text file of another kind"
 
 
 def kind_of_json(value: object) -> str | None:
-    """For the JSON files that lie beside a tokenizer.json, and are easily named in its place."""
+    """Recognise the JSON files in a model's folder that users mistake for tokenizer.json. None for any other."""
     if not isinstance(value, dict) or "model" in value:
         return None
     if value.keys() & {"tokenizer_class", "added_tokens_decoder", "chat_template", "bos_token", "unk_token"}:

@@ -1,15 +1,16 @@
-"""From what users call a model or a tokenizer to files on this machine."""
+"""Turning the name of a model or a tokenizer, as a user gives it, into files on this machine."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
 from edgeproof.errors import EdgeproofError
 from edgeproof.llama import source
 from edgeproof.llama.gguf_header import parts_of, read_metadata, split_names
-from edgeproof.models.digests import verify_sha256
 from edgeproof.models.file_kinds import kind_of
-from edgeproof.models.hub import Repo
+from edgeproof.models.hub import Repo, verify_sha256
 
+# Prefixes of a name: on the hub, among the vocabularies that llama.cpp ships, or a program to run.
 HUB, SHIPPED, PROGRAM = "hf:", "llama.cpp:", "command:"
 TOKENIZER_FILES = (
     "tokenizer.json",
@@ -32,6 +33,7 @@ MAIN_NAMES = (
 
 
 def hub_gguf(spec: str) -> tuple[Repo, str]:
+    """The repository and the file name in `hf:OWNER/REPO/FILE.gguf[@REVISION]`."""
     location, at, revision = spec.removeprefix(HUB).partition("@")
     parts = location.split("/", 2)
     if len(parts) < 3 or not location.lower().endswith(".gguf"):
@@ -40,12 +42,12 @@ def hub_gguf(spec: str) -> tuple[Repo, str]:
 
 
 def local_gguf(path: Path) -> Path:
-    """A GGUF, or the only one in a folder; of a split model, its first part."""
+    """`path` is a GGUF, or a folder that holds exactly one. For a split GGUF, this returns the first part."""
     if path.is_dir():
         found = sorted({parts_of(file)[0] for file in path.iterdir() if file.suffix.lower() == ".gguf"})
         if len(found) != 1:
-            mend = "Name one of them." if found else "Make one with `edgeproof convert`."
-            raise EdgeproofError(f"{path} holds {len(found)} GGUF models. {mend}")
+            advice = "Name one of them." if found else "Make one with `edgeproof convert`."
+            raise EdgeproofError(f"{path} holds {len(found)} GGUF models. {advice}")
         path = found[0]
     for part in parts_of(path):
         if not part.is_file():
@@ -56,12 +58,13 @@ def local_gguf(path: Path) -> Path:
 
 
 def find_gguf(spec: str, expected_sha256: str | None = None) -> Path:
-    """The GGUF that a MODEL argument names: fetched if need be, and checked to be whole."""
+    """The GGUF that a MODEL argument names. It is downloaded if necessary, and checked for truncation."""
     if spec.startswith(SHIPPED):
         return source.vocabulary(spec.removeprefix(SHIPPED))
     if spec.startswith(HUB):
         repo, name = hub_gguf(spec)
-        path = [repo.file(part) for part in split_names(name)][0]
+        parts = [repo.file(part) for part in split_names(name)]
+        path = parts[0]
     else:
         path = local_gguf(Path(spec).expanduser())
     if expected_sha256:
@@ -72,7 +75,14 @@ def find_gguf(spec: str, expected_sha256: str | None = None) -> Path:
 
 
 class ModelFiles:
-    """The files of a Hugging Face model, in a folder or on the hub. A `command:` has none."""
+    """The files of a Hugging Face model. `spec` is a hub id, a folder, a tokenizer's file, or `command:PROGRAM`.
+
+    Attributes:
+        command: The program, if `spec` names one. There are then no files.
+        repo: The hub repository, if `spec` names one.
+        pinned: `spec`, with a hub revision resolved to its commit.
+        named_file: The file, if `spec` names one. It takes the place of tokenizer.json in its folder.
+    """
 
     def __init__(self, spec: str) -> None:
         self.command = spec.removeprefix(PROGRAM) if spec.startswith(PROGRAM) else None
@@ -85,6 +95,7 @@ class ModelFiles:
         self._folder = self.named_file.parent if self.named_file else path
 
     def optional(self, name: str) -> Path | None:
+        """The model's file of this name, downloaded if necessary. None if the model has no such file."""
         if self.repo:
             return self.repo.optional_file(name)
         if self._folder is None:
@@ -92,13 +103,20 @@ class ModelFiles:
         path = self.named_file if self.named_file and name == "tokenizer.json" else self._folder / name
         return path if path.is_file() else None
 
+    def _first_of(self, names: Sequence[str]) -> Path | None:
+        for name in names:
+            if path := self.optional(name):
+                return path
+        return None
+
     @cached_property
     def main(self) -> Path:
-        """The tokenizer itself, in whatever format."""
-        return next(filter(None, map(self.optional, MAIN_NAMES)), None) or self.required(MAIN_NAMES[0])
+        """The file that holds the tokenizer itself, in any format."""
+        return self._first_of(MAIN_NAMES) or self.required(MAIN_NAMES[0])
 
     @cached_property
     def kind(self) -> str:
+        """The format of the main file."""
         return kind_of(self.main)
 
     def required(self, name: str) -> Path:
@@ -107,15 +125,14 @@ class ModelFiles:
         raise EdgeproofError(f"{self.pinned} has no {name}. Check the name and the revision.")
 
     def tokenizer_files(self) -> dict[str, Path]:
-        """By name, all that a reference, an audit or a hunt may read."""
+        """Every file that a reference, an audit or a hunt may read, by name."""
         if self._folder is None:
             return {}
-        if not self.repo and not self.optional(
-            "tokenizer.json"
-        ):  # Another format, or a mistake that its reader will name.
+        if not self.repo and not self.optional("tokenizer.json"):
+            # The tokenizer has another format, so any file in the folder may matter.
             return {path.name: path for path in sorted(self._folder.iterdir()) if path.is_file()}
         found = {name: self.optional(name) for name in (*TOKENIZER_FILES, *SENTENCEPIECE_NAMES)}
         return {name: path for name, path in found.items() if path}
 
     def sentencepiece(self) -> Path | None:
-        return next(filter(None, map(self.optional, SENTENCEPIECE_NAMES)), None)
+        return self._first_of(SENTENCEPIECE_NAMES)

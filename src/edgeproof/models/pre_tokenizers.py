@@ -20,10 +20,11 @@ def _byte_level(use_regex: bool) -> Json:
 
 
 def byte_level_steps(pattern: str) -> list[Json]:
+    """The steps, as tokenizer.json writes them, that split a text by `pattern` and then map it to bytes."""
     return [_split(pattern), _byte_level(False) | {"trim_offsets": False}]
 
 
-# llama.cpp's name: the steps, and whether whole words bypass the merges.
+# By llama.cpp's name: the pre-tokenizer's steps, and the BPE model's `ignore_merges`.
 _KNOWN = {
     "gpt-2": ([_byte_level(True)], False),
     "smollm": ([{"type": "Digits", "individual_digits": True}, _byte_level(True)], False),
@@ -36,15 +37,17 @@ KNOWN_NAMES = tuple(_KNOWN)
 
 
 def llama_cpp_name(spec: Json) -> str | None:
-    """The `tokenizer.ggml.pre` that does what this tokenizer.json does, if we know of one."""
+    """The `tokenizer.ggml.pre` with which llama.cpp reproduces this whole tokenizer.json, if we know of one."""
     model = spec["model"]
-    extras = ("byte_fallback", "continuing_subword_prefix", "end_of_word_suffix")
-    if model["type"] != "BPE" or components(spec["normalizer"]) or any(model.get(key) for key in extras):
+    unsupported = ("byte_fallback", "continuing_subword_prefix", "end_of_word_suffix")
+    is_plain_bpe = model["type"] == "BPE" and not any(model.get(key) for key in unsupported)
+    if not is_plain_bpe or components(spec["normalizer"]):
         return None
     return pre_tokenizer_name(spec)
 
 
 def pre_tokenizer_name(spec: Json) -> str | None:
+    """llama.cpp's name for this tokenizer.json's pre-tokenizer alone, whatever its normalizer is."""
     steps = [
         {k: v for k, v in step.items() if k != "trim_offsets"} for step in components(spec["pre_tokenizer"])
     ]

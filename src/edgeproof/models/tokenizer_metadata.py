@@ -1,4 +1,4 @@
-"""What a GGUF should store about a Hugging Face tokenizer."""
+"""Reading a Hugging Face tokenizer and its settings, and what a GGUF should store about them."""
 
 import json
 from contextlib import suppress
@@ -12,8 +12,9 @@ from edgeproof.models.file_kinds import JSON, RANKS, SENTENCEPIECE, TEKKEN, kind
 from edgeproof.models.locate import ModelFiles
 from edgeproof.system.files import Json, read_json, read_text
 
+# A GGUF's token types.
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
-# The GGUF spelling of "separator" is llama.cpp's.
+# Special tokens, by their names in transformers and in a GGUF. "seperator" is llama.cpp's own spelling.
 SPECIAL_KEYS = {
     "bos": "bos",
     "eos": "eos",
@@ -25,6 +26,7 @@ SPECIAL_KEYS = {
 
 
 def read_object(files: ModelFiles, name: str) -> Json:
+    """The JSON object in one of the model's files. Empty if there is no such file."""
     path = files.optional(name)
     value = read_json(path) if path else {}
     if not isinstance(value, dict):
@@ -37,7 +39,7 @@ def read_settings(files: ModelFiles) -> Json:
 
 
 def named_tokens(settings: Json) -> dict[str, str]:
-    """Such as `bos_token`, each with its spelling."""
+    """The text of each special token that the settings name, under a key such as `bos_token`."""
     tokens = {name: value for name, value in settings.items() if name.endswith("_token")}
     spellings = {
         name: value.get("content") if isinstance(value, dict) else value for name, value in tokens.items()
@@ -46,7 +48,7 @@ def named_tokens(settings: Json) -> dict[str, str]:
 
 
 def chat_templates(files: ModelFiles) -> dict[str, str]:
-    """By name. As in transformers, a chat_template.jinja outranks what the settings hold."""
+    """The model's chat templates, by name. As in transformers, chat_template.jinja overrides the settings."""
     if path := files.optional("chat_template.jinja"):
         return {"default": read_text(path)}
     stored = read_settings(files).get("chat_template")
@@ -71,12 +73,12 @@ def load_tokenizer(files: ModelFiles) -> Tokenizer:
     text = read_text(path)
     try:
         tokenizer = Tokenizer.from_str(text)
-    except Exception as error:  # tokenizers raises the bare class.
+    except Exception as error:  # `tokenizers` has no exception class of its own.
         other = None
         with suppress(ValueError, RecursionError):
             other = kind_of_json(json.loads(text))
         raise _not_a_tokenizer_json(path, other or f"JSON that `tokenizers` cannot load ({error})") from None
-    # Some files switch these on, and a reference must be neither cut, padded nor random.
+    # Some files switch these on, but a reference must not truncate, pad or give random results.
     tokenizer.no_truncation()
     tokenizer.no_padding()
     if getattr(tokenizer.model, "dropout", None):
@@ -109,24 +111,39 @@ def looks_like_control(token: str) -> bool:
 
 
 def _stop_ids(files: ModelFiles, config: Json) -> list[int]:
-    """Where transformers ends a generation. It falls back on config.json, as we do for a decoder."""
+    """The ids at which transformers stops generating: from generation_config.json, or else a decoder's config.json."""
     is_decoder = any(name.endswith(("CausalLM", "LMHeadModel")) for name in config.get("architectures") or [])
     settings = read_object(files, "generation_config.json") or (config if is_decoder else {})
-    named = settings.get("eos_token_id")
-    return [token for token in (named if isinstance(named, list) else [named]) if isinstance(token, int)]
+    eos = settings.get("eos_token_id")
+    ids = eos if isinstance(eos, list) else [eos]
+    return [token for token in ids if isinstance(token, int)]
+
+
+def _special_ids(tokenizer: Tokenizer, settings: Json, config: Json) -> dict[str, int]:
+    """By their names in a GGUF. A token that the tokenizer's settings name overrides an id in config.json."""
+    texts = named_tokens(settings)
+    ids = {}
+    for name, gguf_name in SPECIAL_KEYS.items():
+        text = texts.get(f"{name}_token")
+        token_id = config.get(f"{name}_token_id") if text is None else tokenizer.token_to_id(text)
+        if isinstance(token_id, int):
+            ids[gguf_name] = token_id
+    return ids
 
 
 @dataclass
 class TokenizerMetadata:
-    spec: Json
+    """What a GGUF should store about a tokenizer. The converter writes it, and the audit compares with it."""
+
+    spec: Json  # The contents of tokenizer.json.
     tokens: dict[int, str]
-    added: dict[int, Json]
-    settings: Json
+    added: dict[int, Json]  # The entries of `added_tokens`, by id.
+    settings: Json  # From tokenizer_config.json and special_tokens_map.json.
     special_ids: dict[str, int]
     stop_ids: list[int]
     chat_template: str | None
-    before: list[int]
-    after: list[int]
+    before: list[int]  # The ids that the post-processor adds before a text.
+    after: list[int]  # The ids that it adds after a text.
 
     @classmethod
     def read(cls, files: ModelFiles) -> "TokenizerMetadata":
@@ -134,23 +151,17 @@ class TokenizerMetadata:
         spec = json.loads(tokenizer.to_str())
         settings = read_settings(files)
         config = read_object(files, "config.json")
-        special_ids = {}
-        for short, key in SPECIAL_KEYS.items():
-            token = named_tokens(settings).get(f"{short}_token")
-            found = (
-                tokenizer.token_to_id(token) if isinstance(token, str) else config.get(f"{short}_token_id")
-            )
-            if isinstance(found, int):
-                special_ids[key] = found
+        before, after = template_ids(tokenizer)
         return cls(
-            spec,
-            {token_id: token for token, token_id in tokenizer.get_vocab().items()},
-            {token["id"]: token for token in spec["added_tokens"]},
-            settings,
-            special_ids,
-            _stop_ids(files, config),
-            chat_templates(files).get("default"),
-            *template_ids(tokenizer),
+            spec=spec,
+            tokens={token_id: token for token, token_id in tokenizer.get_vocab().items()},
+            added={token["id"]: token for token in spec["added_tokens"]},
+            settings=settings,
+            special_ids=_special_ids(tokenizer, settings, config),
+            stop_ids=_stop_ids(files, config),
+            chat_template=chat_templates(files).get("default"),
+            before=before,
+            after=after,
         )
 
     def token_type(self, token_id: int) -> int:
