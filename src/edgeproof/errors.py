@@ -1,4 +1,4 @@
-"""The one kind of error that users see."""
+"""The exception for errors that a user can fix, and helpers that word its messages."""
 
 import difflib
 import importlib.util
@@ -8,11 +8,11 @@ from contextlib import contextmanager
 
 
 class EdgeproofError(ValueError):
-    """Bad input or set-up. The message names the cause and the mend; the CLI exits with 2."""
+    """Bad input or set-up. The message gives the cause and the fix. The command line prints it and exits with 2."""
 
 
 def nearest(word: object, valid: Iterable[object]) -> str:
-    """A sentence that offers the valid value closest to `word`."""
+    """Sentences that suggest the valid value closest to `word`, and list the valid values."""
     names = [str(value) for value in valid]
     if not names:
         return "None is defined."
@@ -27,7 +27,7 @@ def os_error_message(error: OSError) -> str:
 
 @contextmanager
 def explaining_os_errors() -> Iterator[None]:
-    """For the Python API, where a file that is missing is bad input like any other."""
+    """Turn a file error or a missing module into an EdgeproofError, so that API users need catch only that."""
     try:
         yield
     except OSError as error:
@@ -37,14 +37,14 @@ def explaining_os_errors() -> Iterator[None]:
 
 
 def not_installed(module: str) -> EdgeproofError:
-    """The light install leaves out all that checking a port does not need."""
+    """The error for a module that the light install leaves out."""
     return EdgeproofError(
-        f"This needs {module}, which is not installed. In edgeproof's checkout, run `pip install .` for all of "
-        "edgeproof. That compiles llama.cpp, and needs a C++17 compiler."
+        f"This needs {module}, which is not installed. For the full install, run `pip install .` in edgeproof's "
+        "checkout. That compiles llama.cpp, and needs a C++17 compiler."
     )
 
 
 def require_installed(module: str) -> None:
-    """For a module that another process will import, where its absence would look like a crash."""
+    """Check for a module that a child process will import. Its absence there would look like a crash."""
     if not importlib.util.find_spec(module):
         raise not_installed(module)

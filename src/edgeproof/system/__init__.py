@@ -1,1 +1,1 @@
-"""Files, locks, child processes, progress and the showing of text."""
+"""Utilities for files, locks, child processes, progress bars and displaying text."""

@@ -1,4 +1,4 @@
-"""Child processes that cannot outlive us, and a way to talk to them line by line."""
+"""Starting child processes that end when this process does, and exchanging lines with them."""
 
 import ctypes
 import os
@@ -14,33 +14,36 @@ from edgeproof.errors import EdgeproofError
 PR_SET_PDEATHSIG = 1
 PARENT_VARIABLE = "EDGEPROOF_PARENT"
 LOG_TAIL_BYTES = 8192
+_READ_BYTES = 1 << 20
 _libc = ctypes.CDLL(None)
 
 
 def die_with_parent(signal_number: int = signal.SIGKILL) -> None:
+    """Ask Linux to send this process a signal when its parent ends. Use it as a `preexec_fn`."""
     if sys.platform == "linux":
         _libc.prctl(PR_SET_PDEATHSIG, signal_number)
 
 
 def note_as_parent() -> None:
-    """For `follow_parent`, in the processes that others start on our behalf."""
+    """Put our process id in the environment, for `follow_parent` in the jobs that Snakemake starts for us."""
     os.environ[PARENT_VARIABLE] = str(os.getpid())
 
 
 def follow_parent() -> None:
-    """End with the process that called `note_as_parent`, even if it was killed while we were starting."""
+    """Make this process end with its parent. Exit at once if the caller of `note_as_parent` is already gone."""
     import psutil
 
     die_with_parent(signal.SIGTERM)
-    noted = os.environ.pop(PARENT_VARIABLE, None)
-    if noted and int(noted) not in [ancestor.pid for ancestor in psutil.Process().parents()]:
+    parent_pid = os.environ.pop(PARENT_VARIABLE, None)
+    if parent_pid and int(parent_pid) not in [ancestor.pid for ancestor in psutil.Process().parents()]:
         sys.exit(128 + signal.SIGTERM)
 
 
-def _watch_over(group: int) -> subprocess.Popen[bytes]:
-    """Kills the process group once our end of its pipe closes, as it does however we end.
+def _start_watchdog(group: int) -> subprocess.Popen[bytes]:
+    """Start a shell that kills the process group when its standard input closes, which happens however we exit.
 
-    The kernel's signal reaches our own child only, which may be a script around the real program.
+    `die_with_parent` is not enough: it reaches only our direct child, which may be a script that starts the real
+    program.
     """
     script = f"read -r line; kill -s KILL -- -{group}"
     quiet = subprocess.DEVNULL
@@ -50,7 +53,15 @@ def _watch_over(group: int) -> subprocess.Popen[bytes]:
 
 
 class LineProcess:
-    """A program with non-blocking pipes: neither its silence nor its floods can block us."""
+    """A child process that reads and writes lines.
+
+    All three pipes are non-blocking, so a program that hangs or that writes without end cannot block us.
+
+    Attributes:
+        partial_line: The output since the last complete line.
+        log_bytes_since_line: How much it has written to standard error since the last complete line.
+        ended: Whether it has closed its standard output.
+    """
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str] | None = None) -> None:
         pipe = subprocess.PIPE
@@ -70,7 +81,7 @@ class LineProcess:
             raise EdgeproofError(
                 f"Cannot start '{command[0]}': {error.strerror}. Commands are run without a shell."
             ) from None
-        self._watchdog = _watch_over(self._process.pid)
+        self._watchdog = _start_watchdog(self._process.pid)
         assert self._process.stdin and self._process.stdout and self._process.stderr
         self._pipes = self._process.stdin, self._process.stdout, self._process.stderr
         self._stdin, self._stdout, self._stderr = (pipe.fileno() for pipe in self._pipes)
@@ -86,12 +97,13 @@ class LineProcess:
         self.ended = False
 
     def send(self, data: bytes) -> None:
+        """Queue `data` for the program's input. `poll` writes it."""
         if not self._unsent:
             self._selector.register(self._stdin, selectors.EVENT_WRITE)
         self._unsent = memoryview(bytes(self._unsent) + data)
 
     def poll(self, seconds: float) -> list[bytes]:
-        """Move what can be moved within `seconds`, and return the output lines completed."""
+        """Wait up to `seconds` for a pipe to be ready, write and read once, and return any completed lines."""
         ready = {key.fd for key, _ in self._selector.select(seconds)}
         if self._stdin in ready:
             self._write()
@@ -99,7 +111,7 @@ class LineProcess:
             self._read_log()
         if self._stdout not in ready:
             return []
-        chunk = os.read(self._stdout, 1 << 20)
+        chunk = os.read(self._stdout, _READ_BYTES)
         self.ended = not chunk
         self.partial_line += chunk
         if b"\n" not in chunk:
@@ -111,14 +123,15 @@ class LineProcess:
 
     def _write(self) -> None:
         try:
-            self._unsent = self._unsent[os.write(self._stdin, self._unsent) :]
+            written = os.write(self._stdin, self._unsent)
+            self._unsent = self._unsent[written:]
         except BrokenPipeError:
             self._unsent = memoryview(b"")
         if not self._unsent:
             self._selector.unregister(self._stdin)
 
     def _read_log(self) -> None:
-        chunk = os.read(self._stderr, 1 << 20)
+        chunk = os.read(self._stderr, _READ_BYTES)
         if not chunk:
             self._selector.unregister(self._stderr)
         self._log = (self._log + chunk)[-LOG_TAIL_BYTES:]
@@ -130,7 +143,7 @@ class LineProcess:
         return self._log.decode(errors="replace").strip()
 
     def close(self, grace_seconds: float = 2.0) -> str:
-        """End the input, then the whole process group if need be. Returns how the program ended."""
+        """Close the program's input, wait for it to exit, and then kill its process group. Returns how it ended."""
         stdin, stdout, stderr = self._pipes
         if not stdin.closed:
             stdin.close()
@@ -142,7 +155,7 @@ class LineProcess:
             self._watchdog.communicate()
             self._process.wait()
             with suppress(BlockingIOError):
-                self._log = (self._log + os.read(self._stderr, 1 << 20))[-LOG_TAIL_BYTES:]
+                self._log = (self._log + os.read(self._stderr, _READ_BYTES))[-LOG_TAIL_BYTES:]
             self._selector.close()
             stdout.close()
             stderr.close()
@@ -151,10 +164,10 @@ class LineProcess:
 
 
 def run_to_end(command: Sequence[object], environment: Mapping[str, str] | None = None) -> tuple[int, str]:
-    """Run a tool that starts others, such as a compiler driver. All of them end if we do."""
-    guard = ["sh", "-c", 'trap "kill -KILL 0" TERM; "$@" & wait $!', "sh", *map(str, command)]
+    """Run a tool such as CMake, and return its exit status and output. If we exit, its children are killed too."""
+    wrapped = ["sh", "-c", 'trap "kill -KILL 0" TERM; "$@" & wait $!', "sh", *map(str, command)]
     with subprocess.Popen(
-        guard,
+        wrapped,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

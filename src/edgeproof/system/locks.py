@@ -1,4 +1,4 @@
-"""Locks that the kernel drops when their holder dies, so none can be left stuck."""
+"""File locks. The kernel releases one when its holder exits, so a crash cannot leave it locked."""
 
 import fcntl
 import os
@@ -16,9 +16,10 @@ THIS_MACHINE = "local"
 
 
 def try_lock(path: Path, shared: bool = False) -> tuple[int, bool]:
-    """The lock file's descriptor, and whether the lock was free and is now held."""
-    # Linux refuses O_CREAT on another user's file in /tmp, and the lock is meant to be shared.
-    descriptor = os.open(path, os.O_RDONLY | (0 if path.exists() else os.O_CREAT), 0o666)
+    """Take the lock if it is free. Returns the lock file's descriptor, and whether we now hold the lock."""
+    # Several users share these locks, and Linux refuses O_CREAT on another user's file in /tmp.
+    flags = os.O_RDONLY if path.exists() else os.O_RDONLY | os.O_CREAT
+    descriptor = os.open(path, flags, 0o666)
     try:
         fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -26,27 +27,28 @@ def try_lock(path: Path, shared: bool = False) -> tuple[int, bool]:
     return descriptor, True
 
 
-def _described(pid: int) -> str:
+def _describe_process(pid: int) -> str:
     import psutil
 
     try:
         process = psutil.Process(pid)
         return f"process {pid} in {process.cwd()} ({printable(' '.join(process.cmdline()))[:200]})"
-    except psutil.Error:  # It is another user's, or has just ended.
+    except psutil.Error:  # The process belongs to another user, or has just ended.
         return f"process {pid}"
 
 
 def holders_of(path: Path) -> str:
-    """A sentence after a space, or nothing where the kernel does not say."""
+    """A sentence that names the lock's holders, with a leading space. Empty if the kernel does not list them."""
     with suppress(OSError):
-        held = rf"^\d+: FLOCK +\w+ +\w+ +([1-9]\d*) +\w+:\w+:{path.stat().st_ino} "
-        if pids := re.findall(held, Path("/proc/locks").read_text(), re.M):
-            return f" It is held by {' and '.join(_described(int(pid)) for pid in pids[:3])}."
+        lock_line = rf"^\d+: FLOCK +\w+ +\w+ +([1-9]\d*) +\w+:\w+:{path.stat().st_ino} "
+        if pids := re.findall(lock_line, Path("/proc/locks").read_text(), re.M):
+            return f" It is held by {' and '.join(_describe_process(int(pid)) for pid in pids[:3])}."
     return ""
 
 
 @contextmanager
 def locked(path: Path, waiting_for: str, shared: bool = False) -> Iterator[None]:
+    """Hold the lock. If we must wait for it, print "Waiting for" and then `waiting_for`."""
     descriptor, held = try_lock(path, shared)
     try:
         if not held:
@@ -63,6 +65,6 @@ def locks_folder() -> Path:
 
 
 def target_lock(target: str, timing: bool) -> AbstractContextManager[None]:
-    """Host-wide: a timing has its target to itself, and other work shares it."""
+    """The lock on a target, for all processes on this host. It is exclusive for timing, and shared otherwise."""
     path = locks_folder() / f"edgeproof-{content_key(target)}.lock"
     return locked(path, f"other edgeproof work on target '{target}' to finish", shared=not timing)

@@ -1,16 +1,20 @@
-"""A package that shares its name with a function of the public API."""
+"""Letting a package share its name with a public function, as `edgeproof.bench` does."""
 
 import sys
 from types import ModuleType
 from typing import Any
 
 
-class _AlsoTheFunction(ModuleType):
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        top, _, name = self.__name__.partition(".")
-        return sys.modules[top].__getattr__(name)(*arguments, **options)
+class _CallablePackage(ModuleType):
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        parent, _, name = self.__name__.partition(".")
+        function = sys.modules[parent].__getattr__(name)
+        return function(*arguments, **keywords)
 
 
 def keep_callable(package: str) -> None:
-    """Once the package is imported, Python binds it to that name, in place of the function."""
-    sys.modules[package].__class__ = _AlsoTheFunction
+    """Make a call of the package call the function of the same name.
+
+    Importing the package `edgeproof.bench` sets that attribute of `edgeproof`, which hides the function `bench`.
+    """
+    sys.modules[package].__class__ = _CallablePackage

@@ -1,4 +1,4 @@
-"""Showing text so that nothing in it is invisible."""
+"""Displaying text with escapes for the characters that would be invisible or ambiguous."""
 
 import re
 import unicodedata
@@ -7,13 +7,13 @@ SHOWN_CHARACTERS = 60
 _NAMELESS = {"Cc": "(control)", "Co": "(private use)", "Cn": "(unassigned)"}
 _CONTROL_NAMES = {"\0": "NULL", "\t": "TAB", "\n": "LINE FEED", "\r": "CARRIAGE RETURN", "\x85": "NEXT LINE"}
 _INVISIBLE_LETTERS = "\u115f\u1160\u3164\uffa0\u2800"
-_UNREADABLE_MARK = re.compile(
-    "COMBINING|VARIATION|INHERENT|NUKTA"
-)  # A letter with a nukta has a twin of one code point.
+# Marks with one of these words in their names are always escaped. They are invisible, or they make a letter that
+# looks the same as a precomposed one.
+_ALWAYS_ESCAPED_MARK = re.compile("COMBINING|VARIATION|INHERENT|NUKTA")
 
 
 def is_visible(character: str) -> bool:
-    # Marks are escaped too: composed and decomposed letters must not look alike.
+    # Marks count as invisible, so that composed and decomposed letters are displayed differently.
     return (
         character.isprintable()
         and not unicodedata.category(character).startswith("M")
@@ -22,23 +22,34 @@ def is_visible(character: str) -> bool:
 
 
 def _is_part_of_the_letter(before: str, mark: str) -> bool:
-    """Such as an Indic vowel sign, without which its script cannot be read."""
-    is_mark_of_a_script = unicodedata.category(mark).startswith("M") and not _UNREADABLE_MARK.search(
-        unicodedata.name(mark, "COMBINING")
-    )
-    is_of_one_script = unicodedata.name(before, " ").split(" ")[0] == unicodedata.name(mark, "").split(" ")[0]
-    return is_mark_of_a_script and is_of_one_script and unicodedata.is_normalized("NFC", before + mark)
+    """Whether `mark` is needed to read the letter before it, as an Indic vowel sign is."""
+    mark_name = unicodedata.name(mark, "")
+    if (
+        not unicodedata.category(mark).startswith("M")
+        or not mark_name
+        or _ALWAYS_ESCAPED_MARK.search(mark_name)
+    ):
+        return False
+    # The first word of a character's name is its script.
+    is_same_script = unicodedata.name(before, "").split(" ")[0] == mark_name.split(" ")[0]
+    return is_same_script and unicodedata.is_normalized("NFC", before + mark)
+
+
+def _backslash_escape(character: str) -> str:
+    return character.encode("unicode_escape").decode()
 
 
 def escape(text: str, limit: int | None = None) -> str:
-    """`text` with backslash escapes for what cannot be seen, cut after `limit` characters."""
+    """`text` with backslash escapes for invisible characters, cut after `limit` characters."""
     shown, before = [], ""
     for character in text[:limit]:
         is_plain = is_visible(character) and character != "\\"
         is_kept = is_plain or (bool(before) and _is_part_of_the_letter(before, character))
-        shown.append(character if is_kept else character.encode("unicode_escape").decode())
+        shown.append(character if is_kept else _backslash_escape(character))
         before = character if is_kept else ""
-    return "".join(shown) + ("..." if limit is not None and len(text) > limit else "")
+    if limit is not None and len(text) > limit:
+        shown.append("...")
+    return "".join(shown)
 
 
 def quoted(text: str) -> str:
@@ -46,13 +57,12 @@ def quoted(text: str) -> str:
 
 
 def printable(text: object) -> str:
-    """Controls and direction marks in a name or a log become escapes, so that they cannot act."""
-    return "".join(
-        c if c.isprintable() or is_visible(c) else c.encode("unicode_escape").decode() for c in str(text)
-    )
+    """Escape control characters and direction marks, so that a name or a log cannot affect the terminal or page."""
+    return "".join(c if c.isprintable() or is_visible(c) else _backslash_escape(c) for c in str(text))
 
 
 def code_point_name(character: str) -> str:
+    """Such as `U+00E9 LATIN SMALL LETTER E WITH ACUTE`."""
     import unicodedata2  # It knows newer characters than Python's own.
 
     fallback = _CONTROL_NAMES.get(character, _NAMELESS.get(unicodedata2.category(character), "(no name)"))
