@@ -1,5 +1,5 @@
 // javac -d build Adapter.java && edgeproof check --command 'java -cp build Adapter' ref.tsv
-// For another task than texts and pairs, name it: `java -cp build Adapter chat`, `decode` or `stream`.
+// To check something other than texts or pairs, name the task: `java -cp build Adapter chat`, `decode` or `stream`.
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.io.BufferedReader;
@@ -19,7 +19,7 @@ import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 
 public class Adapter {
-    /** Call your tokenizer here. This stand-in gives one id for each UTF-8 byte. */
+    /** Call your tokenizer here. This placeholder gives one id for each UTF-8 byte. */
     static int[] encode(String text) {
         byte[] bytes = text.getBytes(UTF_8);
         return IntStream.range(0, bytes.length).map(i -> bytes[i] & 0xFF).toArray();
@@ -34,7 +34,7 @@ public class Adapter {
         return new int[][] {Arrays.copyOf(ids, maxLen), mask, types};
     }
 
-    /** Call your prompt builder here. This stand-in writes ChatML. */
+    /** Call your prompt builder here. This placeholder writes ChatML. */
     static int[] encodeChat(Map<?, ?> request) {
         StringBuilder prompt = new StringBuilder();
         for (Object each : (List<?>) request.get("messages")) {
@@ -49,7 +49,7 @@ public class Adapter {
         return String.join("", decodeStream(ids));
     }
 
-    /** Feed your streaming decoder one id at a time here, and return all that it sends. */
+    /** Feed your streaming decoder one id at a time here, and return every piece of text that it emits. */
     static List<String> decodeStream(int[] ids) {
         CharsetDecoder decoder = UTF_8.newDecoder().onMalformedInput(CodingErrorAction.REPLACE);
         ByteBuffer unsent = ByteBuffer.allocate(8);
@@ -96,7 +96,7 @@ public class Adapter {
         }
     }
 
-    /** The JDK reads no JSON. This reads the valid JSON that edgeproof sends; use your app's library instead. */
+    /** The JDK has no JSON parser. This reads the valid JSON that edgeproof sends; use your app's library instead. */
     static final class JsonReader {
         private final String json;
         private int at;

@@ -1,9 +1,9 @@
 // edgeproof check --command 'node adapter.mjs' ref.tsv
-// For another task than texts and pairs, name it: `node adapter.mjs chat`, `decode` or `stream`.
+// To check something other than texts or pairs, name the task: `node adapter.mjs chat`, `decode` or `stream`.
 import { createInterface } from "node:readline";
 import { StringDecoder } from "node:string_decoder";
 
-// Call your tokenizer here. This stand-in gives one id for each UTF-8 byte.
+// Call your tokenizer here. This placeholder gives one id for each UTF-8 byte.
 const encode = (text) => [...Buffer.from(text, "utf8")];
 
 // Call your pair encoder here. It returns the ids, the attention mask and the token type ids.
@@ -15,7 +15,7 @@ function encodePair(query, document, maxLen) {
   return [ids, ids.map(() => 1), types].map((list) => list.concat(padding));
 }
 
-// Call your prompt builder here. This stand-in writes ChatML.
+// Call your prompt builder here. This placeholder writes ChatML.
 function encodeChat(request) {
   const turns = request.messages.map((m) => `<|im_start|>${m.role}\n${m.content}<|im_end|>\n`);
   return encode(turns.join("") + (request.add_generation_prompt ? "<|im_start|>assistant\n" : ""));
@@ -24,13 +24,13 @@ function encodeChat(request) {
 // Call your decoder here.
 const decode = (ids) => Buffer.from(ids).toString("utf8");
 
-// Feed your streaming decoder one id at a time here, and return all that it sends.
+// Feed your streaming decoder one id at a time here, and return every piece of text that it emits.
 function decodeStream(ids) {
   const decoder = new StringDecoder("utf8");
   return [...ids.map((id) => decoder.write(Buffer.from([id]))), decoder.end()];
 }
 
-// Not TextDecoder: it would drop a leading byte-order mark from the text under test.
+// Do not use TextDecoder here: it would drop a leading byte-order mark from the text under test.
 const text = (column) => Buffer.from(column, "base64").toString("utf8");
 
 function answer(task, line) {

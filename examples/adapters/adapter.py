@@ -1,6 +1,6 @@
 """edgeproof check --command 'python adapter.py' ref.tsv
 
-For another task than texts and pairs, name it: `python adapter.py chat`, `decode` or `stream`.
+To check something other than texts or pairs, name the task: `python adapter.py chat`, `decode` or `stream`.
 """
 
 import base64
@@ -10,7 +10,7 @@ import sys
 
 
 def encode(text: str) -> list[int]:
-    """Call your tokenizer here. This stand-in gives one id for each UTF-8 byte."""
+    """Call your tokenizer here. This placeholder gives one id for each UTF-8 byte."""
     return list(text.encode())
 
 
@@ -23,9 +23,11 @@ def encode_pair(query: str, document: str, max_len: int) -> tuple[list[int], lis
 
 
 def encode_chat(request: dict) -> list[int]:
-    """Call your prompt builder here. This stand-in writes ChatML."""
+    """Call your prompt builder here. This placeholder writes ChatML."""
     prompt = "".join(f"<|im_start|>{m['role']}\n{m['content']}<|im_end|>\n" for m in request["messages"])
-    return encode(prompt + "<|im_start|>assistant\n" * request["add_generation_prompt"])
+    if request["add_generation_prompt"]:
+        prompt += "<|im_start|>assistant\n"
+    return encode(prompt)
 
 
 def decode(ids: list[int]) -> str:
@@ -34,7 +36,7 @@ def decode(ids: list[int]) -> str:
 
 
 def decode_stream(ids: list[int]) -> list[str]:
-    """Feed your streaming decoder one id at a time here, and return all that it sends."""
+    """Feed your streaming decoder one id at a time here, and return every piece of text that it emits."""
     return list(codecs.iterdecode((bytes([id]) for id in ids), "utf-8", "replace"))
 
 
@@ -47,13 +49,16 @@ def answer(task: str, line: str) -> str:
     texts = [base64.b64decode(column).decode() for column in columns[:2]]
     if task == "chat":
         lists = [encode_chat(json.loads(texts[0]))]
+    elif len(columns) == 3:
+        lists = encode_pair(*texts, max_len=int(columns[2]))
     else:
-        lists = encode_pair(*texts, int(columns[2])) if len(columns) == 3 else [encode(texts[0])]
+        lists = [encode(texts[0])]
     return "\t".join(",".join(map(str, ids)) for ids in lists)
 
 
+task = sys.argv[1] if len(sys.argv) > 1 else ""
 for line in sys.stdin:
     try:
-        print(answer("".join(sys.argv[1:2]), line.rstrip("\r\n")), flush=True)
+        print(answer(task, line.rstrip("\r\n")), flush=True)
     except Exception as error:
         print(f"!{error!r}", flush=True)

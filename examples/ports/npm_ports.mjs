@@ -13,7 +13,7 @@ const ports = {
     return (text) => tokenizer.encode(text, { bos: true, eos: false });
   },
   async xenova(path) {
-    // Its index also loads an image library.
+    // The package's main module would also load an image library.
     const { BertTokenizer } = await import("./node_modules/@xenova/transformers/src/tokenizers.js");
     const tokenizer = new BertTokenizer(JSON.parse(readFileSync(path, "utf8")), {});
     return (text) => tokenizer.encode(text);

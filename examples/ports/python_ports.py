@@ -10,10 +10,10 @@ import tokenizers
 def kitoken(path: str) -> Callable[[str], list[int]]:
     from kitoken import Kitoken
 
-    # kitoken leaves the opening and closing tokens to its caller.
-    frame = tokenizers.Tokenizer.from_file(path).encode("").ids
+    # kitoken does not add the opening and closing tokens, so take them from the reference.
+    special_ids = tokenizers.Tokenizer.from_file(path).encode("").ids
     port = Kitoken.from_tokenizers_file(path)
-    return lambda text: frame[:-1] + port.encode(text, True) + frame[-1:]
+    return lambda text: special_ids[:-1] + port.encode(text, True) + special_ids[-1:]
 
 
 def tokie(path: str) -> Callable[[str], list[int]]:

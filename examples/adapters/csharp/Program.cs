@@ -1,9 +1,9 @@
 // dotnet build -o build && edgeproof check --command 'dotnet build/Adapter.dll' ref.tsv
-// For another task than texts and pairs, name it: `dotnet build/Adapter.dll chat`, `decode` or `stream`.
+// To check something other than texts or pairs, name the task: `dotnet build/Adapter.dll chat`, `decode` or `stream`.
 using System.Text;
 using System.Text.Json.Nodes;
 
-// Call your tokenizer here. This stand-in gives one id for each UTF-8 byte.
+// Call your tokenizer here. This placeholder gives one id for each UTF-8 byte.
 static int[] Encode(string text) => Encoding.UTF8.GetBytes(text).Select(b => (int)b).ToArray();
 
 // Call your pair encoder here. It returns the ids, the attention mask and the token type ids.
@@ -16,7 +16,7 @@ static int[][] EncodePair(string query, string document, int maxLen)
     return [[.. ids, .. padding], [.. ids.Select(_ => 1), .. padding], [.. types, .. padding]];
 }
 
-// Call your prompt builder here. This stand-in writes ChatML.
+// Call your prompt builder here. This placeholder writes ChatML.
 static int[] EncodeChat(JsonNode request)
 {
     var turns = request["messages"].AsArray().Select(m => $"<|im_start|>{m["role"]}\n{m["content"]}<|im_end|>\n");
@@ -26,7 +26,7 @@ static int[] EncodeChat(JsonNode request)
 // Call your decoder here.
 static string Decode(int[] ids) => Encoding.UTF8.GetString(ids.Select(id => (byte)id).ToArray());
 
-// Feed your streaming decoder one id at a time here, and return all that it sends.
+// Feed your streaming decoder one id at a time here, and return every piece of text that it emits.
 static IEnumerable<string> DecodeStream(int[] ids)
 {
     Decoder decoder = Encoding.UTF8.GetDecoder();
