@@ -18,7 +18,7 @@ int socket(int domain, int type, int protocol) {
     return (int)syscall(SYS_socket, domain, type, protocol);
 }
 """
-# Debian's adbd has no authentication. This peer challenges, and never accepts.
+# Debian's adbd has no authentication. This fake phone asks for it, and never grants access.
 LOCKED_PHONE = """
 import socket, struct, sys
 listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
@@ -42,6 +42,8 @@ ANDROID_TOOLS = {
 
 
 class Lab(ExitStack):
+    """The namespace and the processes in it. Leaving the `with` block ends them all."""
+
     def __init__(self, folder):
         super().__init__()
         for name in ("adb", "adbd", "ip", "unshare", "nsenter", "cc"):
@@ -61,16 +63,9 @@ class Lab(ExitStack):
             check=True,
         )
         self.env = {"ADB_MDNS": "0", "ADB_USB": "0", "ADB_EMU": "0", "ANDROID_USER_HOME": str(folder)}
-        holder = self.start(
-            [
-                "unshare",
-                "--net",
-                "--mount",
-                "sh",
-                "-c",
-                f"ip link set lo up && touch {folder}/up && exec sleep 3600",
-            ]
-        )
+        # This process creates the namespace and keeps it alive.
+        script = f"ip link set lo up && touch {folder}/up && exec sleep 3600"
+        holder = self.start(["unshare", "--net", "--mount", "sh", "-c", script])
         wait_for((folder / "up").exists)
         self.inside = [tool("nsenter"), f"--target={holder.pid}", "--net", "--mount"]
         self.run(["sh", "-c", "[ ! -d /sys/class/thermal ] || mount -t tmpfs none /sys/class/thermal"])
@@ -118,9 +113,6 @@ class Lab(ExitStack):
         serial = f"127.0.0.1:{port}"
         self.run(["adb", "disconnect", serial], status=None)
         self.start(["adb", "connect", serial])
-        wait_for(
-            lambda: (
-                f"{serial}\t{'unauthorized' if locked else 'device'}" in self.run(["adb", "devices"]).stdout
-            )
-        )
+        state = "unauthorized" if locked else "device"
+        wait_for(lambda: f"{serial}\t{state}" in self.run(["adb", "devices"]).stdout)
         return serial, home, daemon

@@ -45,33 +45,22 @@ def read(tmp_path_factory):
     return read
 
 
-def seen(result, *fields):
-    return [tuple(cell[field] for field in fields) for cell in result["cells"]]
+def cell_fields(result, *fields):
+    """These fields of each cell, whether they belong to the cell, its configuration or its work."""
+    cells = (vars(cell) | vars(cell.configuration) | vars(cell.work) for cell in result.cells)
+    return [tuple(cell[field] for field in fields) for cell in cells]
 
 
 def test_the_four_formats_describe_the_same_cells():
     shapes = []
     for extension in ("json", "jsonl", "csv", "md"):
         result = import_file(shared(f"llama-bench-cpu.{extension}"))
-        shapes.append(
-            [
-                (
-                    c["source"]["index"],
-                    c["mode"],
-                    c["kv"],
-                    c["phase"],
-                    c["depth"],
-                    c["threads"],
-                    c["flash_attn"],
-                )
-                for c in result["cells"]
-            ]
-        )
-        assert len(result["comparisons"]) == 24 and {
-            (c["low"], c["high"], c["verdict"]) for c in result["comparisons"]
-        } == {(None, None, "inconclusive")}
-    assert shapes[1:] == shapes[:-1] and shapes[0][7] == (7, "cpu", "f16/q8_0", "decode", 64, 2, True)
-    assert result["cells"][0]["tokens_per_s"] == 1037.95 and result["cells"][0]["build"] == "f5e6915"
+        shapes.append(cell_fields(result, "mode", "kv", "phase", "depth", "threads", "flash_attn"))
+        assert [cell.source.index for cell in result.cells] == list(range(len(result.cells)))
+        assert len(result.comparisons) == 24
+        assert {(c.low, c.high, c.verdict) for c in result.comparisons} == {(None, None, "inconclusive")}
+    assert shapes[1:] == shapes[:-1] and shapes[0][7] == ("cpu", "f16/q8_0", "decode", 64, 2, True)
+    assert cell_fields(result, "tokens_per_s", "build")[0] == (1037.95, "f5e6915")
 
 
 def test_pocketpal_placement(tmp_path):
@@ -86,25 +75,22 @@ def test_pocketpal_placement(tmp_path):
 
 def test_an_older_table(read):
     result = read("\ufeff" + OLD_TABLE.replace("\n", "\r\n"))
-    shapes = [
-        (c["device"], c["phase"], c["prompt"], c["depth"], c["tokens_per_s"], c["placement"]["verdict"])
-        for c in result["cells"]
+    assert cell_fields(result, "device", "phase", "prompt", "depth", "tokens_per_s") == [
+        ("CUDA", "prefill", 512, 0, 2400.5),
+        ("CPU", "prefill", 512, 0, 240.05),
+        ("CUDA", "request", 16, 32, 90),
     ]
-    assert shapes == [
-        ("CUDA", "prefill", 512, 0, 2400.5, "unknown"),
-        ("CPU", "prefill", 512, 0, 240.05, "cpu"),
-        ("CUDA", "request", 16, 32, 90, "unknown"),
-    ]
-    (comparison,) = result["comparisons"]
-    assert comparison["ratio"] == pytest.approx(10) and not comparison["placed_as_asked"]
+    assert [cell.placement.verdict for cell in result.cells] == ["unknown", "cpu", "unknown"]
+    (comparison,) = result.comparisons
+    assert comparison.ratio == pytest.approx(10) and not comparison.placed_as_asked
 
 
 @pytest.mark.parametrize(
     ("on_cpu", "verdict"), [("50.00", "accelerated"), ("300.00", "partial"), ("3000.00", "cpu")]
 )
 def test_a_pasted_log_is_evidence_for_its_own_model_only(read, on_cpu, verdict):
-    cells = read(PASTED_LOG.replace("{on_cpu}", on_cpu))["cells"]
-    assert [cell["placement"]["verdict"] for cell in cells] == [verdict, verdict, "unknown"]
+    cells = read(PASTED_LOG.replace("{on_cpu}", on_cpu)).cells
+    assert [cell.placement.verdict for cell in cells] == [verdict, verdict, "unknown"]
 
 
 ROW = {"build_commit": "abc", "model_type": "m", "backends": "CPU"}
@@ -130,12 +116,12 @@ ROW |= {"n_threads": 4, "n_prompt": 0, "n_gen": 8, "avg_ts": 12.5}
 )
 def test_forms_of_one_result(read, text):
     result = read(text)
-    assert seen(result, "mode", "phase", "threads", "tokens_per_s") == [("cpu", "decode", 4, 12.5)]
+    assert cell_fields(result, "mode", "phase", "threads", "tokens_per_s") == [("cpu", "decode", 4, 12.5)]
     assert not result.skipped
 
 
 def test_a_decimal_comma_is_read_and_grouped_digits_are_not_guessed_at(read):
-    assert read(CSV.replace("12.50", "1214,5"))["cells"][0]["tokens_per_s"] == 1214.5
+    assert read(CSV.replace("12.50", "1214,5")).cells[0].tokens_per_s == 1214.5
     for rate in ("1,214.5", "1.214,5", "1\xa0214,5"):
         with pytest.raises(EdgeproofError, match="line 2: .*without grouping"):
             read(CSV.replace("12.50", rate))
@@ -156,7 +142,7 @@ def test_a_decimal_comma_is_read_and_grouped_digits_are_not_guessed_at(read):
         ('{"runs": [{"model_id": "m"}]}', "run 0"),
     ],
 )
-def test_what_cannot_be_read_is_named(read, text, message):
+def test_a_file_with_no_readable_row_gets_a_clear_error(read, text, message):
     with pytest.raises(EdgeproofError, match=message):
         read(text)
 
@@ -190,9 +176,11 @@ perf:        eval time = 2000.00 ms /  18 runs   ( 111.11 ms per token,   9.00 t
         (json.dumps([ROW, ROW], indent=1)[:-30], [11]),
     ],
 )
-def test_a_row_that_cannot_be_read_costs_only_itself_and_is_named(read, text, lines):
+def test_an_unreadable_row_is_skipped_and_listed_and_the_rest_are_read(read, text, lines):
     result = read(text)
-    assert seen(result, "tokens_per_s") == [(12.5,)] and [each.line for each in result.skipped] == lines
+    assert (
+        cell_fields(result, "tokens_per_s") == [(12.5,)] and [each.line for each in result.skipped] == lines
+    )
 
 
 @pytest.mark.parametrize("quote", ['"', ""])
@@ -201,7 +189,7 @@ def test_a_csv_cut_anywhere_gives_no_false_rate_and_loses_no_row_silently(read, 
     row = whole.splitlines()[1]
     for length in range(3, row.rindex(",") + 1):
         result = read(whole + row[:length])
-        assert seen(result, "tokens_per_s") == [(12.5,)] and result.skipped[0].line == 3, row[:length]
+        assert cell_fields(result, "tokens_per_s") == [(12.5,)] and result.skipped[0].line == 3, row[:length]
 
 
 def test_skipped_rows_reach_the_terminal_the_gate_and_the_report(tmp_path):
@@ -220,10 +208,10 @@ def test_an_unknown_column_is_a_setting(read):
     assert Labeller(result.cells)(result.cells[1]) == "CPU, f16 KV, xyz 1"
 
 
-def test_what_is_missing_is_unknown(read):
+def test_a_setting_that_the_table_lacks_is_unknown(read):
     table = "| threads | test | t/s |\n| 2 | tg8@pp256 | 10 |\n| 4 | tg8@pp256 | 20 |\n"
     result = read(table + table.replace("| 4", "| 8"))
-    assert set(seen(result, "model", "device", "kv", "phase", "depth")) == {
+    assert set(cell_fields(result, "model", "device", "kv", "phase", "depth")) == {
         ("an unnamed model", "unknown", None, "decode", 256)
     }
     assert {cell.placement.verdict for cell in result.cells} == {"unknown"}
@@ -232,7 +220,7 @@ def test_what_is_missing_is_unknown(read):
 
 def test_sweeps_and_batches(read):
     result = read(SWEEP + "\n" + TIMINGS)
-    assert seen(result, "phase", "depth", "tokens_per_s", "threads", "device") == [
+    assert cell_fields(result, "phase", "depth", "tokens_per_s", "threads", "device") == [
         ("prefill", 128, 64, 3, "unknown"),
         ("decode", 128, 8, 3, "unknown"),
         ("prefill", 0, 128, None, "unknown"),
@@ -246,7 +234,7 @@ def test_timing_lines(read):
     on_htp = "load_tensors: HTP0-REPACK model buffer size = 90.00 MiB\n"
     served = TIMINGS.replace("runs  ", "tokens")
     result = read(on_htp + TIMINGS + served + "[ Prompt: 70.5 t/s | Generation: 7.5 t/s ]")
-    assert seen(result, "prompt", "output", "depth", "tokens_per_s", "device") == [
+    assert cell_fields(result, "prompt", "output", "depth", "tokens_per_s", "device") == [
         (30, 0, 0, 60, "HTP0"),
         (0, 18, 30, 9, "HTP0"),
         (30, 0, None, 60, "unknown"),
@@ -263,7 +251,7 @@ def test_timing_lines(read):
     st.integers(0, 9),
     st.text('|,"{}[]:\n0-.e ', max_size=3),
 )
-def test_no_damage_breaks_the_importer(read, text, at, cut, insert):
+def test_damaged_input_is_read_or_refused_and_never_crashes(read, text, at, cut, insert):
     at %= len(text)
     try:
         assert json.dumps(read(text[:at] + insert + text[at + cut :]).to_dict(), allow_nan=False)

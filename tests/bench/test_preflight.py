@@ -15,31 +15,42 @@ MIB = 2**20
 
 def test_smollm2(smol, tmp_path):
     arguments = ("--kv", "f16,q4_0", "--device-layers", "5,all", "--json", tmp_path / "out.json")
-    said = edgeproof("preflight", smol, *arguments, status=1).stdout
-    five, whole, _, packed = cells = load(tmp_path / "out.json")["cells"]
-    assert "no phone has confirmed" in said and [cell["tokens_per_s"] for cell in cells] == [None] * 4
+    output = edgeproof("preflight", smol, *arguments, status=1).stdout
+    five_layers, all_layers, _, quantized = cells = load(tmp_path / "out.json")["cells"]
+    assert "no phone has confirmed" in output and [cell["tokens_per_s"] for cell in cells] == [None] * 4
 
-    assert (whole["status"], whole["placement"]["verdict"], whole["placement"]["matmuls_share"]) == (
+    assert (
+        all_layers["status"],
+        all_layers["placement"]["verdict"],
+        all_layers["placement"]["matmuls_share"],
+    ) == (
         "ok",
         "accelerated",
         1,
     )
-    assert whole["placement"]["buffers"]["prefill"]["matmuls"] == {"HTP0": 211}
-    assert whole["fallbacks"] == [] and whole["decode"]["handovers"] == 0 < five["decode"]["handovers"]
-    assert 85 * MIB < whole["device_bytes"] < 160 * MIB and 28 * MIB < whole["cpu_bytes"] < 60 * MIB
-    cache = 256 * 30 * 2 * 192 * 2  # Tokens, layers, K and V, their width, and F16's bytes for each value.
-    assert whole["handoff_bytes"] == pytest.approx(cache, rel=0.01)
-
-    assert five["placement"]["buffers"]["prefill"]["matmuls"]["HTP0"] == 29
-    assert five["placement"]["verdict"] == "partial" and five["device_bytes"] < whole["device_bytes"]
-    assert {each["cause"] for each in five["fallbacks"]} == {"not offloaded"}
-
-    assert packed["status"] == "failed" and packed["placement"]["verdict"] == "unknown"
+    assert all_layers["placement"]["buffers"]["prefill"]["matmuls"] == {"HTP0": 211}
     assert (
-        packed["reason"] == "it would abort: the q4_0 KV cache lies on HTP0, which cannot run SET_ROWS on it"
+        all_layers["fallbacks"] == []
+        and all_layers["decode"]["handovers"] == 0 < five_layers["decode"]["handovers"]
+    )
+    assert 85 * MIB < all_layers["device_bytes"] < 160 * MIB and 28 * MIB < all_layers["cpu_bytes"] < 60 * MIB
+    cache = 256 * 30 * 2 * 192 * 2  # Tokens, layers, K and V, their width, and F16's bytes for each value.
+    assert all_layers["handoff_bytes"] == pytest.approx(cache, rel=0.01)
+
+    assert five_layers["placement"]["buffers"]["prefill"]["matmuls"]["HTP0"] == 29
+    assert (
+        five_layers["placement"]["verdict"] == "partial"
+        and five_layers["device_bytes"] < all_layers["device_bytes"]
+    )
+    assert {each["cause"] for each in five_layers["fallbacks"]} == {"not offloaded"}
+
+    assert quantized["status"] == "failed" and quantized["placement"]["verdict"] == "unknown"
+    assert (
+        quantized["reason"]
+        == "it would abort: the q4_0 KV cache lies on HTP0, which cannot run SET_ROWS on it"
     )
     edgeproof("report", tmp_path / "out.json", "-o", tmp_path / "report")
-    assert packed["reason"] in (tmp_path / "report/index.html").read_text()
+    assert quantized["reason"] in (tmp_path / "report/index.html").read_text()
 
 
 def test_a_weight_type_that_the_htp_refuses_is_named(tmp_path):
@@ -61,7 +72,7 @@ def test_hybrid_dense_and_mixture_models_that_llama_cpp_wrote(hybrids, tmp_path)
             assert cell.status == "ok" and cell.placement.verdict == "accelerated", (model, cell.reason)
 
 
-def test_an_end_that_is_not_llama_cpps_abort_predicts_nothing():
+def test_a_failure_other_than_an_abort_in_llama_cpp_gives_no_prediction():
     cell = _from_failure(Configuration("f16", "b"), RunnerFailed("the runner ended with signal 9 (Killed)"))
     assert cell.status == "unknown"
 

@@ -17,7 +17,7 @@ from edgeproof.llama.native import Build
 from edgeproof.results.bench import Conditions
 
 
-class Warm(LocalTarget):
+class WarmTarget(LocalTarget):
     heats_up, celsius = True, 37
 
     def conditions(self):
@@ -29,8 +29,8 @@ def test_cooling_is_relative_to_the_idle_reading_and_bounded_in_total(tmp_path, 
     monkeypatch.setenv("EDGEPROOF_CACHE", str(tmp_path))
     monkeypatch.setattr(base, "monotonic", lambda: clock[0])
     monkeypatch.setattr(base, "sleep", lambda seconds: clock.__setitem__(0, clock[0] + seconds))
-    Warm(TargetSettings()).note_idle_temperature()
-    phone = Warm(TargetSettings(cool_seconds=100, cool_total_seconds=150))
+    WarmTarget(TargetSettings()).note_idle_temperature()
+    phone = WarmTarget(TargetSettings(cool_seconds=100, cool_total_seconds=150))
     phone.celsius = 41  # Still warm from the benchmark before.
     phone.note_idle_temperature()
     assert (phone.cool_down().hot, phone.cool_down().idle_c) == (False, 37)
@@ -65,7 +65,7 @@ def test_work_under_other_locks_leaves_our_saved_states_alone(tiny, tmp_path, mo
 
 @pytest.fixture
 def lab(tmp_path):
-    """Its ssh reads a configuration that names `board`, behind an sshd inside the namespace."""
+    """A private network namespace with an sshd in it, and an ssh whose configuration calls that `board`."""
     Build().make()
     with Lab(tmp_path) as lab:
         for key in ("host", "user"):
@@ -78,7 +78,7 @@ def lab(tmp_path):
             f"Host board\n Port 2222\n IdentityFile {tmp_path}/user\nHost stranger\n Port 2222\nHost off\n Port 2223\n"
             f"Host *\n HostName 127.0.0.1\n StrictHostKeyChecking no\n UserKnownHostsFile {tmp_path}/known\n"
             f" IdentitiesOnly yes\n IdentityFile {tmp_path}/host\n"
-            # A small key exchange, since each command makes one.
+            # A fast key exchange, since each command opens a connection.
             " KexAlgorithms curve25519-sha256\n"
         )
         (tmp_path / "bin/ssh").write_text(f'#!/bin/sh\nexec {tool("ssh")} -F {tmp_path}/config "$@"\n')
@@ -102,31 +102,12 @@ def test_a_board_over_ssh(lab, tiny, tmp_path):
     (result,) = map(load, tmp_path.glob("study/data/results/bench/measured/*.json"))
     assert result["cells"][0]["status"] == "ok" and result["machine"]["name"].startswith(os.uname().nodename)
     assert next(tmp_path.glob("it's a board/files/*/tiny.gguf")).read_bytes() == tiny.read_bytes()
-    narrow = (
-        "--prompt",
-        4,
-        "--output",
-        2,
-        "--threads",
-        1,
-        "--kv",
-        "f16",
-        "--flash-attn",
-        "on",
-        "--cpus",
-        "auto",
-    )
+    search_space = "--prompt 4 --output 2 --threads 1 --kv f16 --flash-attn on --cpus auto"
     tuning = [
         *EDGEPROOF,
         "tune",
         tiny,
-        "--target",
-        "board",
-        "--max-bits-per-byte",
-        99,
-        *narrow,
-        "--json",
-        "a.json",
+        *f"--target board --max-bits-per-byte 99 {search_space} --json a.json".split(),
     ]
     lab.run(tuning, tmp_path / "study")
     assert load(tmp_path / "study/a.json")["machine"] == result["machine"]

@@ -46,32 +46,32 @@ public class EngineTest extends JniTest {
     static void run(String model, String hybrid) throws InterruptedException {
         expectMessage("cannot load no such.gguf", () -> new Engine("no such.gguf", 64));
         expectMessage("no ggml device 'HTP0'", () -> new Engine(model, 64, "mode=accel"));
-        try (Engine fallen = new Engine(hybrid, 64)) {
-            expect(fallen.mode.equals("cpu") && fallen.fallback.contains("HTP0"), "the fallback's reason");
+        try (Engine onCpu = new Engine(hybrid, 64)) {
+            expect(onCpu.mode.equals("cpu") && onCpu.fallback.contains("HTP0"), "the fallback's reason");
         }
         Engine engine = new Engine(model, 4096, "kv=f16");
         expect(engine.fallback == null && engine.loadSeconds > 0, "a plain load");
 
-        List<Message> talk = List.of(new Message("user", "Hi \uD83D\uDE00"), new Message("assistant", null), new Message("user", "Tell a story."));
+        List<Message> messages = List.of(new Message("user", "Hi \uD83D\uDE00"), new Message("assistant", null), new Message("user", "Tell a story."));
         List<String> pieces = new ArrayList<>();
-        Generation story = engine.chat(talk, upTo(8), pieces::add);
+        Generation story = engine.chat(messages, upTo(8), pieces::add);
         expect(pieces.size() == 8 && String.join("", pieces).equals(story.text), "streaming");
         expect(story.stop == Stop.MAX_TOKENS && story.tokens.length == 8 && story.handoffBytes == 0, "counts");
         expect(0 < story.firstTokenSeconds && story.firstTokenSeconds < story.seconds, "timings");
         print(story.text + story.promptTokens);
-        print(engine.chat(talk, upTo(8).temperature(1.5).topK(50).topP(0.95).minP(0.01).seed(3), null).text);
-        Generation stopped = engine.chat(talk, upTo(8).stop(pieces.get(2) + pieces.get(3)), null);
+        print(engine.chat(messages, upTo(8).temperature(1.5).topK(50).topP(0.95).minP(0.01).seed(3), null).text);
+        Generation stopped = engine.chat(messages, upTo(8).stop(pieces.get(2) + pieces.get(3)), null);
         expect(stopped.stop == Stop.STOP_STRING && stopped.text.equals(pieces.get(0) + pieces.get(1)), "a stop string");
-        expect(engine.chat(talk, upTo(8), piece -> false).stop == Stop.CANCELLED, "a listener cancels");
-        expectMessage("top_p", () -> engine.chat(talk, upTo(8).topP(Double.NaN), null));
-        expectMessage("a listener may cancel", () -> engine.chat(talk, upTo(8), piece -> engine.chat(talk, upTo(1), null) != null));
+        expect(engine.chat(messages, upTo(8), piece -> false).stop == Stop.CANCELLED, "a listener cancels");
+        expectMessage("top_p", () -> engine.chat(messages, upTo(8).topP(Double.NaN), null));
+        expectMessage("a listener may cancel", () -> engine.chat(messages, upTo(8), piece -> engine.chat(messages, upTo(1), null) != null));
 
-        String lengthy = "The ferry left at dawn. ".repeat(500);
-        Generation early = cancelled(() -> engine.generateRaw(lengthy, upTo(8), null), engine::cancel);
+        String longPrompt = "The ferry left at dawn. ".repeat(500);
+        Generation early = cancelled(() -> engine.generateRaw(longPrompt, upTo(8), null), engine::cancel);
         expect(early.stop == Stop.CANCELLED && early.tokens.length == 0, "a cancel during prefill");
         long handle = EngineJni.load(model, 4096);
-        expect(cancelled(() -> EngineJni.generateRaw(handle, lengthy, 8), () -> EngineJni.cancel(handle)).isEmpty(), "generateRaw");
-        expect(engine.chat(talk, upTo(8), null).text.equals(story.text), "sound after a cancel");
+        expect(cancelled(() -> EngineJni.generateRaw(handle, longPrompt, 8), () -> EngineJni.cancel(handle)).isEmpty(), "generateRaw");
+        expect(engine.chat(messages, upTo(8), null).text.equals(story.text), "works after a cancel");
 
         CompletableFuture<String> begun = new CompletableFuture<>();
         var counting = CompletableFuture.supplyAsync(() -> engine.generateRaw("1, 2, 3, 4,", upTo(4000), piece -> begun.complete(piece) || true));
