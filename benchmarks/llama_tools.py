@@ -1,4 +1,8 @@
-"""llama.cpp's own tools, compiled from the pinned source against the installed libraries."""
+"""llama.cpp's own tools, compiled from the pinned source and linked to the installed libraries.
+
+The installed llama.cpp lacks the `common` library that the tools need, so it is compiled here too. Every symbol must
+resolve when a tool is linked: a tool that lacks a source file fails to build, and cannot crash later for that reason.
+"""
 
 import json
 import os
@@ -6,58 +10,85 @@ import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from edgeproof.llama import installed
 from edgeproof.llama.source import SHA256, source_tree
 from edgeproof.system.files import atomic, cache_dir, content_key, write_text
 from edgeproof.system.machine import usable_cores
 
-SOURCES = {
-    "llama-bench": ["tools/llama-bench/llama-bench.cpp", "tools/llama-bench/main.cpp"],
-    "llama-perplexity": ["tools/perplexity/perplexity.cpp", "tools/perplexity/main.cpp"],
-    "test-llama-archs": ["tests/test-llama-archs.cpp"],
+
+class Unit(NamedTuple):
+    """Source files that are compiled as one, so that their headers are parsed only once."""
+
+    patterns: str  # Globs within llama.cpp's tree, with spaces between them.
+    optimisation: str = "-O0"
+
+
+# This is all that test-llama-archs needs. `make test` builds that tool, so the list must stay short.
+COMMON_CORE = [Unit("common/common.cpp common/log.cpp common/json.cpp")]
+# Parsing a tool's arguments refers to downloads, sampling and chat templates, and so to most of the library.
+# Files that cannot be compiled together, because their private names clash, are in different units.
+COMMON_WHOLE = [
+    *COMMON_CORE,
+    Unit("common/arg.cpp common/preset.cpp"),
+    Unit(
+        "common/fit.cpp common/speculative.cpp common/ngram-*.cpp common/sampling.cpp common/reasoning-budget.cpp"
+    ),
+    Unit("common/download.cpp common/hf-cache.cpp common/file-lock.cpp vendor/cpp-httplib/httplib.cpp"),
+    Unit("common/json-schema*.cpp common/trie.cpp common/unicode.cpp"),
+    Unit("common/chat.cpp common/parsers/*.cpp"),
+    Unit("common/chat-*.cpp common/peg-parser.cpp"),
+    Unit("common/jinja/value.cpp common/jinja/caps.cpp common/jinja/lexer.cpp common/jinja/parser.cpp"),
+    Unit("common/jinja/runtime.cpp common/jinja/string.cpp"),
+]
+TOOLS = {
+    "llama-bench": [Unit("tools/llama-bench/*.cpp", "-O2"), *COMMON_WHOLE],
+    "llama-perplexity": [Unit("tools/perplexity/*.cpp", "-O2"), *COMMON_WHOLE],
+    "test-llama-archs": [Unit("tests/test-llama-archs.cpp"), *COMMON_CORE],
 }
-# The install leaves out llama.cpp's `common` library. These parts of it are enough for what we ask of each tool.
-COMMON = ["common/common.cpp", "common/log.cpp"]
-MORE_OF_COMMON = {"llama-perplexity": ["common/*.cpp"]}
 INCLUDES = ("include", "ggml/include", "common", "vendor", "vendor/nlohmann", "vendor/sheredom")
+LIBRARIES = ("llama", "ggml", "ggml-base", "ggml-cpu", "pthread")
 
 
-def compiled_object(source: Path, level: str, folder: Path) -> Path:
-    path = folder / f"{source.parent.name}-{source.stem}.o"
+def compiler_flags() -> list[str]:
+    includes = [f"-I{source_tree() / folder}" for folder in INCLUDES]
+    # A section for each function lets the linker drop those that a tool never refers to.
+    return ["-std=c++17", "-w", "-ffunction-sections", "-fdata-sections", *includes]
+
+
+def compiled_object(unit: Unit, folder: Path) -> Path:
+    path = folder / f"{content_key(unit)}.o"
     if not path.exists():
-        includes = [f"-I{source_tree() / each}" for each in INCLUDES]
+        sources = [file for pattern in unit.patterns.split() for file in sorted(source_tree().glob(pattern))]
+        text = "".join(f'#include "{source}"\n' for source in sources)
         with atomic(path) as partial:
-            flags = ["-std=c++17", "-w", level, "-ffunction-sections", "-fdata-sections", *includes]
-            subprocess.run(["c++", *flags, "-c", source, "-o", partial], check=True)
+            command = ["c++", *compiler_flags(), unit.optimisation, "-c", "-x", "c++", "-", "-o", partial]
+            subprocess.run(command, input=text, text=True, check=True)
     return path
 
 
-def build_info(folder: Path) -> Path:
-    """As llama.cpp's CMake fills it in."""
+def write_build_info(folder: Path) -> Path:
+    """The source file that llama.cpp's CMake would generate."""
     template = (source_tree() / "common/build-info.cpp.in").read_text()
     text = template.replace("@LLAMA_BUILD_COMMIT@", installed.build_id().split()[0])
-    write_text(path := folder / "build-info.cpp", re.sub(r"@\w+@", "0", text))
+    path = folder / "build-info.cpp"
+    write_text(path, re.sub(r"@\w+@", "0", text))
     return path
 
 
 def compiled_tool(name: str) -> Path:
-    tree, libraries = source_tree(), installed.prefix() / "lib"
-    folder = cache_dir("tools", content_key(SHA256, libraries, COMMON))
+    """The path of the program, which is built on first use."""
+    library_folder = installed.prefix() / "lib"
+    folder = cache_dir("tools", content_key(SHA256, library_folder, TOOLS))
     program = folder / name
     if not program.exists():
-        patterns = [*COMMON, *MORE_OF_COMMON.get(name, [])]
-        levels = {path: "-O0" for pattern in patterns for path in tree.glob(pattern)} | {
-            build_info(folder): "-O0"
-        }
-        levels |= {tree / source: "-O0" if name == "test-llama-archs" else "-O2" for source in SOURCES[name]}
         with ThreadPoolExecutor(usable_cores()) as pool:
-            objects = list(pool.map(lambda source: compiled_object(source, levels[source], folder), levels))
-        links = [f"-L{libraries}", "-lllama", "-lggml", "-lggml-base", "-lggml-cpu", "-lpthread"]
-        # What stays unresolved downloads models and parses chats, and is never called.
-        partly = ["-no-pie", "-Wl,--gc-sections,--unresolved-symbols=ignore-all"]
+            objects = list(pool.map(lambda unit: compiled_object(unit, folder), TOOLS[name]))
+        linking = ["-Wl,--gc-sections", f"-L{library_folder}", *(f"-l{library}" for library in LIBRARIES)]
         with atomic(program) as partial:
-            subprocess.run(["c++", *objects, *partly, *links, "-o", partial], check=True)
+            command = ["c++", *compiler_flags(), write_build_info(folder), *objects, *linking, "-o", partial]
+            subprocess.run(command, check=True)
     return program
 
 
@@ -67,12 +98,13 @@ def tool_environment() -> dict[str, str]:
 
 def run_tool(name: str, *arguments: object) -> subprocess.CompletedProcess[str]:
     command = [compiled_tool(name), *map(str, arguments)]
-    return subprocess.run(
-        command, env=tool_environment(), capture_output=True, text=True, errors="replace", check=True
-    )
+    done = subprocess.run(command, env=tool_environment(), capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise RuntimeError(f"{name} exited with {done.returncode}:\n{done.stderr[-3000:]}")
+    return done
 
 
 def llama_bench(model: Path, threads: int, *arguments: object) -> list[dict]:
-    return json.loads(
-        run_tool("llama-bench", "-m", model, "-t", threads, "-fa", 1, "-o", "json", *arguments).stdout
-    )
+    """llama-bench's rows, with flash attention on."""
+    done = run_tool("llama-bench", "-m", model, "-t", threads, "-fa", 1, "-o", "json", *arguments)
+    return json.loads(done.stdout)
