@@ -17,7 +17,7 @@ from edgeproof.conformance.candidates import Candidate
 from edgeproof.conformance.chat import inputs
 from edgeproof.conformance.chat.conversation import Conversation, turn
 from edgeproof.conformance.diagnosis.catalogue import as_markdown, catalogue
-from edgeproof.conformance.diagnosis.sorter import Sorter
+from edgeproof.conformance.diagnosis.triage import Triage, open_diagnoser
 from edgeproof.conformance.protocol import CHAT, DECODE, PAIR, Mode, Pair, column_ids, ids_column, text_column
 from edgeproof.conformance.reference import ReferenceOptions
 from edgeproof.conformance.search.searcher import Disagreement
@@ -210,7 +210,7 @@ WRITTEN = {
     "chat-block-missing": (0, CHAT, ASKING, prompt("null2024", "")),
     "chat-markup": (1, CHAT, ASKING, prompt(r"\[user\]", "[human]")),
 }
-# These are no experiment of the staged or the chat laboratory, or have a real port in another file.
+# These are no experiment of the staged or the chat diagnoser, or have a real port in another file.
 ELSEWHERE = {
     *("crash", "hang", "flood", "rubbish", "error", "unknown", "unexplained-mismatches", "unicode-version"),
     *("stream-tokens-decoded-alone", "stream-cuts-characters", "truncation-longest-first"),
@@ -223,7 +223,7 @@ class InProcess(Candidate):
         self._reference, self._answer = reference, answer
 
     def ask(self, mode, requests, give_up=None):
-        cases = [TASKS[mode.task].case_of(request) for request in requests]
+        cases = [TASKS[mode.task].case_of_request(request) for request in requests]
         if mode == DECODE:
             cases = self._reference.decode([case.ids for case in cases])
         return [self._answer(mode, case) or b"" for case in cases]
@@ -241,8 +241,7 @@ def references(tmp_path_factory):
     chat = [opened(small_tokenizers.byte_level(), template) for template in TEMPLATES]
     found = {"encode": [opened(make()) for make in small_tokenizers.MAKERS], "chat": chat}
     return {
-        task: [(each, TASKS[task].open_laboratory(None, each)) for each in listed]
-        for task, listed in found.items()
+        task: [(each, open_diagnoser(None, each, task)) for each in listed] for task, listed in found.items()
     }
 
 
@@ -260,9 +259,9 @@ def planted(id, references):
             case,
         )
         return
-    for reference, laboratory in opened:
-        original = laboratory._original
-        for experiment in (each for each in laboratory._experiments if each.id == id):
+    for reference, diagnoser in opened:
+        original = diagnoser._original
+        for experiment in (each for each in diagnoser._experiments if each.id == id):
             for mode, case in [(CHAT, each) for each in TALKS] if is_chat else CASES:
                 for edit in experiment.edits(original, case, b"") if mode.task in experiment.tasks else ():
                     if edit(original).answer(mode, case) not in (None, original.answer(mode, case)):
@@ -275,9 +274,9 @@ def test_each_cause_is_named(references, id):
     """One tiny tokenizer cannot tell every two faults apart, so a few ways of showing it are tried."""
     named = []
     for _, (reference, answer, mode, case) in zip(range(12), planted(id, references), strict=False):
-        sorter = Sorter(InProcess(reference, answer), reference, mode.task)
-        sorter.sort([Disagreement("test", mode, case, answer(mode, case))], lambda: False)
-        named.append({group.id: group.entry() for group in sorter.groups.values()})
+        triage = Triage(InProcess(reference, answer), reference, mode.task)
+        triage.add_all([Disagreement("test", mode, case, answer(mode, case))], lambda: False)
+        named.append({group.id: group.entry() for group in triage.groups.values()})
         if list(named[-1]) == [id]:
             break
     assert named and list(named[-1]) == [id], [list(each) for each in named]
@@ -295,8 +294,8 @@ def test_every_experiment_is_in_the_catalogue_and_the_docs_list_is_current(refer
     ids = {
         each.id
         for listed in references.values()
-        for _, laboratory in listed
-        for each in laboratory._experiments
+        for _, diagnoser in listed
+        for each in diagnoser._experiments
     }
     assert ids <= set(catalogue())
     assert (ROOT / "docs/causes.md").read_text(encoding="utf-8") == as_markdown(), "run `make docs`"

@@ -15,7 +15,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from edgeproof import Reference, audit, check, hunt, reference
 from edgeproof.conformance.merges import merges_of
 from edgeproof.conformance.reference import ReferenceOptions
-from edgeproof.conformance.references.equivalent import framing
+from edgeproof.conformance.reference.equivalent import framing
 from edgeproof.llama.gguf_header import read_metadata
 from edgeproof.llama.source import vocabulary
 from edgeproof.models.locate import ModelFiles

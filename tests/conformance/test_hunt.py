@@ -12,8 +12,8 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 
 from edgeproof.conformance.candidates import open_candidate
 from edgeproof.conformance.corpus import Corpus
-from edgeproof.conformance.diagnosis.replica import Replica
-from edgeproof.conformance.diagnosis.shrink import patient, shrink_text
+from edgeproof.conformance.diagnosis.shrink import batched_search, shrink_text
+from edgeproof.conformance.diagnosis.tokenizer.replica import Replica
 from edgeproof.conformance.hunt import HuntOptions, merge_shards, run_hunt
 from edgeproof.conformance.protocol import PAIR, Mode, Pair
 from edgeproof.conformance.reference import Reference
@@ -204,7 +204,10 @@ def test_shrinking_reaches_the_cause(before, after):
     def first_failing(cases):
         return next((case for case in cases if "x" in case and "y" in case), None)
 
-    assert sorted(shrink_text(f"{before}xy{after}", patient(first_failing, lambda: False))) == ["x", "y"]
+    assert sorted(shrink_text(f"{before}xy{after}", batched_search(first_failing, lambda: False))) == [
+        "x",
+        "y",
+    ]
 
 
 @cache
@@ -224,4 +227,4 @@ def test_the_unchanged_replica_is_the_reference(tokenizer, text, other, add_spec
         tokenizer != GPT2
     )
     for mode, case in cases:
-        assert replica(tokenizer).gives(mode, case, reference(tokenizer).answers(mode, [case])[0])
+        assert replica(tokenizer).reproduces(mode, case, reference(tokenizer).answers(mode, [case])[0])

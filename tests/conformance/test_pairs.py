@@ -7,7 +7,7 @@ from common import GPT2, MINILM, XLMR
 from support import edgeproof
 
 from edgeproof import EdgeproofError, PairEncoder, hunt
-from edgeproof.conformance.greedy import Greedy
+from edgeproof.conformance.built_in_candidates import Greedy
 
 
 @pytest.fixture(scope="module")

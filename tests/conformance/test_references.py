@@ -15,7 +15,7 @@ from tokenizers import Tokenizer
 from edgeproof import EdgeproofError, PairEncoder, Reference, audit, check, hunt, reference
 from edgeproof.conformance.protocol import Mode, column_ids, column_text
 from edgeproof.conformance.reference import ReferenceOptions
-from edgeproof.conformance.references.families import FAMILIES
+from edgeproof.conformance.reference.rank_file import FAMILIES
 from edgeproof.llama.source import vocabulary
 from edgeproof.models.locate import ModelFiles
 from edgeproof.models.pre_tokenizers import GPT2_PATTERN
@@ -62,8 +62,8 @@ def test_a_folders_settings_add_the_opening_token(tmp_path):
     shutil.copy(mistral_file("tokenizer.model.v1"), tmp_path / "tokenizer.model")
     (tmp_path / "tokenizer_config.json").write_text('{"add_bos_token": true}')
     named, folder = (Reference(path) for path in (tmp_path / "tokenizer.model", tmp_path))
-    (bare,) = named.encode(named.settled(Mode()), ["Hi"])
-    assert folder.encode(folder.settled(Mode()), ["Hi"]) == [[1, *bare]]
+    (bare,) = named.encode(named.effective_mode(Mode()), ["Hi"])
+    assert folder.encode(folder.effective_mode(Mode()), ["Hi"]) == [[1, *bare]]
     assert folder.encode_prompts(["<s>Hi</s>"]) == [[1, *bare, 2]]
 
 

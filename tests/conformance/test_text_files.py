@@ -30,7 +30,7 @@ def saved(folder, name, data):
 
 def cases(path):
     return [
-        (b.mode, TASKS[b.mode.task].case_of(r), e)
+        (b.mode, TASKS[b.mode.task].case_of_request(r), e)
         for b in read_batches(path)
         for r, e in zip(b.requests, b.expected, strict=True)
     ]

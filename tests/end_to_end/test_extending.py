@@ -17,7 +17,7 @@ AXIS = """
 
     def resolved("""
 FORMAT = """
-from edgeproof.conformance.reference import Reference
+from edgeproof.conformance.reference.base import Reference
 
 class ByteReference(Reference):
     @classmethod
@@ -37,12 +37,11 @@ class ByteReference(Reference):
         return {id: chr(id) for id in range(256)}
 """
 TASK = """
-from edgeproof.conformance.protocol import PLAIN_IDS, Mode, column_ids, column_text, ids_column, text_column
-from edgeproof.conformance.search.generator import Generator
-from edgeproof.conformance.tasks.text import OfOneText
+from edgeproof.conformance.protocol import CANONICAL_IDS, column_ids, column_text, ids_column, text_column
+from edgeproof.conformance.tasks.text import SingleTextTask
 
-class CountTask(OfOneText):
-    name, method, plain_answer, answers_with_ids = "count", "count", PLAIN_IDS, False
+class CountTask(SingleTextTask):
+    name, method, canonical_answer, answers_with_ids = "count", "count", CANONICAL_IDS, False
 
     def requests(self, reference, mode, cases):
         return list(map(text_column, cases))
@@ -52,12 +51,6 @@ class CountTask(OfOneText):
 
     def serve(self, function, flags):
         return lambda request: ids_column([function(column_text(request))])
-
-    def generators(self, sources):
-        return [Generator("counting", Mode("count"), sources.built_in)]
-
-    def is_reproduced(self, replica, mode, case, answer):
-        return self.answers(replica.reference, mode, [case]) == [answer]
 
     def show(self, mode, case):
         return f"the length of {case!r}"
@@ -125,7 +118,7 @@ def test_an_axis_and_a_target(copy, tiny, tmp_path):
 
 
 def test_a_format(copy, tmp_path):
-    copy.add("conformance/references", FORMAT, "ByteReference", "FORMATS.insert(0, ByteReference)")
+    copy.add("conformance/reference", FORMAT, "ByteReference", "FORMATS.insert(0, ByteReference)")
     (tmp_path / "bytes").mkdir()
     (tmp_path / "bytes/bytes.txt").touch()
     (tmp_path / "port.py").write_text(

@@ -38,7 +38,7 @@ class Adapter:
         self._first_failures: list[Failure] = []
         self._paced_size = 1  # How many requests it answers in BATCH_SECONDS.
         self.restarts = 0
-        self.hurried = False
+        self.has_short_timeouts = False
 
     def close(self, grace_seconds: float = 2.0) -> tuple[str, str]:
         """How the program ended, and the last line of its standard error."""
@@ -138,7 +138,11 @@ class Adapter:
                 return self._stop(lines, Failure("hang", f"gave no answer within {allowed:.3g} s"))
 
     def _seconds_for(self, request: bytes) -> float:
-        return min(self._timeout, SETTLE_SECONDS + len(request) / 10_000) if self.hurried else self._timeout
+        return (
+            min(self._timeout, SETTLE_SECONDS + len(request) / 10_000)
+            if self.has_short_timeouts
+            else self._timeout
+        )
 
     def _closes(self, lines: list[bytes], known: bytes | None, repeats: int) -> bool:
         if known is not None:

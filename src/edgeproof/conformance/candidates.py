@@ -9,20 +9,17 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from edgeproof.config.values import BUILDERS
 from edgeproof.conformance.adapter import Adapter
-from edgeproof.conformance.protocol import CHAT, DECODE, FLAGS, PAIR, Answer, Failure, Mode
+from edgeproof.conformance.protocol import CHAT, DECODE, FLAGS, PAIR, Answer, Failure, Mode, WorkerSpec
+from edgeproof.conformance.reference_tokenizer import ReferenceOptions
 from edgeproof.conformance.tasks import TASKS
 from edgeproof.conformance.tasks.task import Task
-from edgeproof.conformance.worker import Served
 from edgeproof.errors import EdgeproofError, nearest, require_installed
 from edgeproof.system.files import Json
 from edgeproof.system.text import escape
-
-if TYPE_CHECKING:
-    from edgeproof.conformance.reference import ReferenceOptions
 
 DEFAULT_TIMEOUT = 10.0
 PYTHON, GREEDY, CHATML = "python:", "greedy", "chatml"
@@ -36,17 +33,17 @@ def is_built_in(name: str | None) -> bool:
 def _read_answer(line: bytes, task: Task[Any]) -> Answer:
     if line.startswith(b"!"):
         return Failure("error", escape(line[1:].decode(errors="replace"), 200))
-    if (tidy := task.tidy_answer(line)) is not None:
+    if (tidy := task.normalize_answer(line)) is not None:
         return tidy
     return Failure("rubbish", f"printed '{escape(line.decode(errors='replace'), 60)}'")
 
 
 class Candidate:
-    """`facts` describe it; `tasks` and `flags` say what it can be asked."""
+    """`metadata` describe it; `tasks` and `flags` say what it can be asked."""
 
     def __init__(self, name: str, timeout: float) -> None:
         self.name = name
-        self.facts: Json = {}
+        self.metadata: Json = {}
         self.arguments = [name]  # Those with which `check` opens it.
         self.decode_command: str | None = None
         self.versions: dict[str, str] = {}
@@ -75,10 +72,10 @@ class Candidate:
         """Its own vocabulary, where we can read it."""
         return {}
 
-    def hurry(self) -> None:
+    def shorten_timeouts(self) -> None:
         """Once it is known to hang, wait less long for short inputs."""
         for adapter in self._adapters.values():
-            adapter.hurried = True
+            adapter.has_short_timeouts = True
 
     @property
     def is_late(self) -> bool:
@@ -92,7 +89,7 @@ class Candidate:
     def modes(self) -> list[Mode]:
         """Those in which a hunt asks it, unless told to keep to one task."""
         offered = [task for name, task in TASKS.items() if name in self.tasks]
-        unasked = [task for task in offered if not task.is_on_request] or offered[:1]
+        unasked = [task for task in offered if not task.is_opt_in] or offered[:1]
         return [mode for task in unasked for mode in task.modes(self.flags)]
 
     def ask(
@@ -100,10 +97,10 @@ class Candidate:
     ) -> list[Answer]:
         """An answer for each request, or for the first of them if it gives up or is late."""
         task, (command, prefix) = TASKS[mode.task], self._route(mode)
-        plain = task.plain_answer.fullmatch
+        plain = task.canonical_answer.fullmatch
         if (key := tuple(command)) not in self._adapters:
             self._adapters[key] = Adapter(
-                command, self._timeout, lambda line: plain(line) or task.tidy_answer(line) is not None
+                command, self._timeout, lambda line: plain(line) or task.normalize_answer(line) is not None
             )
         lines = [prefix + line for line in requests] if prefix else requests
         answers = self._adapters[key].ask(lines, give_up, (lambda: self.is_late) if self.deadline else None)
@@ -146,18 +143,18 @@ class CommandCandidate(Candidate):
 class WorkerCandidate(Candidate):
     """A GGUF, a Python callable or a built-in candidate, served by our own worker."""
 
-    def __init__(self, name: str, subject: Served, timeout: float) -> None:
+    def __init__(self, name: str, subject: WorkerSpec, timeout: float) -> None:
         super().__init__(name, timeout)
         self._command = [sys.executable, "-m", "edgeproof.conformance.worker", json.dumps(subject)]
         adapter = self._adapters[tuple(self._command)] = Adapter(self._command, timeout, lambda _line: True)
-        (answer,) = adapter.ask([b"facts\t"])
+        (answer,) = adapter.ask([b"metadata\t"])
         if isinstance(answer, Failure) or answer.startswith(b"!"):
             adapter.close()
             reason = f"{name} {answer.detail}" if isinstance(answer, Failure) else answer[1:].decode()
             raise EdgeproofError(reason)
         adapter.expect_a_first_answer(name)  # That one came from our worker, and not from the candidate.
-        self.facts = json.loads(answer)
-        self.tasks, self.flags = self.facts.pop("tasks"), self.facts.pop("flags")
+        self.metadata = json.loads(answer)
+        self.tasks, self.flags = self.metadata.pop("tasks"), self.metadata.pop("flags")
 
     def _route(self, mode: Mode) -> tuple[Sequence[str], bytes]:
         if mode.task not in self.tasks:
@@ -176,7 +173,7 @@ def compile_prompt_library() -> None:
 
 
 class _GgufCandidate(WorkerCandidate):
-    def __init__(self, name: str, subject: Served, timeout: float) -> None:
+    def __init__(self, name: str, subject: WorkerSpec, timeout: float) -> None:
         super().__init__(name, subject, timeout)
         self._path = Path(subject.target)
 
@@ -204,7 +201,7 @@ class _PickledCandidate(WorkerCandidate):
             ) from None
         self._file.flush()
         name = getattr(function, "__name__", repr(function))
-        super().__init__(name, Served("pickle", self._file.name, task, sys.path), timeout)
+        super().__init__(name, WorkerSpec("pickle", self._file.name, task, sys.path), timeout)
         self.arguments = [f"{PYTHON}MODULE:NAME"]
 
 
@@ -229,7 +226,7 @@ def open_candidate(
     task: str | None = None,
     builder: str | None = None,
     model_template: str | Path | None = None,
-    reference_options: "ReferenceOptions | None" = None,
+    reference_options: ReferenceOptions | None = None,
 ) -> Candidate:
     """`model` is a MODEL, `python:MODULE:NAME`, `greedy`, `chatml`, a function, or an object with `encode`.
 
@@ -252,10 +249,10 @@ def open_candidate(
     if is_gguf:
         return _open_gguf(name, task, builder or BUILDERS[0], model_template, timeout)
     if name.startswith(PYTHON):
-        return WorkerCandidate(name, Served("python", name.removeprefix(PYTHON), task), timeout)
+        return WorkerCandidate(name, WorkerSpec("python", name.removeprefix(PYTHON), task), timeout)
     if tokenizer is None:
         raise EdgeproofError(f"`{name}` reads its vocabulary from the reference tokenizer. Add --tokenizer.")
-    built_in = WorkerCandidate(name, Served(name, str(tokenizer), task, reference_options or ()), timeout)
+    built_in = WorkerCandidate(name, WorkerSpec(name, str(tokenizer), task, reference_options or ()), timeout)
     built_in.arguments += ["--tokenizer", str(tokenizer)]
     return built_in
 
@@ -273,7 +270,7 @@ def _open_gguf(
     if task == CHAT.task:
         compile_prompt_library()  # Before a hunt's clock starts.
     details = (builder, template and os.fspath(template))
-    candidate = _GgufCandidate(name, Served("gguf", path, task, details), timeout)
+    candidate = _GgufCandidate(name, WorkerSpec("gguf", path, task, details), timeout)
     candidate.arguments += ["--builder", builder] * (builder != BUILDERS[0])
     candidate.arguments += ["--model-template", os.fspath(template)] if template else []
     candidate.versions["llama.cpp"] = installed.build_id().split()[0]

@@ -11,7 +11,7 @@ from edgeproof.conformance.candidates import Candidate
 from edgeproof.conformance.known_references import reference_behind
 from edgeproof.conformance.mismatches import describe, with_tokens
 from edgeproof.conformance.protocol import Answer, Case, Mode, agrees
-from edgeproof.conformance.segments import SegmentWatch
+from edgeproof.conformance.segments import SegmentTracker
 from edgeproof.conformance.tasks import TASKS
 from edgeproof.conformance.tsv import ROW_KEYS, read_batches
 from edgeproof.results.conformance import CheckResult, Counts, Extent, Mismatch, ReferenceIdentity
@@ -94,7 +94,7 @@ def run_check(
     mismatches: list[Mismatch] = []
     totals: Counter[str] = Counter()
     identical: Counter[str] = Counter()
-    segments, examples = SegmentWatch(), _Examples()
+    segments, examples = SegmentTracker(), _Examples()
     kept_bytes = 0
     with bar("Checking", unit=" cases") as progress:
         for batch in read_batches(reference, task_name):
@@ -109,10 +109,10 @@ def run_check(
             for index in wrong:
                 request, expected = batch.requests[index], batch.expected[index]
                 if explainer:
-                    explainer.add(category, batch.mode, task.case_of(request), answers[index])
+                    explainer.add(category, batch.mode, task.case_of_request(request), answers[index])
                 is_kept = len(mismatches) < keep and kept_bytes <= MAX_KEPT_BYTES
                 if is_kept or examples.wants(name):
-                    mismatch = describe(batch.mode, task.case_of(request), expected, answers[index])
+                    mismatch = describe(batch.mode, task.case_of_request(request), expected, answers[index])
                     mismatch.line = batch.lines[index]
                     if examples.wants(name):
                         examples.add(name, mismatch)
@@ -128,7 +128,7 @@ def run_check(
     settings = {key: value for key, value in batch.settings.items() if key not in ROW_KEYS}
     return CheckResult(
         candidate=candidate.name,
-        **candidate.facts,
+        **candidate.metadata,
         reference=ReferenceIdentity(file=str(reference), **settings),
         total=totals.total(),
         identical=identical.total(),

@@ -15,6 +15,8 @@ from edgeproof.system.files import MIB, Json, not_utf8
 
 MAX_LINE_BYTES = 8 * MIB
 HEADER_WITHIN_LINES = 20
+# The two categories of cases that hold text as people write it: the built-in sentences, and the user's corpus.
+SENTENCE_CATEGORY, CORPUS_CATEGORY = "sentences", "corpus"
 Row = tuple[int, Json]  # With its line number.
 
 

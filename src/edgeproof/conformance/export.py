@@ -50,13 +50,13 @@ def write_tsv(reference: Reference, entries: Iterable[Entry], output: Path) -> i
             )
             written = settings
             for batch in _batches(case for _, _, case in group):
-                cases = reference.admitted(mode, batch)
+                cases = reference.answerable(mode, batch)
                 columns = zip(reference.requests(mode, cases), reference.answers(mode, cases), strict=True)
                 stream.writelines(b"%s\t%s\n" % line for line in columns)
                 count, refused = count + len(cases), refused + len(batch) - len(cases)
                 progress.update(len(batch))
         if refused and not count:
-            raise reference.refusing_all()
+            raise reference.all_rejected_error()
     if refused:
         tell(f"The reference refuses {refused:,} of {count + refused:,} inputs, so they are no cases.")
     return count
@@ -65,8 +65,8 @@ def write_tsv(reference: Reference, entries: Iterable[Entry], output: Path) -> i
 def write_reference(reference: Reference, output: Path, corpus: Corpus, mode: Mode) -> int:
     """Encode the corpus, or the built-in one, and return the number of cases."""
     remember(reference)
-    cases, settled = TASKS[mode.task].corpus_cases(reference, corpus), reference.settled(mode)
-    return write_tsv(reference, ((settled, category, case) for category, case in cases), output)
+    cases, effective_mode = TASKS[mode.task].corpus_cases(reference, corpus), reference.effective_mode(mode)
+    return write_tsv(reference, ((effective_mode, category, case) for category, case in cases), output)
 
 
 def one_case_tsv(reference: Reference, mode: Mode, case: Case) -> str:

@@ -9,17 +9,14 @@ from time import monotonic
 
 from edgeproof.conformance.candidates import Candidate
 from edgeproof.conformance.corpus import Corpus
-from edgeproof.conformance.diagnosis.findings import (
-    finding,
-    merge_findings,
-    one_unicode_version,
-)
-from edgeproof.conformance.diagnosis.sorter import Sorter
+from edgeproof.conformance.diagnosis.findings import finding, merge_findings, one_unicode_version
+from edgeproof.conformance.diagnosis.triage import Triage
 from edgeproof.conformance.export import Entry, write_tsv
 from edgeproof.conformance.protocol import PAIR, Mode
 from edgeproof.conformance.reference import Reference
-from edgeproof.conformance.search import schedule
 from edgeproof.conformance.search.coverage import Coverage
+from edgeproof.conformance.search.generators import generators_for, select_generators
+from edgeproof.conformance.search.schedule import interleave
 from edgeproof.conformance.search.searcher import Searcher
 from edgeproof.conformance.tasks import TASKS
 from edgeproof.errors import EdgeproofError
@@ -51,8 +48,8 @@ class HuntOptions:
 
 def _search_and_sort(
     candidate: Candidate, reference: Reference, searcher: Searcher, seconds: float
-) -> Sorter | None:
-    began, sorter = monotonic(), None
+) -> Triage | None:
+    began, triage = monotonic(), None
     for share in SEARCH_UNTIL:
 
         def search_end(share: float = share) -> float:
@@ -61,45 +58,47 @@ def _search_and_sort(
         candidate.deadline = lambda: search_end() + max(LATE_SECONDS, seconds / 20)
         searcher.search(lambda: monotonic() > search_end())
         if searcher.found:
-            sorter = sorter or Sorter(candidate, reference, searcher.found[0].mode.task)
+            triage = triage or Triage(candidate, reference, searcher.found[0].mode.task)
             # A failure that came late still gets time to be explained.
             sort_end = max(began + seconds, monotonic() + seconds * (1 - SEARCH_UNTIL[-1]))
             candidate.deadline = lambda: sort_end + GRACE_SECONDS  # noqa: B023  (used within this turn)
-            searcher.found = sorter.sort(searcher.found, lambda: monotonic() > sort_end)  # noqa: B023
+            searcher.found = triage.add_all(searcher.found, lambda: monotonic() > sort_end)  # noqa: B023
         if monotonic() > began + seconds:
             break
-    return sorter
+    return triage
 
 
 def _modes(candidate: Candidate, reference: Reference, task: str | None) -> list[Mode]:
     if task and not reference.can_do(task):
         raise EdgeproofError(f"{reference.files.pinned} cannot be the reference for the task '{task}'.")
     offered = TASKS[task].modes(candidate.flags) if task else candidate.modes()
-    return list(dict.fromkeys(reference.settled(mode) for mode in offered if reference.can_do(mode.task)))
+    return list(
+        dict.fromkeys(reference.effective_mode(mode) for mode in offered if reference.can_do(mode.task))
+    )
 
 
 def run_hunt(candidate: Candidate, reference: Reference, options: HuntOptions) -> HuntResult:
     began = monotonic()
     modes = _modes(candidate, reference, options.task)
-    generators = schedule.select(
-        schedule.generators(reference, modes, options.seed, options.corpus), options.only
+    generators = select_generators(
+        generators_for(reference, modes, options.seed, options.corpus), options.only
     )
     index, count = options.shard
     searcher = Searcher(
-        candidate, reference, islice(schedule.interleave(generators), index, None, count), options.most_cases
+        candidate, reference, islice(interleave(generators), index, None, count), options.most_cases
     )
     try:
-        sorter = _search_and_sort(candidate, reference, searcher, options.seconds - (monotonic() - began))
+        triage = _search_and_sort(candidate, reference, searcher, options.seconds - (monotonic() - began))
         naming_ends = monotonic() + max(NAMING_SECONDS, options.seconds / 10)
         candidate.deadline = lambda: naming_ends
-        faults = list(sorter.faults()) if sorter else []
+        faults = list(triage.faults()) if triage else []
     finally:
         candidate.deadline = None
     candidate.require_an_answer()
     if searcher.finished and not searcher.coverage.cases and count == 1 and options.task:
-        raise reference.refusing_all()
+        raise reference.all_rejected_error()
     findings = (
-        merge_findings(finding(group, reference, sorter.laboratory) for group in faults) if sorter else []
+        merge_findings(finding(group, reference, triage.diagnoser) for group in faults) if triage else []
     )
     return HuntResult(
         candidate=candidate.name,
@@ -143,7 +142,11 @@ def write_shrunk_cases(
 ) -> int:
     """Findings of the task `without`, and of one that a TSV cannot hold, are left out. Returns the number of cases."""
     entries: list[Entry] = [
-        (Mode(example.task, example.add_special, example.parse_special), found.id, task.case_from(example))
+        (
+            Mode(example.task, example.add_special, example.parse_special),
+            found.id,
+            task.case_of_mismatch(example),
+        )
         for found in result.findings
         for example in found.examples
         if (task := TASKS[example.task]).tsv_columns and task.name != without

@@ -50,7 +50,7 @@ def with_tokens(
     mismatch: Mismatch, reference: "Reference | None", spellings: Spellings | None = None
 ) -> Mismatch:
     """With each id's spelling, and where the two answers part. Without a reference, `spellings` will do."""
-    more = TASKS[mismatch.task].spelled(reference, mismatch) if reference else {}
+    more = TASKS[mismatch.task].decoded_fields(reference, mismatch) if reference else {}
     return mismatch.replace(
         **more, **_alignment(mismatch, reference.spellings if reference else spellings or {})
     )

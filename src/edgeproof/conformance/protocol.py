@@ -2,9 +2,9 @@
 
 import re
 from binascii import a2b_base64, b2a_base64
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from edgeproof.config.values import TRUNCATIONS
 from edgeproof.system.text import escape
@@ -20,6 +20,7 @@ class Mode(NamedTuple):
 
 FLAGS = ("add_special", "parse_special")
 LONGEST_FIRST = TRUNCATIONS[0]
+ENCODE = Mode("encode")
 PAIR = Mode("pair")
 DECODE = Mode("decode", add_special=False)
 STREAM = Mode("stream", add_special=False)
@@ -45,7 +46,7 @@ class Pair(NamedTuple):
         return self.query + self.document
 
 
-class PinnedIds(NamedTuple):
+class StoredIds(NamedTuple):
     """What a TSV holds of a decoding case. A hunt starts from a text instead, since a text can be shrunk."""
 
     ids: tuple[int, ...]
@@ -62,12 +63,21 @@ class Failure(NamedTuple):
     detail: str
 
 
+class WorkerSpec(NamedTuple):
+    """Which candidate worker.py is to serve. It is that program's one argument, as JSON."""
+
+    kind: str  # gguf, python, pickle, greedy or chatml.
+    target: str  # The file, the name to import, or the tokenizer.
+    task: str | None  # The task that it will be asked to do, if that is known.
+    details: Sequence[Any] = ()  # Further arguments, which depend on the kind.
+
+
 Case = str | Compound
 Answer = bytes | Failure
 
 IDS = rb"(?:(?:0|[1-9][0-9]{0,17}+)(?:,(?:0|[1-9][0-9]{0,17}+))*+)?"
 _LOOSE_IDS = re.compile(rb" *(?:[0-9]{1,18} *(?:, *[0-9]{1,18} *)*+)?")
-PLAIN_IDS = re.compile(IDS)
+CANONICAL_IDS = re.compile(IDS)
 
 
 def text_column(text: str) -> bytes:
@@ -86,7 +96,7 @@ def column_ids(column: bytes) -> list[int]:
     return list(map(int, column.split(b","))) if column else []
 
 
-def tidy_ids(column: bytes) -> bytes | None:
+def normalize_ids(column: bytes) -> bytes | None:
     """The plain spelling of a list of ids that may have spaces or leading zeros; None if it is no list."""
     return ids_column(column_ids(column.strip())) if _LOOSE_IDS.fullmatch(column) else None
 
@@ -135,7 +145,7 @@ def checked_text(column: bytes) -> bytes:
 
 
 def checked_ids(column: bytes) -> bytes:
-    if (ids := tidy_ids(column)) is None:
-        wrong = next((part for part in column.split(b",") if not tidy_ids(part)), column)
+    if (ids := normalize_ids(column)) is None:
+        wrong = next((part for part in column.split(b",") if not normalize_ids(part)), column)
         raise BadRow(f"non-numeric id '{shown_column(wrong)}'. Ids are whole numbers joined by commas.")
     return ids

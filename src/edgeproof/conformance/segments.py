@@ -6,7 +6,7 @@ from edgeproof.conformance.protocol import Answer, Failure, segment_column
 from edgeproof.results.conformance import SegmentState
 
 
-class SegmentWatch:
+class SegmentTracker:
     def __init__(self) -> None:
         self._compared = self._skipped = False
         self._model_has_them: bool | None = None

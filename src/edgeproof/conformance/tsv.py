@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from edgeproof.conformance.protocol import FLAGS, PLAIN_IDS, BadRow, Mode, checked_text
+from edgeproof.conformance.protocol import CANONICAL_IDS, FLAGS, BadRow, Mode, checked_text
 from edgeproof.conformance.tasks import TASKS
 from edgeproof.conformance.tasks.task import Task
 from edgeproof.errors import EdgeproofError
@@ -110,7 +110,7 @@ def read_batches(path: Path, task_name: str | None = None) -> Iterator[Batch]:
                     if labelled.answers_with_ids and not line.strip():
                         continue  # A spreadsheet's empty row. Among decoding cases, it is the empty text.
                     task, request, expected = _parse_row(columns, labelled)
-                elif len(columns) == 2 and PLAIN_IDS.fullmatch(columns[1]) and line[0] not in b' "':
+                elif len(columns) == 2 and CANONICAL_IDS.fullmatch(columns[1]) and line[0] not in b' "':
                     task, request, expected = _PLAIN_TASK, checked_text(columns[0].rstrip(b" ")), columns[1]
                 elif (
                     len(columns) >= 5

@@ -8,29 +8,29 @@ import os
 import runpy
 import sys
 from binascii import a2b_base64, b2a_base64
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
-from edgeproof.conformance.protocol import CHAT, CHAT_DATE, FLAGS, Mode, column_ids, ids_column, text_column
+from edgeproof.conformance.protocol import (
+    CHAT,
+    CHAT_DATE,
+    FLAGS,
+    Mode,
+    WorkerSpec,
+    column_ids,
+    ids_column,
+    text_column,
+)
 from edgeproof.errors import EdgeproofError
 from edgeproof.system.files import Json, read_text
 
 Handler = Callable[[bytes], bytes]
 
 
-class Served(NamedTuple):
-    """The worker's one argument, as JSON."""
-
-    kind: str
-    target: str
-    task: str | None  # What it will be asked, if that is known.
-    details: Sequence[Any] = ()  # Whatever else this kind needs.
-
-
 class Service(Protocol):
-    facts: Json
+    metadata: Json
 
     def handler(self, task: str, add_special: bool, parse_special: bool) -> Handler: ...
 
@@ -43,7 +43,7 @@ class GgufService:
         self._prompt_builder = cache(partial(self._open_builder, builder, template))
         if task == CHAT.task:
             self._prompt_builder()  # A model without a template is a mistake in the set-up, and no finding.
-        self.facts: Json = {
+        self.metadata: Json = {
             "pre_tokenizer": self._vocabulary.pre_tokenizer,
             "vocab_size": self._vocabulary.size,
             "tasks": ["encode", "decode", "stream", "chat"],
@@ -89,12 +89,12 @@ class PythonService:
         if not self._functions:
             if not callable(subject):
                 raise EdgeproofError(f"{subject!r} is not callable and has no `encode` method.")
-            suited = (name for name, task in TASKS.items() if task.is_signature(_parameters(subject)))
+            suited = (name for name, task in TASKS.items() if task.matches_signature(_parameters(subject)))
             # Decoding and chat have no parameter that they must have, so the user's word decides.
             told = asked if asked and TASKS[asked].needs_label else None
             self._functions = {told or next(suited, plain): subject}
         self._flags = [flag for flag in FLAGS if flag in _parameters(self._functions.get(plain))]
-        self.facts: Json = {"tasks": list(self._functions), "flags": self._flags}
+        self.metadata: Json = {"tasks": list(self._functions), "flags": self._flags}
 
     def handler(self, task: str, add_special: bool, parse_special: bool) -> Handler:
         mode = Mode(task, add_special, parse_special)
@@ -120,16 +120,16 @@ def _import(target: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
-def _open(served: Served) -> Service:
-    kind, target, task, details = served
+def _open(spec: WorkerSpec) -> Service:
+    kind, target, task, details = spec
     if kind == "gguf":
         return GgufService(target, task, *details)
     if kind == "greedy":
-        from edgeproof.conformance.greedy import Greedy
+        from edgeproof.conformance.built_in_candidates import Greedy
 
         return PythonService(Greedy(target))
     if kind == "chatml":
-        from edgeproof.conformance.chat.chatml import HandWrittenChatML
+        from edgeproof.conformance.built_in_candidates import HandWrittenChatML
         from edgeproof.conformance.reference import Reference, ReferenceOptions
 
         return PythonService(HandWrittenChatML(Reference(target, ReferenceOptions(*details))))
@@ -150,13 +150,13 @@ def main() -> None:
     # What the code under test prints must not be taken for an answer.
     output = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    served = Served(*json.loads(sys.argv[1]))
+    spec = WorkerSpec(*json.loads(sys.argv[1]))
     try:
-        service = _open(served)
-        facts = json.dumps(service.facts).encode()
+        service = _open(spec)
+        metadata = json.dumps(service.metadata).encode()
     except Exception as error:
-        facts = _error_line(error, f"Cannot load {served.target}: ")
-    handlers: dict[bytes, Handler] = {b"facts": lambda _line: facts}
+        metadata = _error_line(error, f"Cannot load {spec.target}: ")
+    handlers: dict[bytes, Handler] = {b"metadata": lambda _line: metadata}
     for line in sys.stdin.buffer:
         mode, _, request = line[:-1].partition(b"\t")
         try:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from edgeproof.conformance.candidates import Candidate
+from edgeproof.conformance.corpus import CORPUS_CATEGORY
 from edgeproof.conformance.diagnosis.explainer import Explainer
 from edgeproof.conformance.protocol import Case, Failure, Mode, agrees
 from edgeproof.conformance.reference import Reference
-from edgeproof.conformance.search.generator import CORPUS
 from edgeproof.conformance.tasks import TASKS
 from edgeproof.errors import EdgeproofError
 from edgeproof.system.progress import bar
@@ -43,14 +43,14 @@ def _candidates_answers(
 
 
 def encode(candidate: Candidate, reference: Reference, mode: Mode, cases: Sequence[Case]) -> Encodings:
-    for case, is_case in zip(cases, reference.admits(mode, cases), strict=True):
+    for case, is_case in zip(cases, reference.can_answer(mode, cases), strict=True):
         if not is_case:
             raise EdgeproofError(f"The reference refuses {TASKS[mode.task].show(mode, case)}. Leave it out.")
     right, given = reference.answers(mode, cases), _candidates_answers(candidate, reference, mode, cases)
     explainer = Explainer(candidate, reference)
     wrong = [index for index in range(len(cases)) if not agrees(right[index], given[index])]
     groups = {
-        index: explainer.add(CORPUS, mode, cases[index], given[index])
+        index: explainer.add(CORPUS_CATEGORY, mode, cases[index], given[index])
         for index in bar("Finding causes", iterable=wrong)
     }
     faults = []
@@ -60,7 +60,9 @@ def encode(candidate: Candidate, reference: Reference, mode: Mode, cases: Sequen
             # Where it is the only fault, the candidate itself shows what it does alone.
             is_alone = found == [group]
             answers[index] = (
-                given[index] if is_alone else explainer.alone(group, mode, cases[index]) or right[index]
+                given[index]
+                if is_alone
+                else explainer.answer_with_only(group, mode, cases[index]) or right[index]
             )
         faults.append(Fault(extent.id, extent.cause, answers))
     unexplained = sum(any(group.experiment is None for group in found) for found in groups.values())

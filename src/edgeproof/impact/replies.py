@@ -89,7 +89,7 @@ def decoder_impact(
 ) -> ImpactResult:
     path, mode, cases = (
         find_gguf(model),
-        CHAT if chat else reference.settled(Mode()),
+        CHAT if chat else reference.effective_mode(Mode()),
         _prompts(prompts_file, chat),
     )
     _require_same_vocabulary(path, reference)

@@ -5,7 +5,7 @@ from itertools import islice
 from pathlib import Path
 
 from edgeproof.conformance.candidates import Candidate
-from edgeproof.conformance.diagnosis.replica import Replica
+from edgeproof.conformance.diagnosis.tokenizer.replica import Replica
 from edgeproof.conformance.protocol import PAIR, Mode, Pair, column_ids, pair_answer, segment_column
 from edgeproof.conformance.reference import Reference
 from edgeproof.errors import EdgeproofError

@@ -2,11 +2,12 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import cycle, islice, product
 
 from edgeproof.conformance import builtin_corpus as texts
 from edgeproof.conformance.chat.conversation import Conversation, turn
-from edgeproof.conformance.search.generator import ORDINARY
+from edgeproof.conformance.corpus import SENTENCE_CATEGORY, Corpus
 from edgeproof.system.files import Json
 
 ROLES = ("system", "user", "assistant")
@@ -115,7 +116,7 @@ def thinking() -> Iterator[Conversation]:
     return _everywhere(_THOUGHTS)
 
 
-def long_ones() -> Iterator[Conversation]:
+def long_conversations() -> Iterator[Conversation]:
     for count, opening in product((5, 7, 9, 13, 21, 33, 65, 129, 257), ([], ["system"])):
         roles = islice(cycle(ROLES[1:]), count)
         yield Conversation.of(
@@ -183,18 +184,24 @@ def mixtures(rng: random.Random, added: Sequence[str], count: int) -> Iterator[C
         yield Conversation.of(messages, rng.random() < 0.75)
 
 
-def supplies(
-    added: Sequence[str], tools: bool, seed: int, mixed: int
-) -> dict[str, Callable[[], Iterator[Conversation]]]:
-    """By the name of the generator, which is also the category in a TSV."""
-    return {
-        ORDINARY: sentences,
+Supply = Callable[[], Iterator[Conversation]]
+
+
+def by_category(added: Sequence[str], corpus: Corpus, seed: int, mixture_count: int) -> dict[str, Supply]:
+    """A function that yields the conversations of each category. `added` are the tokenizer's added tokens."""
+
+    def with_variables(supply: Supply) -> Iterator[Conversation]:
+        return (conversation.with_fields(**corpus.variables) for conversation in supply())
+
+    supplies: dict[str, Supply] = {
+        SENTENCE_CATEGORY: sentences,
         "roles": role_orders,
-        **({"tools": tool_use} if tools else {}),
+        **({"tools": tool_use} if corpus.tools else {}),
         "edges": edges,
         "typed-controls": lambda: typed_controls(added),
         "thinking": thinking,
         "contents": contents,
-        "long": long_ones,
-        "mixtures": lambda: mixtures(random.Random(seed), added, mixed),
+        "long": long_conversations,
+        "mixtures": lambda: mixtures(random.Random(seed), added, mixture_count),
     }
+    return {name: partial(with_variables, supply) for name, supply in supplies.items()}

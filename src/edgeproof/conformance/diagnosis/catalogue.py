@@ -6,7 +6,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from edgeproof.conformance.diagnosis.experiment import Facts
+from edgeproof.conformance.diagnosis.experiment import Details
 
 
 class Entry(NamedTuple):
@@ -14,8 +14,8 @@ class Entry(NamedTuple):
     does: str  # What the candidate does, and what the reference does instead.
     rule: str  # The right rule, for someone who writes a port.
 
-    def filled(self, facts: Facts) -> "Entry":
-        return Entry(self.stage, self.does.format_map(facts), self.rule.format_map(facts))
+    def filled(self, details: Details) -> "Entry":
+        return Entry(self.stage, self.does.format_map(details), self.rule.format_map(details))
 
 
 @cache

@@ -13,9 +13,12 @@ from typing import NamedTuple
 import numpy as np
 from fontTools.unicodedata import script_name
 
-from edgeproof.conformance.diagnosis.laboratory import UNICODE_VERSION, CharacterSet, Observation
+from edgeproof.conformance.diagnosis.experiment import Observation
 from edgeproof.conformance.diagnosis.unicode_tables import CATEGORY_NAMES, CODE_POINTS, properties
 
+UNICODE_VERSION = (
+    "unicode-version"  # The slug of a set that a Unicode version defines. It is also a cause's id.
+)
 PROBES_INSIDE, PROBES_OUTSIDE = 96, 256
 MOST_SETS, MOST_GUESSES = 4, 20
 LEAST_MEMBERS = 3
@@ -28,6 +31,17 @@ _REGIONS = {
     "U+0300 to U+036F": (0x300, 0x36F),
     "U+0000 to U+FFFF": (0, 0xFFFF),
 }
+
+
+class CharacterSet(NamedTuple):
+    """Characters that the candidate treats alike, named after what they have in common."""
+
+    slug: str  # AddedToken to a cause's id to tell two sets apart.
+    name: str
+    members: set[str]  # Only those on which the fault was seen.
+    example: Observation
+    predicted_inside: int  # How many probes inside the set showed the fault.
+    predicted_outside: int = 0  # How many probes outside it did not.
 
 
 class ProbedCharacter(NamedTuple):

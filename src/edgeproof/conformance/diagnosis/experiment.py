@@ -1,42 +1,43 @@
-"""An experiment: a change to the reference. It names a cause if the changed reference gives the candidate's answer."""
+"""Experiments, and the edits that they make to a replica."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from edgeproof.conformance.diagnosis.replica import Normalizer, Replica, Splitter
+from edgeproof.conformance.protocol import Case, Mode
 
-Edit = Callable[[Any], Any]  # From a replica to a changed one.
-Facts = Mapping[str, object]  # What fills in the catalogue's sentences.
+Ids = list[int]
+Edit = Callable[[Any], Any]  # From a replica to a changed replica.
+Details = Mapping[str, object]  # Values for the {placeholders} in the catalogue's sentences.
+
+
+class Observation(NamedTuple):
+    mode: Mode
+    case: Case
+    answer: bytes  # The candidate's.
 
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
-    """`id` names its entry in the catalogue.
+    """One known mistake of ports. The package's docstring describes the four kinds."""
 
-    A `rule` is the same change for every input. A `fitted` rule takes a number from the candidate's answer,
-    so it could fit anything once: it counts only if it also holds on other inputs. A `local` change is made
-    for one character or one place in one input, and must hold in other contexts. A `symptom` only describes the
-    one answer.
-    """
-
-    id: str
+    id: str  # Its entry in the catalogue.
+    # Given the replica, the input and the candidate's answer, it yields each way to make this mistake.
     edits: Callable[[Any, Any, bytes], Iterable[Edit]]
-    scope: Literal["rule", "fitted", "local", "symptom"] = "rule"
+    kind: Literal["rule", "fitted", "local", "symptom"] = "rule"
     tasks: tuple[str, ...] = ("encode", "pair")
-    facts: Facts = field(default_factory=dict)
-    # Finds a threshold by asking the candidate for the ids of texts. Its edit then stands in for those of `edits`.
-    measure: Callable[[Callable[[str], list[int]]], Edit] | None = None
+    details: Details = field(default_factory=dict)
+    # For a threshold that one answer does not reveal. It is given a function that returns the candidate's ids for a
+    # text. The edit that it returns is used in place of each one from `edits`.
+    measure: Callable[[Callable[[str], Ids]], Edit] | None = None
 
 
 @dataclass(frozen=True)
-class Described:
-    """An edit with what sets it apart from its experiment's others."""
+class DescribedEdit:
+    """An edit, with the details that distinguish it from the other edits of its experiment."""
 
     edit: Edit
-    facts: Facts
+    details: Details
 
     def __call__(self, replica: Any) -> Any:
         return self.edit(replica)
@@ -44,58 +45,52 @@ class Described:
 
 @dataclass(frozen=True)
 class CharacterEdit:
-    """An edit that changes how one character is treated, wherever it stands."""
+    """An edit that changes how one character is treated, wherever it occurs."""
 
     character: str
     edit: Edit
 
-    def __call__(self, replica: Replica) -> Replica:
+    def __call__(self, replica: Any) -> Any:
         return self.edit(replica)
 
 
-def rule(id: str, *edits: Edit, tasks: tuple[str, ...] = ("encode", "pair"), **facts: object) -> Experiment:
-    """Several edits are several ways in which ports make the same mistake."""
-    return Experiment(id, lambda *_: edits, tasks=tasks, facts=facts)
+class Change(NamedTuple):
+    experiment: Experiment
+    edit: Edit
+
+    @property
+    def character(self) -> str | None:
+        return self.edit.character if isinstance(self.edit, CharacterEdit) else None
+
+    @property
+    def details(self) -> Details:
+        """Those of the edit, without those of the experiment."""
+        return self.edit.details if isinstance(self.edit, DescribedEdit) else {}
+
+
+Hypothesis = list[Change]
+
+
+def rule(id: str, *edits: Edit, tasks: tuple[str, ...] = ("encode", "pair"), **details: object) -> Experiment:
+    """An experiment of the kind `rule`. Each edit is one way in which ports make this mistake."""
+    return Experiment(id, lambda *_: edits, tasks=tasks, details=details)
 
 
 def setting(**fields: Any) -> Edit:
+    """An edit that sets these fields of the replica."""
     return lambda replica: replace(replica, **fields)
 
 
-def then(part: str, function: Callable[[Any], Any]) -> Edit:
-    """Run `function` after whatever the replica's `part` already does."""
+def appending(hook: str, function: Callable[[Any], Any]) -> Edit:
+    """An edit that runs `function` on the result of `hook`, which is a field of the replica that holds a function."""
 
-    def edit(replica: Replica) -> Replica:
-        earlier = getattr(replica, part)
-        return setting(**{part: lambda value: function(earlier(value))})(replica)
-
-    return edit
-
-
-def swapping(part: str, kind: str, new: Callable[[Any], Iterable[Any]]) -> Edit:
-    """Replace each step of this type among the replica's normalizers or splitters."""
-
-    def edit(replica: Replica) -> Replica:
-        steps = (new(step) if step.spec.get("type") == kind else [step] for step in getattr(replica, part))
-        return setting(**{part: tuple(step for group in steps for step in group)})(replica)
+    def edit(replica: Any) -> Any:
+        earlier = getattr(replica, hook)
+        return replace(replica, **{hook: lambda value: function(earlier(value))})
 
     return edit
 
 
-def first(function: Callable[[str], str]) -> Edit:
-    """Run `function` before the replica's normalizers."""
-    return lambda replica: replace(replica, normalizers=(Normalizer({}, function), *replica.normalizers))
-
-
-def last(function: Callable[[str], str]) -> Edit:
-    return lambda replica: replace(replica, normalizers=(*replica.normalizers, Normalizer({}, function)))
-
-
-def rewriting(pattern: str, new: str) -> Edit:
-    """Before anything else sees the text."""
-    return then("prepare", partial(re.compile(pattern).sub, new))
-
-
-def reconfigured(part: str, kind: str, **changes: object) -> Edit:
-    make = Normalizer.of if part == "normalizers" else Splitter.of
-    return swapping(part, kind, lambda step: [make(step.spec | changes)])
+def unchanged(value: Any) -> Any:
+    """The default of every hook."""
+    return value

@@ -9,8 +9,9 @@ from fontTools.unicodedata import script, script_name
 
 from edgeproof.conformance.builtin_corpus import ORDINARY, SENTENCES
 from edgeproof.conformance.diagnosis.catalogue import catalogue
+from edgeproof.conformance.diagnosis.character_sets import UNICODE_VERSION
+from edgeproof.conformance.diagnosis.diagnoser import Diagnoser
 from edgeproof.conformance.diagnosis.groups import Group
-from edgeproof.conformance.diagnosis.laboratory import UNICODE_VERSION, Laboratory
 from edgeproof.conformance.export import one_case_tsv
 from edgeproof.conformance.mismatches import describe, with_tokens
 from edgeproof.conformance.protocol import Case, Mode, characters_of
@@ -49,10 +50,8 @@ def reach(code_points: Iterable[int], sentences: Iterable[str]) -> Json:
     }
 
 
-def _second_opinion(
-    mode: Mode, case: Case, example: Mismatch, laboratory: Laboratory
-) -> SecondOpinion | None:
-    ids = None if example.error else laboratory.second_opinion(mode, case)
+def _second_opinion(mode: Mode, case: Case, example: Mismatch, diagnoser: Diagnoser) -> SecondOpinion | None:
+    ids = None if example.error else diagnoser.sentencepiece_ids(mode, case)
     if ids is None:
         return None
     if ids == example.actual:
@@ -79,14 +78,14 @@ def extent(group: Group) -> Extent:
     )
 
 
-def finding(group: Group, reference: Reference, laboratory: Laboratory) -> Finding:
+def finding(group: Group, reference: Reference, diagnoser: Diagnoser) -> Finding:
     shrunk = sorted(group.examples, key=lambda example: len(characters_of(example[1])))
     examples = [
         describe(mode, case, reference.answers(mode, [case])[0], group.examples[mode, case])
         for mode, case in shrunk
     ]
     mode, smallest = shrunk[0]
-    opinion = _second_opinion(mode, smallest, examples[0], laboratory)
+    opinion = _second_opinion(mode, smallest, examples[0], diagnoser)
     return Finding(
         **extent(group).fields(),
         **with_tokens(examples[0], reference).fields(),

@@ -1,14 +1,15 @@
-"""Disagreements gathered by cause, with how far each cause reaches."""
+"""Mismatches gathered by cause, with the inputs and characters that each cause affects."""
 
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from edgeproof.conformance.corpus import CORPUS_CATEGORY, SENTENCE_CATEGORY
 from edgeproof.conformance.diagnosis.catalogue import Entry, catalogue
-from edgeproof.conformance.diagnosis.experiment import Experiment
-from edgeproof.conformance.diagnosis.laboratory import UNICODE_VERSION, CharacterSet, Trial
+from edgeproof.conformance.diagnosis.character_sets import UNICODE_VERSION, CharacterSet
+from edgeproof.conformance.diagnosis.experiment import Change, Experiment
+from edgeproof.conformance.diagnosis.variations import variations_for
 from edgeproof.conformance.protocol import Answer, Case, Mode, characters_of
-from edgeproof.conformance.search.generator import CORPUS, ORDINARY
 from edgeproof.conformance.search.unicode_inputs import swept_character
 from edgeproof.conformance.tasks import TASKS
 from edgeproof.results.conformance import Scope
@@ -20,123 +21,140 @@ LISTED_INPUTS = 10_000
 SHOWN_VALUES = 3
 
 
-def _some(values: list[str], total: int | None = None) -> str:
-    more = (total or len(values)) - SHOWN_VALUES
-    return ", ".join(values[:SHOWN_VALUES]) + f" and {more:,} more" * (more > 0)
+def _first_few(values: list[str], total: int | None = None) -> str:
+    shown, more = ", ".join(values[:SHOWN_VALUES]), (total or len(values)) - SHOWN_VALUES
+    return f"{shown} and {more:,} more" if more > 0 else shown
 
 
 @dataclass(eq=False)
 class Group:
-    """`scope` is what, beside the id, makes up the fault: nothing for a `rule`, else its `characters` or `inputs`."""
+    """The mismatches that have one cause.
+
+    `scope` says what identifies the fault. For a `rule`, the id is enough. Otherwise the id names a kind of fault,
+    and the `characters` or the `inputs` that it affects say which one this is.
+    """
 
     id: str
     scope: Scope = "inputs"
-    experiment: Experiment | None = None
-    trials: dict[object, Trial] = field(default_factory=dict)  # One for each way in which it was seen.
-    variant: str = ""  # Tells two faults under one id apart.
-    facts: dict[str, dict[object, None]] = field(default_factory=dict)  # Each with all its values, in order.
+    experiment: Experiment | None = None  # None for a crash, a hang and the like, and for an unknown cause.
+    variant: str = ""  # Distinguishes two faults that have the same id.
+    changes: dict[object, Change] = field(default_factory=dict)  # One for each character or set of details.
+    details: dict[str, dict[object, None]] = field(default_factory=dict)  # All the values of each, in order.
     character_set: CharacterSet | None = None
     count: int = 0
-    examples: dict[tuple[Mode, Case], Answer] = field(default_factory=dict)  # Shrunk, first found first.
+    examples: dict[tuple[Mode, Case], Answer] = field(default_factory=dict)  # Shrunk, in the order found.
     characters: set[str] = field(default_factory=set)
-    blamed: str = ""  # The character that the input now being added is owed to.
-    witnesses: dict[str, tuple[Mode, Case, Answer]] = field(
-        default_factory=dict
-    )  # Each character's first input.
+    current_character: str = ""  # The character that caused the mismatch which `add` gets next.
+    # For each character, the first input that it made fail. The key is "" where no character is the cause.
+    first_inputs: dict[str, tuple[Mode, Case, Answer]] = field(default_factory=dict)
     counts_by_character: Counter[str] = field(default_factory=Counter)
-    rows_by_character: Counter[str] = field(default_factory=Counter)
+    corpus_rows_by_character: Counter[str] = field(default_factory=Counter)
     sentences: set[str] = field(default_factory=set)
     corpus_rows: int = 0
-    inputs: dict[str, str] = field(default_factory=dict)  # A preview of each, by its key.
+    inputs: dict[str, str] = field(default_factory=dict)  # A preview of each, by its content key.
     unlisted_inputs: int = 0
 
     @property
     def is_symptom(self) -> bool:
-        """What the candidate does is known, and why is not."""
-        has_no_name = self.scope == "characters" and self.character_set is None
-        return has_no_name or bool(self.experiment and self.experiment.scope == "symptom")
+        """Whether we know what the candidate does, but not why."""
+        has_unnamed_characters = self.scope == "characters" and self.character_set is None
+        return has_unnamed_characters or bool(self.experiment and self.experiment.kind == "symptom")
 
     def entry(self) -> Entry:
-        facts = {name: _some(list(map(str, values))) for name, values in self.facts.items()}
-        named = [code_point_name(each) for each in sorted(self.characters)[:SHOWN_VALUES]]
-        facts["characters"] = (
-            self.character_set.name if self.character_set else _some(named, len(self.characters))
-        )
+        """Its entry in the catalogue, with the placeholders filled in."""
+        details = {name: _first_few(list(map(str, values))) for name, values in self.details.items()}
+        if self.character_set:
+            details["characters"] = self.character_set.name
+        else:
+            names = [code_point_name(each) for each in sorted(self.characters)[:SHOWN_VALUES]]
+            details["characters"] = _first_few(names, len(self.characters))
         id = UNKNOWN if self.id.startswith(f"{UNKNOWN}-") and self.experiment is None else self.id
-        entry = catalogue()[id].filled(facts)
+        entry = catalogue()[id].filled(details)
         if self.character_set and self.character_set.slug == UNICODE_VERSION:
             versions = catalogue()[UNICODE_VERSION]
             return entry._replace(does=f"{entry.does} {versions.does}", rule=versions.rule)
         return entry
 
     def part(self, characters: set[str], character_set: CharacterSet | None) -> "Group":
-        """What is owed to these characters."""
-        witnesses = {each: seen for each, seen in self.witnesses.items() if each in characters}
+        """A group of only the mismatches that these characters cause."""
+        first_inputs = {each: seen for each, seen in self.first_inputs.items() if each in characters}
+        count = sum(self.counts_by_character[each] for each in characters)
+        if character_set:  # Probes alone may have found it, so its own example counts.
+            first_inputs[""] = character_set.example
+            count = max(count, 1)
         return replace(
             self,
-            witnesses=witnesses | ({"": character_set.example} if character_set else {}),
+            first_inputs=first_inputs,
             variant=character_set.slug if character_set else "",
             character_set=character_set,
             characters=characters,
-            count=max(sum(self.counts_by_character[each] for each in characters), bool(character_set)),
-            corpus_rows=sum(self.rows_by_character[each] for each in characters),
+            count=count,
+            corpus_rows=sum(self.corpus_rows_by_character[each] for each in characters),
             sentences={sentence for sentence in self.sentences if not characters.isdisjoint(sentence)},
             examples={
-                key: answer
-                for key, answer in self.examples.items()
-                if not characters.isdisjoint(characters_of(key[1]))
+                (mode, case): answer
+                for (mode, case), answer in self.examples.items()
+                if not characters.isdisjoint(characters_of(case))
             },
         )
 
-    def add(self, source: str, mode: Mode, case: Case, actual: Answer, is_fixed: bool = False) -> None:
-        """`source` is the generator, or the category of a case that `is_fixed` in a TSV."""
+    def add(self, source: str, mode: Mode, case: Case, actual: Answer, is_from_tsv: bool = False) -> None:
+        """Count one mismatch. `source` is the name of its generator, or its category in a TSV."""
         text = characters_of(case)
         self.count += 1
-        self.corpus_rows += source == CORPUS
-        if source == ORDINARY:
+        if source == CORPUS_CATEGORY:
+            self.corpus_rows += 1
+            self.corpus_rows_by_character[self.current_character] += 1
+        if source == SENTENCE_CATEGORY:
             self.sentences.add(text)
-        self.witnesses.setdefault(self.blamed, (mode, case, actual))
+        self.first_inputs.setdefault(self.current_character, (mode, case, actual))
         if self.scope == "characters":
-            self.counts_by_character[self.blamed] += 1
-            self.rows_by_character[self.blamed] += source == CORPUS
+            self.counts_by_character[self.current_character] += 1
             return
-        if TASKS[mode.task].blames_characters:
+        if variations_for(mode).tracks_characters:
             self.characters.update(swept_character(case) or (text if len(text) == 1 else ""))
-        # The inputs that a search makes up for a rule are endless, and say no more than the rule does.
-        if self.scope == "inputs" or is_fixed or source in (ORDINARY, CORPUS):
+        # A rule's generated inputs are not listed: there is no end to them, and they say no more than the rule.
+        if self.scope == "inputs" or is_from_tsv or source in (SENTENCE_CATEGORY, CORPUS_CATEGORY):
             if len(self.inputs) < LISTED_INPUTS:
                 self.inputs[content_key(mode, case)] = TASKS[mode.task].show(mode, case)
             else:
                 self.unlisted_inputs += 1
 
 
+def _scope_of(change: Change) -> Scope:
+    if change.character:
+        return "characters"
+    return "rule" if change.experiment.kind == "rule" else "inputs"
+
+
 class Groups(dict[tuple[str, str], Group]):
-    """By id and variant. Asking for a group makes it."""
+    """Groups by id and variant. Each method makes the group if it does not exist yet."""
 
     def named(self, id: str) -> Group:
         return self.setdefault((id, ""), Group(id))
 
     def of_unknown(self, mode: Mode, shrunk: Case) -> Group:
-        return self.named(f"{UNKNOWN}-{TASKS[mode.task].shape(shrunk)}")
+        return self.named(f"{UNKNOWN}-{variations_for(mode).unknown_suffix(mode, shrunk)}")
 
-    def _of_trial(self, trial: Trial) -> Group:
-        experiment = trial.experiment
-        scope: Scope = "characters" if trial.character else "rule" if experiment.scope == "rule" else "inputs"
-        key = experiment.id, content_key(trial.own_facts)[:6] if experiment.scope == "fitted" else ""
+    def of_changes(self, changes: Iterable[Change]) -> list[Group]:
+        """The group of each change, which records the change's character and details."""
+        return list(map(self._of_change, changes))
+
+    def _of_change(self, change: Change) -> Group:
+        experiment = change.experiment
+        variant = content_key(change.details)[:6] if experiment.kind == "fitted" else ""
+        key = experiment.id, variant
         if key not in self:
-            facts = {name: {value: None} for name, value in experiment.facts.items()}
-            self[key] = Group(experiment.id, scope, experiment, variant=key[1], facts=facts)
-        for name, value in trial.own_facts.items():
-            self[key].facts.setdefault(name, {})[value] = None
-        self[key].trials.setdefault((trial.character, *trial.own_facts.values()), trial)
-        self[key].characters.update(trial.character or "")
-        self[key].blamed = trial.character or ""
-        return self[key]
-
-    def of_trials(self, trials: Iterable[Trial]) -> list[Group]:
-        """Each trial's character counts as hit."""
-        return list(map(self._of_trial, trials))
+            details = {name: {value: None} for name, value in experiment.details.items()}
+            self[key] = Group(experiment.id, _scope_of(change), experiment, variant, details=details)
+        group = self[key]
+        for name, value in change.details.items():
+            group.details.setdefault(name, {})[value] = None
+        group.changes.setdefault((change.character, *change.details.values()), change)
+        group.current_character = change.character or ""
+        group.characters.update(group.current_character)
+        return group
 
 
-def once(groups: Iterable[Group]) -> list[Group]:
+def distinct(groups: Iterable[Group]) -> list[Group]:
     return list(dict.fromkeys(groups))

@@ -1,15 +1,41 @@
 """Making a failing input as small and as plain as it can be while it still fails."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
 from itertools import islice
-from typing import TypeVar
+from operator import getitem
+from typing import Any, TypeVar
+
+from edgeproof.conformance.chat.conversation import Conversation
+from edgeproof.conformance.protocol import Pair
+from edgeproof.conformance.reference import Reference
 
 C = TypeVar("C")
 # The first of these inputs that still fails, if any does.
-Search = Callable[[Iterable[C]], C | None]
+FindFailing = Callable[[Iterable[C]], C | None]
 PLAINEST = "a"
 _TRIES_AT_ONCE = 16
 MOST_SLICES = 64  # A text that needs each of this many slices fails by its length.
+
+
+def batched_search(
+    first_failing: Callable[[Sequence[C]], C | None], time_is_up: Callable[[], bool]
+) -> FindFailing[C]:
+    """Make a FindFailing that tries a few inputs at a time, and never again tries one that passed."""
+    passed: set[C] = set()
+
+    def find_failing(cases: Iterable[C]) -> C | None:
+        fresh = (case for case in cases if case not in passed)
+        while not time_is_up() and (some := list(dict.fromkeys(islice(fresh, _TRIES_AT_ONCE)))):
+            if (found := first_failing(some)) is not None:
+                return found
+            passed.update(some)
+        return None
+
+    return find_failing
+
+
+# ---- Texts
 
 
 def _without_a_slice(text: str, size: int) -> Iterator[str]:
@@ -22,29 +48,29 @@ def _plainer(text: str) -> Iterator[str]:
         yield from (text.replace(character, plain) for plain in plainer)
 
 
-def _to_one_character(text: str, search: Search[str]) -> str:
+def _to_one_character(text: str, find_failing: FindFailing[str]) -> str:
     """The usual outcome, and the quickest to find."""
-    tiny = search(["", *text] if len(text) > 1 else [""]) if 0 < len(text) <= 64 else None
+    tiny = find_failing(["", *text] if len(text) > 1 else [""]) if 0 < len(text) <= 64 else None
     return text if tiny is None else tiny
 
 
-def _shortest_start(text: str, search: Search[str]) -> str:
+def _shortest_start(text: str, find_failing: FindFailing[str]) -> str:
     """By bisection. Where a fault depends on length, this finds the threshold."""
     passes = 0
     while len(text) > MOST_SLICES and len(text) - passes > 1:
         middle = (passes + len(text)) // 2
-        if search([text[:middle]]) is None:
+        if find_failing([text[:middle]]) is None:
             passes = middle
         else:
             text = text[:middle]
     return text
 
 
-def _remove_slices(text: str, search: Search[str]) -> str:
+def _remove_slices(text: str, find_failing: FindFailing[str]) -> str:
     """Halves first, then ever smaller slices, down to single characters if the text is short."""
     size = max(len(text) // 2, 1)
     while text and size * MOST_SLICES >= len(text):
-        smaller = search(_without_a_slice(text, size))
+        smaller = find_failing(_without_a_slice(text, size))
         if smaller is None:
             size //= 2
         else:
@@ -52,35 +78,163 @@ def _remove_slices(text: str, search: Search[str]) -> str:
     return text
 
 
-def _make_plain(text: str, search: Search[str]) -> str:
+def _make_plain(text: str, find_failing: FindFailing[str]) -> str:
     """Whatever is left unusual after this pass matters to the fault."""
-    while (plainer := search(_plainer(text))) is not None:
+    while (plainer := find_failing(_plainer(text))) is not None:
         text = plainer
     return text
 
 
-def shrink_text(text: str, search: Search[str]) -> str:
+def shrink_text(text: str, find_failing: FindFailing[str]) -> str:
     """Given time, no single character can be removed from a short result.
 
     Each pass keeps the text failing and makes it shorter or plainer, so they end. A plainer text may allow more
     to be removed, so the two alternate.
     """
-    text = _to_one_character(text, search)
-    while (smaller := _make_plain(_shortest_start(_remove_slices(text, search), search), search)) != text:
+    text = _to_one_character(text, find_failing)
+    while (
+        smaller := _make_plain(
+            _shortest_start(_remove_slices(text, find_failing), find_failing), find_failing
+        )
+    ) != text:
         text = smaller
     return text
 
 
-def patient(first_failing: Callable[[Sequence[C]], C | None], time_is_up: Callable[[], bool]) -> Search[C]:
-    """A search that asks about a few inputs at a time, and about none twice."""
-    passed: set[C] = set()
+# ---- Pairs
 
-    def search(cases: Iterable[C]) -> C | None:
-        fresh = (case for case in cases if case not in passed)
-        while not time_is_up() and (some := list(dict.fromkeys(islice(fresh, _TRIES_AT_ONCE)))):
-            if (found := first_failing(some)) is not None:
-                return found
-            passed.update(some)
-        return None
 
-    return search
+def _shrink_side(pair: Pair, side: str, find_failing: FindFailing[Pair]) -> Pair:
+    def with_text(text: str) -> Pair:
+        return pair._replace(query=text) if side == "query" else pair._replace(document=text)
+
+    def first_failing(texts: Iterable[str]) -> str | None:
+        found = find_failing(map(with_text, texts))
+        return getattr(found, side) if found else None
+
+    return with_text(shrink_text(getattr(pair, side), first_failing))
+
+
+def shrink_pair(pair: Pair, find_failing: FindFailing[Pair], reference: Reference) -> Pair:
+    """Shrink the query, the document and max_len in turn, until none of them changes.
+
+    max_len moves as near to the pair's own length as the fault allows. A smaller one might still fail, but it would
+    cut off the tokens that show why.
+    """
+    seen = set()
+    while pair not in seen:
+        seen.add(pair)
+        pair = _shrink_side(_shrink_side(pair, "query", find_failing), "document", find_failing)
+        full, least = reference.pair_length(pair.query, pair.document), reference.least_max_len
+        truncating = range(full - 1, max(full - 12, least) - 1, -1)
+        lengths = [full, full + 1, full + 2, *truncating, pair.max_len // 2]
+        pair = find_failing([pair._replace(max_len=length) for length in lengths if length >= least]) or pair
+    return pair
+
+
+# ---- Conversations
+
+Place = tuple[str | int, ...]  # The keys that lead to a value in the request.
+# Removing anything else would make a tool malformed, and the failure another one.
+_WITH_OPTIONAL_MEMBERS = ("tools", "tool_calls", "properties", "arguments")
+MOST_FILLED = 8
+_TEXTS = ("content", "reasoning_content", "description", "text")
+
+
+def _places(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
+    yield place, value
+    members = (
+        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    )
+    for key, member in members:
+        yield from _places(member, (*place, key))
+
+
+def _texts(conversation: Conversation) -> Iterator[tuple[Place, str]]:
+    for place, value in _places(conversation.fields()):
+        if isinstance(value, str) and (place[-1] in _TEXTS or "arguments" in place[:-1]):
+            yield place, value
+
+
+def is_plain(conversation: Conversation) -> bool:
+    """Whether shrinking has shown that neither its texts, nor their being empty, nor a call's values matter."""
+    has_empty = any(each.get("content") == "" and "tool_calls" not in each for each in conversation.messages)
+    has_values = any(
+        "arguments" in place[:-1] and not isinstance(value, str)
+        for place, value in _places(conversation.fields())
+    )
+    return not (has_empty or has_values) and all(text in ("", PLAINEST) for _, text in _texts(conversation))
+
+
+def _with_text(conversation: Conversation, place: Place, text: str | None) -> Conversation:
+    """None removes what is there."""
+    fields = conversation.fields()
+    holder: Any = reduce(getitem, place[:-1], fields)  # type: ignore[arg-type]
+    if text is None:
+        del holder[place[-1]]
+    else:
+        holder[place[-1]] = text
+    return Conversation.of(**fields)
+
+
+def _with_fewer_turns(conversation: Conversation) -> Iterator[Conversation]:
+    """Runs of an even length too, since many templates require the roles to alternate."""
+    messages = conversation.messages
+    halves = (len(messages) >> shift for shift in range(1, len(messages).bit_length()))
+    for size in dict.fromkeys([*(half + half % 2 for half in halves), 2, 1]):
+        if size < len(messages):
+            for start in range(0, len(messages) - size + 1, size if size > 2 else 1):
+                yield conversation.with_fields(messages=messages[:start] + messages[start + size :])
+
+
+def _plainer_conversations(conversation: Conversation) -> Iterator[Conversation]:
+    fields = conversation.fields()
+    if "tools" in fields:
+        yield _with_text(conversation, ("tools",), None)
+    if not fields["add_generation_prompt"]:
+        yield conversation.with_fields(add_generation_prompt=True)
+    first, *others = fields["messages"]
+    if not others and first["role"] != "user" and "tool_calls" not in first:
+        yield _with_text(conversation, ("messages", 0, "role"), "user")
+    for place, value in _places(fields):
+        if (
+            place
+            and place[-1] in _WITH_OPTIONAL_MEMBERS
+            and isinstance(value, dict | list)
+            and len(value) > 1
+        ):
+            keys = value if isinstance(value, dict) else range(len(value))
+            yield from (_with_text(conversation, (*place, key), None) for key in keys)
+
+
+def _shrink_text_at(
+    conversation: Conversation, place: Place, text: str, find_failing: FindFailing[Conversation]
+) -> Conversation:
+    def first_failing(texts: Iterable[str]) -> str | None:
+        found = find_failing(_with_text(conversation, place, each) for each in texts)
+        return None if found is None else reduce(getitem, place, found.fields())  # type: ignore[arg-type, return-value]
+
+    return _with_text(conversation, place, shrink_text(text, first_failing))
+
+
+def _with_words(conversation: Conversation, find_failing: FindFailing[Conversation]) -> Conversation:
+    """A message stays empty only if that matters to the fault."""
+    for index, message in enumerate(conversation.messages[:MOST_FILLED]):
+        if message.get("content") == "" and "tool_calls" not in message:
+            conversation = (
+                find_failing([_with_text(conversation, ("messages", index, "content"), PLAINEST)])
+                or conversation
+            )
+    return conversation
+
+
+def shrink_conversation(conversation: Conversation, find_failing: FindFailing[Conversation]) -> Conversation:
+    before = None
+    while conversation != before:
+        before = conversation
+        for smaller_ones in (_with_fewer_turns, _plainer_conversations):
+            while smaller := find_failing(smaller_ones(conversation)):
+                conversation = smaller
+        for place, text in _texts(conversation):
+            conversation = _shrink_text_at(conversation, place, text, find_failing)
+    return _with_words(conversation, find_failing)

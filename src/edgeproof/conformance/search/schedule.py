@@ -6,13 +6,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from edgeproof.conformance.corpus import Corpus
-from edgeproof.conformance.protocol import Case, Mode, characters_of
-from edgeproof.conformance.reference import Reference
-from edgeproof.conformance.search.generator import Generator, Sources
-from edgeproof.conformance.search.tokenizer_inputs import TokenizerInputs
-from edgeproof.conformance.tasks import TASKS
-from edgeproof.errors import EdgeproofError, nearest
+from edgeproof.conformance.protocol import Case, characters_of
+from edgeproof.conformance.search.generators import Generator
 
 BATCH_CHARACTERS = 16_000
 CASE_OVERHEAD = 24  # What one exchange costs, in characters.
@@ -26,20 +21,6 @@ class InputBatch:
     @property
     def cases(self) -> list[Case]:
         return [pack[0] if len(pack) == 1 else "".join(pack) for pack in self.packs]
-
-
-def generators(reference: Reference, modes: Sequence[Mode], seed: int, corpus: Corpus) -> list[Generator]:
-    sources = Sources(reference, TokenizerInputs(reference), modes, seed, corpus)
-    asked = {mode.task for mode in modes}
-    return [each for name, task in TASKS.items() if name in asked for each in task.generators(sources)]
-
-
-def select(available: list[Generator], names: Sequence[str]) -> list[Generator]:
-    known = dict.fromkeys(generator.name for generator in available)
-    for name in names:
-        if name not in known:
-            raise EdgeproofError(f"There is no generator '{name}' for this candidate. {nearest(name, known)}")
-    return [generator for generator in available if not names or generator.name in names]
 
 
 def _batches_of(generator: Generator) -> Iterator[tuple[InputBatch, int]]:

@@ -11,7 +11,7 @@ from edgeproof.conformance.protocol import Answer, Case, Failure, Mode, agrees
 from edgeproof.conformance.reference import Reference
 from edgeproof.conformance.search.coverage import Coverage
 from edgeproof.conformance.search.schedule import InputBatch
-from edgeproof.conformance.segments import SegmentWatch
+from edgeproof.conformance.segments import SegmentTracker
 from edgeproof.conformance.tasks import TASKS
 from edgeproof.system.progress import bar
 
@@ -39,7 +39,7 @@ class Searcher:
         self._most_cases = most_cases
         self._kept: Counter[str] = Counter()
         self.coverage = Coverage(max(reference.spellings, default=-1) + 1)
-        self.segments = SegmentWatch()
+        self.segments = SegmentTracker()
         self.found: list[Disagreement] = []
         self.not_kept = 0
         self.skipped = 0
@@ -63,12 +63,12 @@ class Searcher:
         limit = self._candidate.restarts + FAILURES_PER_BATCH
         actual = self._candidate.ask(mode, requests, give_up=lambda: self._candidate.restarts >= limit)
         if any(isinstance(answer, Failure) and answer.kind == "hang" for answer in actual):
-            self._candidate.hurry()
+            self._candidate.shorten_timeouts()
         return expected.result()[: len(actual)], actual
 
     def _try(self, batch: InputBatch) -> None:
         name, mode = batch.generator.name, batch.generator.mode
-        batch.packs = list(compress(batch.packs, self._reference.admits(mode, batch.cases)))
+        batch.packs = list(compress(batch.packs, self._reference.can_answer(mode, batch.cases)))
         if not (cases := batch.cases):
             return
         expected, actual = self._compare(mode, cases)
@@ -82,7 +82,7 @@ class Searcher:
             self.not_kept += len(failed)
             return
         members = [member for index in failed if len(batch.packs[index]) > 1 for member in batch.packs[index]]
-        members = self._reference.admitted(mode, members) if members else []
+        members = self._reference.answerable(mode, members) if members else []
         answers = zip(members, *self._compare(mode, members), strict=False) if members else ()
         guilty = {member: answer for member, right, answer in answers if not agrees(right, answer)}
         for index in failed:

@@ -65,7 +65,7 @@ class TokenizerInputs:
     def _byte_level(self) -> bool:
         return any(step["type"] == "ByteLevel" for step in self._steps)
 
-    def surface(self, token: str) -> str:
+    def text_for(self, token: str) -> str:
         """A text that is likely to produce this vocabulary entry."""
         if self._byte_level:
             return _completed(to_bytes(token))
@@ -80,7 +80,7 @@ class TokenizerInputs:
         return token.removesuffix(self._model.get("end_of_word_suffix") or "").replace("\u2581", " ")
 
     @cached_property
-    def surfaces(self) -> list[str]:
+    def token_texts(self) -> list[str]:
         if not self._model:
             ids = [[id] for id in sorted(self._reference.spellings)]
             return self._reference.decode(ids) if ids else []
@@ -90,21 +90,21 @@ class TokenizerInputs:
             if isinstance(vocabulary, dict)
             else [t for t, _ in vocabulary]
         )
-        return list(map(self.surface, tokens))
+        return list(map(self.text_for, tokens))
 
     def vocabulary(self) -> Iterator[str]:
         # A port is likeliest to be wrong about the rare end, where specials and unreachable words sit.
-        return (f"\n{text}" for text in [*self.surfaces[:-1000:-1], *self.surfaces[:-999]])
+        return (f"\n{text}" for text in [*self.token_texts[:-1000:-1], *self.token_texts[:-999]])
 
     def blank_entries(self) -> Iterator[str]:
         return (
-            text for text in self.surfaces if text != text.rstrip() or text.startswith(("\n", "\t", "  "))
+            text for text in self.token_texts if text != text.rstrip() or text.startswith(("\n", "\t", "  "))
         )
 
     def merges(self) -> Iterator[str]:
         """Each merge with one of its own halves beside it, so that merges compete."""
         for left, right in self._model.get("merges", []):
-            yield from (f"\n{self.surface(left + right + right)}", f"\n{self.surface(left + left + right)}")
+            yield from (f"\n{self.text_for(left + right + right)}", f"\n{self.text_for(left + left + right)}")
 
     def added_tokens(self) -> Iterator[str]:
         tokens = self._reference.added_tokens

@@ -1,142 +1,91 @@
-"""What every task of a tokenizer defines: its wire format, its inputs, how they shrink, and how a case is shown."""
-
-from __future__ import annotations
+"""What every task defines: its requests and answers, its TSV rows, and how a case is shown."""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from edgeproof.conformance.corpus import Corpus
 from edgeproof.conformance.protocol import Mode
+from edgeproof.conformance.reference_tokenizer import ReferenceTokenizer
 from edgeproof.system.files import Json
 
-if TYPE_CHECKING:  # A candidate's worker imports the tasks, and should start quickly.
-    from edgeproof.conformance.candidates import Candidate
-    from edgeproof.conformance.corpus import Corpus
-    from edgeproof.conformance.diagnosis.laboratory import Laboratory
-    from edgeproof.conformance.diagnosis.replica import Replica
-    from edgeproof.conformance.diagnosis.sentencepiece import SentencePiece
-    from edgeproof.conformance.diagnosis.shrink import Search
-    from edgeproof.conformance.reference import Reference
-    from edgeproof.conformance.search.generator import Generator, Sources
+if TYPE_CHECKING:  # A candidate's worker imports the tasks, and pydantic would slow its start.
     from edgeproof.results.conformance import Mismatch
 
-C = TypeVar("C")  # One input: a text, a pair.
+C = TypeVar("C")  # One case: a text, a pair or a conversation.
 
 
 class Task(ABC, Generic[C]):
     name: str
-    method: str  # What a Python candidate calls it.
-    plain_answer: re.Pattern[bytes]
-    tsv_columns: tuple[int, ...] = ()  # The widths of its rows. None if a TSV cannot hold it.
-    needs_label = False  # Its rows cannot be told by their width, so `# task: NAME` comes before them.
-    is_on_request = False  # A hunt does it only when asked to, and then does nothing else.
+    method: str  # The name of the method with which a Python candidate does this task.
+    canonical_answer: re.Pattern[bytes]  # Matches an answer that can be compared as it is.
+    tsv_columns: tuple[int, ...] = ()  # How many columns its rows may have. Empty if a TSV cannot hold it.
+    needs_label = False  # Its rows look like another task's, so a `# task: NAME` line must come before them.
+    is_opt_in = False  # A hunt does this task only when asked to, and then does no other.
     answers_with_ids = True
     has_segments = False
-    blames_characters = True  # A tiny failing input says which characters a fault hits.
 
-    # ---- The wire
+    # ---- Requests and answers
 
     def modes(self, flags: Sequence[str]) -> list[Mode]:
-        """For a candidate that offers these flags."""
+        """The modes in which to test a candidate that offers these flags."""
         return [Mode(self.name)]
 
-    def admits(self, reference: Reference, cases: Sequence[C]) -> list[bool]:
+    def can_answer(self, reference: ReferenceTokenizer, cases: Sequence[C]) -> list[bool]:
+        """False for each case that the reference rejects."""
         return [True] * len(cases)
 
-    def identity(self, reference: Reference) -> dict[str, str]:
-        """What shapes its answers, beside the tokenizer."""
+    def identity(self, reference: ReferenceTokenizer) -> dict[str, str]:
+        """What the right answers depend on, beside the tokenizer. TSVs and results record it."""
         return {}
 
     @abstractmethod
-    def requests(self, reference: Reference, mode: Mode, cases: Sequence[C]) -> list[bytes]: ...
+    def requests(self, reference: ReferenceTokenizer, mode: Mode, cases: Sequence[C]) -> list[bytes]:
+        """The line that a candidate is sent for each case."""
 
     @abstractmethod
-    def answers(self, reference: Reference, mode: Mode, cases: Sequence[C]) -> list[bytes]: ...
+    def answers(self, reference: ReferenceTokenizer, mode: Mode, cases: Sequence[C]) -> list[bytes]:
+        """The right answer for each case."""
 
-    def tidy_answer(self, line: bytes) -> bytes | None:
-        """The plain spelling of an answer that `plain_answer` does not match; None if it is no answer."""
+    def normalize_answer(self, line: bytes) -> bytes | None:
+        """The canonical form of a line that `canonical_answer` does not match, or None if it is not an answer."""
         return None
 
     @abstractmethod
     def serve(self, function: Callable[..., Any], flags: dict[str, bool]) -> Callable[[bytes], bytes]:
-        """From a request to an answer, by a Python candidate's function. `flags` are those that it takes."""
+        """Wrap a Python candidate's function so that it maps a request to an answer. It takes `flags` as keywords."""
 
-    def is_signature(self, parameters: Sequence[str]) -> bool:
-        """Whether a bare function with these parameters does this task, and not plain encoding."""
+    def matches_signature(self, parameters: Sequence[str]) -> bool:
+        """Whether a function with these parameter names is meant for this task rather than for encoding a text."""
         return False
 
-    # ---- TSVs, for a task that has `tsv_columns`
+    # ---- TSVs. Only a task with `tsv_columns` needs these.
 
     def read_row(self, columns: Sequence[bytes]) -> tuple[bytes, bytes]:
-        """The request and the answer. Raises BadRow."""
+        """A row's request and answer. Raises BadRow."""
         raise NotImplementedError
 
-    def case_of(self, request: bytes) -> C:
+    def case_of_request(self, request: bytes) -> C:
         raise NotImplementedError
 
-    def case_from(self, mismatch: Mismatch) -> C:
+    def case_of_mismatch(self, mismatch: "Mismatch") -> C:
         raise NotImplementedError
 
-    def corpus_cases(self, reference: Reference, corpus: Corpus) -> Iterable[tuple[str, C]]:
-        """Each with its category."""
+    def corpus_cases(self, reference: ReferenceTokenizer, corpus: Corpus) -> Iterable[tuple[str, C]]:
+        """The category and the case of each row to write."""
         raise NotImplementedError
 
-    # ---- Hunting
-
-    @abstractmethod
-    def generators(self, sources: Sources) -> list[Generator]: ...
-
-    @abstractmethod
-    def shrink(self, case: C, search: Search[C], reference: Reference) -> C: ...
-
-    def variety(self, answer: bytes) -> object:
-        """What, in an answer, makes a failing input worth examining apart from others."""
-        return None
-
-    def shape(self, case: C) -> str:
-        """Ends the id of a finding whose cause is unknown."""
-        return self.name
-
-    def open_laboratory(self, candidate: Candidate, reference: Reference) -> Laboratory:
-        from edgeproof.conformance.diagnosis.staged import open_laboratory
-
-        return open_laboratory(candidate, reference)
-
-    @abstractmethod
-    def is_reproduced(self, replica: Any, mode: Mode, case: C, answer: bytes) -> bool: ...
-
-    @abstractmethod
-    def panel(self, reference: Reference, texts: Sequence[str]) -> list[C]:
-        """Varied short inputs, which a general rule must not contradict."""
-
-    @abstractmethod
-    def nearby(self, case: C) -> list[C]:
-        """The input in other contexts, where its true cause should show too."""
-
-    @abstractmethod
-    def edited(self, case: C, edits: Callable[[str], list[str]]) -> list[C]:
-        """The input with one of its texts replaced by each of that text's edits."""
-
-    def holding(self, text: str) -> C:
-        """An input that is this text and little else."""
-        raise NotImplementedError
-
-    def second_opinion(
-        self, judge: SentencePiece, replica: Replica, mode: Mode, case: C
-    ) -> list[int | None] | None:
-        return None
-
-    # ---- Showing
+    # ---- Showing a case
 
     @abstractmethod
     def show(self, mode: Mode, case: C) -> str:
-        """On one line."""
-
-    def spelled(self, reference: Reference, mismatch: Mismatch) -> Json:
-        """More fields of a Mismatch, for when its tokenizer is at hand."""
-        return {}
+        """The case on one line."""
 
     @abstractmethod
     def fields(self, case: C, expected: bytes, actual: bytes | None) -> Json:
-        """Those of a Mismatch that hold the input and the answers. `actual` is None where there was none."""
+        """The fields of a Mismatch that hold the case and both answers. `actual` is None if the candidate failed."""
+
+    def decoded_fields(self, reference: ReferenceTokenizer, mismatch: "Mismatch") -> Json:
+        """Further fields of a Mismatch, which can be filled in only with the tokenizer."""
+        return {}

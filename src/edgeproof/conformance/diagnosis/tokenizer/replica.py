@@ -5,22 +5,35 @@ It never decides what is right. It is used only on inputs where, unchanged, it a
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer
 
-from edgeproof.conformance.protocol import Case, Mode, Pair, ids_column, pair_answer
-from edgeproof.conformance.reference import Reference, Stages
-from edgeproof.conformance.tasks import TASKS
+from edgeproof.conformance.diagnosis.experiment import Edit, Ids, appending, setting, unchanged
+from edgeproof.conformance.protocol import (
+    DECODE,
+    ENCODE,
+    PAIR,
+    STREAM,
+    Case,
+    Mode,
+    Pair,
+    column_ids,
+    column_text,
+    ids_column,
+    pair_answer,
+)
+from edgeproof.conformance.reference import Reference
+from edgeproof.conformance.reference_tokenizer import Stages
+from edgeproof.conformance.tasks.stream import are_valid_utf8, column_pieces
 from edgeproof.models.tokenizer_metadata import components, template_ids
 from edgeproof.system.files import Json
 
-Ids = list[int]
 Truncation = Callable[[int, int, int], tuple[int, int]]
 
 
@@ -53,7 +66,7 @@ class Splitter(NamedTuple):
         )
 
 
-class Added(NamedTuple):
+class AddedToken(NamedTuple):
     id: int
     content: str
     single_word: bool
@@ -64,7 +77,7 @@ class Added(NamedTuple):
 
 
 @cache
-def _finder(tokens: tuple[Added, ...], flags: int) -> re.Pattern[str]:
+def _finder(tokens: tuple[AddedToken, ...], flags: int) -> re.Pattern[str]:
     return re.compile(
         "|".join(re.escape(t.content) for t in sorted(tokens, key=lambda t: -len(t.content))), flags
     )
@@ -112,15 +125,11 @@ def _unless_it_cannot_encode() -> Iterator[None]:
             raise
 
 
-def unchanged(value: Any) -> Any:
-    return value
-
-
 @dataclass(frozen=True)
 class Replica:
     reference: Reference
     stages: Stages
-    added: tuple[Added, ...]
+    added: tuple[AddedToken, ...]
     normalizers: tuple[Normalizer, ...]
     splitters: tuple[Splitter, ...]
     model: Callable[[str], Ids]
@@ -130,12 +139,12 @@ class Replica:
     after: Ids
     pair_template: tuple[Ids, Ids, Ids]
     segments: Callable[[Unpadded], Ids]
-    prepare: Callable[[str], str] = unchanged
+    edit_text: Callable[[str], str] = unchanged
     chunk: int | None = None  # Each run of this many characters is encoded by itself.
     added_flags: int = 0
     parse_special: bool | None = None  # None obeys the request, and so does None for add_special.
     add_special: bool | None = None
-    repiece: Callable[[list[str]], list[str]] = unchanged
+    edit_pieces: Callable[[list[str]], list[str]] = unchanged
     edit_body: Callable[[Ids], Ids] = unchanged
     edit_ids: Callable[[Ids], Ids] = unchanged
     truncation: Truncation | None = longest_first  # None cuts the end off the whole sequence.
@@ -144,8 +153,8 @@ class Replica:
     decodes_tokens_alone: bool = False
     may_cut_characters: bool = False  # A stream's pieces need not be text.
     # Applied to both sides before they are compared, to ask "is this the only difference?".
-    blur_text: Callable[[str], str] = unchanged
-    blur_ids: Callable[[Ids], Any] = unchanged
+    text_key: Callable[[str], str] = unchanged
+    ids_key: Callable[[Ids], Any] = unchanged
 
     @classmethod
     def of(cls, reference: Reference, stages: Stages) -> "Replica":
@@ -164,7 +173,9 @@ class Replica:
         return cls(
             reference,
             stages,
-            tuple(Added(*(token[field] for field in Added._fields)) for token in spec["added_tokens"]),
+            tuple(
+                AddedToken(*(token[field] for field in AddedToken._fields)) for token in spec["added_tokens"]
+            ),
             tuple(map(Normalizer.of, components(spec["normalizer"]))),
             tuple(map(Splitter.of, components(spec["pre_tokenizer"]))),
             model_function(tokenizer.model, unknown if kind == "Unigram" else None),
@@ -189,10 +200,10 @@ class Replica:
             pieces = [
                 new for index, piece in enumerate(pieces) for new in splitter.run(piece, first and not index)
             ]
-        return self.repiece(pieces)
+        return self.edit_pieces(pieces)
 
     @cached_property
-    def _added_by_pass(self) -> dict[bool, tuple[re.Pattern[str], dict[str, Added]]]:
+    def _added_by_pass(self) -> dict[bool, tuple[re.Pattern[str], dict[str, AddedToken]]]:
         """Some added tokens are found in the raw text, and the others in the normalized text."""
         passes = {}
         for normalized in (False, True):
@@ -225,7 +236,7 @@ class Replica:
     def body(self, text: str, parse_special: bool = True) -> Ids:
         parse_special = parse_special if self.parse_special is None else self.parse_special
         ids: Ids = []
-        text, size = self.prepare(text), self.chunk
+        text, size = self.edit_text(text), self.chunk
         chunks = [text[start : start + size] for start in range(0, len(text), size)] if size else [text]
         for raw in (raw for chunk in chunks for raw in self._around_added(chunk, False, parse_special)):
             for part in (
@@ -272,15 +283,32 @@ class Replica:
             return ids_column(self.encode(mode, str(case)))
         return None
 
-    def gives(self, mode: Mode, case: Case, answer: bytes) -> bool:
+    def reproduces(self, mode: Mode, case: Any, answer: bytes) -> bool:
+        """Whether it reproduces this answer. Always False for a task that it cannot do."""
         with _unless_it_cannot_encode():
-            return TASKS[mode.task].is_reproduced(self, mode, case, answer)
+            if mode.task == ENCODE.task:
+                return self._are_alike(self.encode(mode, case), column_ids(answer))
+            if mode.task == PAIR.task:
+                columns = list(map(column_ids, answer.split(b"\t")))
+                return self.encode_pair(case)[: len(columns)] == columns
+            if mode.task == DECODE.task:
+                (expected,) = self.reference.decode(self.reference.encode(mode, [case]))
+                return self.text_key(expected) == self.text_key(column_text(answer))
+            if mode.task == STREAM.task:
+                return self._reproduces_stream(mode, case, column_pieces(answer))
         return False
 
-    def is_alike(self, ids: Ids, others: Ids) -> bool:
-        return ids == others or (
-            self.blur_ids is not unchanged and self.blur_ids(ids) == self.blur_ids(others)
+    def _reproduces_stream(self, mode: Mode, text: str, pieces: list[bytes]) -> bool:
+        if not are_valid_utf8(pieces) and not self.may_cut_characters:
+            return False
+        (ids,) = self.reference.encode(mode, [text])
+        expected = "".join(
+            self.reference.decode([[id] for id in ids] if self.decodes_tokens_alone else [ids])
         )
+        return self.text_key(expected) == self.text_key(b"".join(pieces).decode(errors="replace"))
+
+    def _are_alike(self, ids: Ids, others: Ids) -> bool:
+        return ids == others or (self.ids_key is not unchanged and self.ids_key(ids) == self.ids_key(others))
 
 
 def pad_right(ids: Ids, max_len: int, pad_id: int) -> tuple[Ids, Ids]:
@@ -297,3 +325,37 @@ def model_function(model: Any, fused_unknown: int | None) -> Callable[[str], Ids
         for token in model.tokenize(piece)
         for _ in range(len(token.value) if token.id == fused_unknown else 1)
     ]
+
+
+# ---- Edits that several experiments share
+
+
+def replacing_steps(stage: str, kind: str, new_steps: Callable[[Any], Iterable[Any]]) -> Edit:
+    """Replace each step of this type with `new_steps(step)`. `stage` is "normalizers" or "splitters"."""
+
+    def edit(replica: Replica) -> Replica:
+        groups = (
+            new_steps(step) if step.spec.get("type") == kind else [step] for step in getattr(replica, stage)
+        )
+        return setting(**{stage: tuple(chain.from_iterable(groups))})(replica)
+
+    return edit
+
+
+def reconfiguring(stage: str, kind: str, **options: object) -> Edit:
+    """Rebuild each step of this type with other options."""
+    make = Normalizer.of if stage == "normalizers" else Splitter.of
+    return replacing_steps(stage, kind, lambda step: [make(step.spec | options)])
+
+
+def before_normalizers(function: Callable[[str], str]) -> Edit:
+    return lambda replica: replace(replica, normalizers=(Normalizer({}, function), *replica.normalizers))
+
+
+def after_normalizers(function: Callable[[str], str]) -> Edit:
+    return lambda replica: replace(replica, normalizers=(*replica.normalizers, Normalizer({}, function)))
+
+
+def rewriting(pattern: str, new: str) -> Edit:
+    """Substitute `new` for a regular expression in the raw text, before any other stage."""
+    return appending("edit_text", partial(re.compile(pattern).sub, new))

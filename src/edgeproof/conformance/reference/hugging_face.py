@@ -9,11 +9,12 @@ import tokenizers
 
 from edgeproof.conformance.pairs import PairEncoder
 from edgeproof.conformance.protocol import Mode
-from edgeproof.conformance.reference import Reference, Stages
+from edgeproof.conformance.reference.base import Reference
+from edgeproof.conformance.reference_tokenizer import Stages
 from edgeproof.errors import EdgeproofError
 from edgeproof.models.locate import ModelFiles
 from edgeproof.models.tokenizer_metadata import load_tokenizer
-from edgeproof.system.files import Json, sha256
+from edgeproof.system.files import sha256
 
 # Left unset, `tokenizers` prints a warning each time that we start a candidate.
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "true")
@@ -50,12 +51,8 @@ class HuggingFaceReference(Reference):
         return [token.content for _, token in sorted(self.tokenizer.get_added_tokens_decoder().items())]
 
     @cached_property
-    def spec(self) -> Json:
-        return dict(json.loads(self.tokenizer.to_str()))
-
-    @property
     def stages(self) -> Stages:
-        return Stages(self.tokenizer, self.spec)
+        return Stages(self.tokenizer, json.loads(self.tokenizer.to_str()))
 
     @cached_property
     def pair_encoder(self) -> PairEncoder:

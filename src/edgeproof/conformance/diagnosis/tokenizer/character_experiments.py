@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import partial
 
 from edgeproof.conformance.byte_level import to_characters
-from edgeproof.conformance.diagnosis.experiment import CharacterEdit, Edit, Experiment, then
-from edgeproof.conformance.diagnosis.replica import Normalizer, Replica, Splitter
+from edgeproof.conformance.diagnosis.experiment import CharacterEdit, Edit, Experiment, appending
+from edgeproof.conformance.diagnosis.tokenizer.replica import Normalizer, Replica, Splitter
+from edgeproof.conformance.diagnosis.variations import MOST_SUSPECTS, suspect_characters
 from edgeproof.conformance.protocol import Case, characters_of
 from edgeproof.models.tokenizer_metadata import components
 
-SUSPECTS = 4
 # Characters that every Unicode version puts in the class, and that no real input is likely to hold.
 STAND_INS = {
     "a letter": "\u02ac",
@@ -20,13 +20,6 @@ STAND_INS = {
     "a symbol": "\u2318",
     "punctuation": "\u2e18",
 }
-
-
-def suspects(case: Case) -> list[str]:
-    """The input's least ordinary characters. Beside a rare one, an apostrophe is only a witness."""
-    characters = dict.fromkeys(characters_of(case))
-    rare = [c for c in characters if not " " <= c <= "~"]
-    return sorted(rare or characters, key=lambda c: (c.isalnum(), c in " '"))[:SUSPECTS]
 
 
 def is_byte_level(replica: Replica) -> bool:
@@ -68,9 +61,11 @@ def standing_in(
 
 def _each_character(id: str, *makers: Callable[[str], Edit]) -> Experiment:
     def edits(replica: Replica, case: Case, _actual: bytes) -> Iterator[Edit]:
-        # The pre-tokenizer sees a character as the normalizer leaves it.
-        later = suspects(replica.normalize(characters_of(case))) if id.startswith("character-as-") else []
-        characters = dict.fromkeys([*suspects(case), *later][: SUSPECTS + 1])
+        text = characters_of(case)
+        suspects = suspect_characters(text)
+        if id.startswith("character-as-"):  # These edit the pre-tokenizer, which sees the normalized text.
+            suspects += suspect_characters(replica.normalize(text))
+        characters = dict.fromkeys(suspects[: MOST_SUSPECTS + 1])
         return (CharacterEdit(character, make(character)) for character in characters for make in makers)
 
     return Experiment(id, edits, "local")
@@ -87,11 +82,11 @@ def _left_alone(change: Callable[[str], str], character: str) -> Edit:
 
 
 def _replaced(new: str, character: str) -> Edit:
-    return then("prepare", lambda text: text.replace(character, new))
+    return appending("edit_text", lambda text: text.replace(character, new))
 
 
 def _ending_at(character: str) -> Edit:
-    return then("prepare", lambda text: text.partition(character)[0])
+    return appending("edit_text", lambda text: text.partition(character)[0])
 
 
 def character_experiments(replica: Replica) -> Iterator[Experiment]:

@@ -10,7 +10,8 @@ from edgeproof.conformance import builtin_corpus
 from edgeproof.conformance.byte_level import bytes_to_characters
 from edgeproof.conformance.merges import merges_of
 from edgeproof.conformance.protocol import Mode
-from edgeproof.conformance.reference import Reference, Stages
+from edgeproof.conformance.reference.base import Reference
+from edgeproof.conformance.reference_tokenizer import Stages
 from edgeproof.models.pre_tokenizers import byte_level_steps
 from edgeproof.system.files import Json
 from edgeproof.system.progress import tell
@@ -64,7 +65,7 @@ def verified(reference: Reference, spec: Json) -> Stages | None:
         ids = [encoding.ids for encoding in tokenizer.encode_batch_fast(texts)]
     except Exception:  # tokenizers raises the bare class, as for a pattern that only tiktoken's engine reads.
         ids = None
-    if ids != reference.encode(reference.settled(Mode()), texts):
+    if ids != reference.encode(reference.effective_mode(Mode()), texts):
         tell(
             f"No equivalent of {reference.files.pinned} could be built in stages, so causes will be unknown."
         )

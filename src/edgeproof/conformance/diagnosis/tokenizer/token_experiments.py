@@ -10,15 +10,17 @@ from itertools import count, groupby, pairwise, takewhile
 from typing import Any
 
 from edgeproof.conformance.diagnosis.experiment import (
-    Described,
+    DescribedEdit,
     Edit,
     Experiment,
+    Ids,
+    appending,
     rule,
     setting,
-    then,
+    unchanged,
 )
-from edgeproof.conformance.diagnosis.facts import spelled
-from edgeproof.conformance.diagnosis.replica import Added, Ids, Replica, build, model_function, unchanged
+from edgeproof.conformance.diagnosis.tokenizer.details import spelled
+from edgeproof.conformance.diagnosis.tokenizer.replica import AddedToken, Replica, build, model_function
 from edgeproof.conformance.protocol import Case, characters_of, column_ids
 from edgeproof.system.text import quoted
 
@@ -43,7 +45,7 @@ def _each_added(id: str, make: Callable[[str], Edit], flag: str | None = None) -
         text = characters_of(case) + replica.normalize(characters_of(case))
         for token in (token for token in replica.added if token.content in text):
             value = json.dumps(getattr(token, flag)) if flag else ""
-            yield Described(make(token.content), {"token": spelled(replica, [token.id]), "value": value})
+            yield DescribedEdit(make(token.content), {"token": spelled(replica, [token.id]), "value": value})
 
     return Experiment(id, edits, "local")
 
@@ -59,8 +61,8 @@ def _entries_as_added(replica: Replica, case: Case, actual: bytes) -> Iterator[E
         content = replica.reference.spellings.get(id, "")
         if id not in known and re.fullmatch(r"<.+>|\[.+\]", content) and content in characters_of(case):
             for is_special in (True, False):
-                token = Added(id, content, False, False, False, False, is_special)
-                yield Described(setting(added=(*replica.added, token)), {"token": spelled(replica, [id])})
+                token = AddedToken(id, content, False, False, False, False, is_special)
+                yield DescribedEdit(setting(added=(*replica.added, token)), {"token": spelled(replica, [id])})
 
 
 def added_token_experiments() -> Iterator[Experiment]:
@@ -110,7 +112,7 @@ def _bpe_experiments(replica: Replica) -> Iterator[Experiment]:
         )
         yield rule("ignore-merges-on", whole)
     if replica.unknown is not None:
-        flipped = Described(
+        flipped = DescribedEdit(
             _model_with(replica, fuse_unk=not spec["fuse_unk"]),
             {"ours": "one for a whole run" if spec["fuse_unk"] else "one for each"},
         )
@@ -142,7 +144,7 @@ def _bpe_experiments(replica: Replica) -> Iterator[Experiment]:
         for piece in current.split(current.normalize(characters_of(case))):
             merge(piece, log=used)
         for skip in list(dict.fromkeys(reversed(used)))[:24]:
-            yield Described(
+            yield DescribedEdit(
                 setting(model=partial(merge, skip=skip)),
                 {"merge": f"{quoted(' '.join(skip))} (rank {ranks()[skip]:,})"},
             )
@@ -184,7 +186,7 @@ def _word_limit(replica: Replica, ids_of: Callable[[str], Ids]) -> Edit:
     model = _unlimited_wordpiece(replica)
     limit = _longest_known_word(replica, ids_of, "a")
     if limit == LONGEST_WORD:
-        return Described(
+        return DescribedEdit(
             setting(model=model), {"theirs": f"has no limit on a word's length, up to {limit:,} characters"}
         )
     counts_bytes = _longest_known_word(replica, ids_of, "я") == limit // 2
@@ -195,7 +197,7 @@ def _word_limit(replica: Replica, ids_of: Callable[[str], Ids]) -> Edit:
         )
 
     unit = "bytes" if counts_bytes else "characters"
-    return Described(setting(model=limited), {"theirs": f"limits a word to {limit:,} {unit}"})
+    return DescribedEdit(setting(model=limited), {"theirs": f"limits a word to {limit:,} {unit}"})
 
 
 def _if_long(_replica: Replica, case: Case, _actual: bytes) -> list[Edit]:
@@ -208,13 +210,17 @@ def _shorter_entries(replica: Replica, case: Case, _actual: bytes) -> Iterator[E
     prefix = spec["continuing_subword_prefix"]
     for limit in range(length - 1, max(length - 4, 7), -1) if length <= max(map(len, spec["vocab"])) else ():
         short = {token: id for token, id in spec["vocab"].items() if len(token.removeprefix(prefix)) <= limit}
-        yield Described(_model_with(replica, vocab=short), {"limit": limit})
+        yield DescribedEdit(_model_with(replica, vocab=short), {"limit": limit})
 
 
 def _wordpiece_experiments(replica: Replica) -> Iterator[Experiment]:
     limit = replica.stages.spec["model"]["max_input_chars_per_word"]
     yield Experiment(
-        "word-length-limit", _if_long, "fitted", facts={"limit": limit}, measure=partial(_word_limit, replica)
+        "word-length-limit",
+        _if_long,
+        "fitted",
+        details={"limit": limit},
+        measure=partial(_word_limit, replica),
     )
     yield Experiment("entry-length-limit", _shorter_entries, "local")
     lookup, prefix = (
@@ -243,7 +249,7 @@ def _wordpiece_experiments(replica: Replica) -> Iterator[Experiment]:
         )
         return words if is_known else [piece]
 
-    split = then("repiece", lambda pieces: [word for piece in pieces for word in at_markers(piece)])
+    split = appending("edit_pieces", lambda pieces: [word for piece in pieces for word in at_markers(piece)])
     yield rule("word-marker-in-text", split)
 
 
@@ -267,9 +273,9 @@ def _unigram_experiments(replica: Replica) -> Iterator[Experiment]:
         entries = [vocabulary[i] if i < len(vocabulary) else (str(i), 0) for i in ids]
         return "".join(piece for piece, _ in entries), float(f"{sum(score for _, score in entries):.6g}")
 
-    tie = [setting(blur_ids=text_and_score)]
+    tie = [setting(ids_key=text_and_score)]
     yield Experiment("unigram-tie", lambda *_: tie, "local", ("encode",))
-    same_text = [setting(blur_ids=lambda ids: text_and_score(ids)[0])]
+    same_text = [setting(ids_key=lambda ids: text_and_score(ids)[0])]
     yield Experiment("unigram-worse-cut", lambda *_: same_text, "symptom", ("encode",))
 
 
@@ -285,13 +291,14 @@ def _offset(replica: Replica, case: Case, actual: bytes) -> Iterator[Edit]:
     known = (body or replica.before + replica.after)[:1]
     for step in {a - b for a in _given_ids(actual)[:3] for b in known if 0 < abs(a - b) <= 1024}:
         for part, spared in (("edit_body", special), ("edit_body", opening), ("edit_ids", set())):
-            yield Described(then(part, partial(shift, step, spared)), {"step": f"{step:+}"})
+            yield DescribedEdit(appending(part, partial(shift, step, spared)), {"step": f"{step:+}"})
 
 
 def _overflows() -> Iterator[Edit]:
     for bits in (15, 16, 17):
-        yield Described(
-            then("edit_body", partial(lambda bits, ids: [id % 2**bits for id in ids], bits)), {"bits": bits}
+        yield DescribedEdit(
+            appending("edit_body", partial(lambda bits, ids: [id % 2**bits for id in ids], bits)),
+            {"bits": bits},
         )
 
 
@@ -301,10 +308,10 @@ def _renumbered(replica: Replica, case: Case, actual: bytes) -> Iterator[Edit]:
     for start in {0, len(replica.before)} if body else ():
         swaps = {(ours, theirs) for ours, theirs in zip(body, given[start:], strict=False) if ours != theirs}
         if len(swaps) == 1 and replica.unknown not in (swap := swaps.pop()):
-            edit = then(
+            edit = appending(
                 "edit_body", partial(lambda old, new, ids: [new if id == old else id for id in ids], *swap)
             )
-            yield Described(edit, {"token": f"{spelled(replica, swap[:1])} as {swap[1]}"})
+            yield DescribedEdit(edit, {"token": f"{spelled(replica, swap[:1])} as {swap[1]}"})
 
 
 def model_experiments(replica: Replica) -> Iterator[Experiment]:
@@ -321,7 +328,7 @@ def model_experiments(replica: Replica) -> Iterator[Experiment]:
             _model_with(replica, byte_fallback=False),
         )
     if replica.unknown is not None:
-        dropped = then("edit_body", lambda ids: [i for i in ids if i != replica.unknown])
+        dropped = appending("edit_body", lambda ids: [i for i in ids if i != replica.unknown])
         yield rule("unknowns-dropped", dropped)
     if spec["type"] in by_kind:
         yield from by_kind[spec["type"]](replica)

@@ -2,7 +2,8 @@
 
 from sentencepiece import SentencePieceNormalizer, SentencePieceProcessor
 
-from edgeproof.conformance.reference import Reference, Stages
+from edgeproof.conformance.reference import Reference
+from edgeproof.conformance.reference_tokenizer import Stages
 from edgeproof.models.file_kinds import RANKS, SENTENCEPIECE, kind_of
 from edgeproof.system.progress import tell
 

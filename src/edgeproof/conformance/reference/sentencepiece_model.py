@@ -9,8 +9,9 @@ import sentencepiece
 
 from edgeproof.conformance.merges import merges_of
 from edgeproof.conformance.protocol import Mode
-from edgeproof.conformance.reference import Reference, Stages, around_controls
-from edgeproof.conformance.references import equivalent
+from edgeproof.conformance.reference import equivalent
+from edgeproof.conformance.reference.base import Reference, parsing_controls
+from edgeproof.conformance.reference_tokenizer import Stages
 from edgeproof.errors import EdgeproofError
 from edgeproof.models.file_kinds import SENTENCEPIECE
 from edgeproof.models.locate import ModelFiles
@@ -81,7 +82,7 @@ class SentencePieceReference(Reference):
             "library": f"sentencepiece {sentencepiece.__version__}",
         }
 
-    def settled(self, mode: Mode) -> Mode:
+    def effective_mode(self, mode: Mode) -> Mode:
         return Mode(mode.task, mode.add_special and bool(self._before or self._after), parse_special=False)
 
     def encode(self, mode: Mode, texts: Sequence[str]) -> list[list[int]]:
@@ -118,7 +119,7 @@ class SentencePieceReference(Reference):
 
     @cached_property
     def _encode_prompt(self) -> Callable[[str], list[int]]:
-        return around_controls(self._controls, self._processor.encode)
+        return parsing_controls(self._controls, self._processor.encode)
 
     def encode_prompts(self, prompts: Sequence[str]) -> list[list[int]]:
         return list(map(self._encode_prompt, prompts))

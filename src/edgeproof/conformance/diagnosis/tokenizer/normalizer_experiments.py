@@ -9,23 +9,27 @@ from typing import Any
 import unicodedata2 as unicodedata
 
 from edgeproof.conformance.byte_level import bytes_to_characters
-from edgeproof.conformance.diagnosis.character_experiments import is_byte_level, standing_in
 from edgeproof.conformance.diagnosis.experiment import (
-    Described,
+    DescribedEdit,
     Edit,
     Experiment,
-    first,
-    last,
-    reconfigured,
-    rewriting,
+    Ids,
+    appending,
     rule,
     setting,
-    swapping,
-    then,
 )
-from edgeproof.conformance.diagnosis.facts import described
-from edgeproof.conformance.diagnosis.replica import Ids, Normalizer, Replica
-from edgeproof.conformance.diagnosis.sentencepiece import SentencePiece
+from edgeproof.conformance.diagnosis.tokenizer.character_experiments import is_byte_level, standing_in
+from edgeproof.conformance.diagnosis.tokenizer.details import described
+from edgeproof.conformance.diagnosis.tokenizer.replica import (
+    Normalizer,
+    Replica,
+    after_normalizers,
+    before_normalizers,
+    reconfiguring,
+    replacing_steps,
+    rewriting,
+)
+from edgeproof.conformance.diagnosis.tokenizer.sentencepiece import SentencePiece
 
 ASTRAL = "\U00010000-\U0010ffff"
 _BASIC_IDEOGRAPHS = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff"
@@ -37,7 +41,7 @@ def _each(function: Callable[[str], str]) -> Callable[[str], str]:
 
 
 def _instead_of(kind: str, function: Callable[[str], str]) -> Edit:
-    return swapping("normalizers", kind, lambda _: [Normalizer({}, function)])
+    return replacing_steps("normalizers", kind, lambda _: [Normalizer({}, function)])
 
 
 def _without_marks(text: str) -> str:
@@ -50,8 +54,8 @@ def _without_basic_accents(text: str) -> str:
 
 def _by_hand(flag: str, function: Callable[[str], str]) -> Edit:
     """One of BERT's steps, done by `function`."""
-    return lambda replica: last(function)(
-        reconfigured("normalizers", "BertNormalizer", **{flag: False})(replica)
+    return lambda replica: after_normalizers(function)(
+        reconfiguring("normalizers", "BertNormalizer", **{flag: False})(replica)
     )
 
 
@@ -62,14 +66,14 @@ def _bert_rules(step: Normalizer) -> Iterator[Experiment]:
     for flag, on in flags.items():
         # Unset, strip_accents follows lowercase, and only one of them is to change.
         changes = {"strip_accents": flags["strip_accents"]} if flag == "lowercase" else {}
-        edit = reconfigured("normalizers", "BertNormalizer", **changes | {flag: not on})
+        edit = reconfiguring("normalizers", "BertNormalizer", **changes | {flag: not on})
         yield rule(f"{flag.replace('_', '-')}-{'off' if on else 'on'}", edit)
     if flags["strip_accents"]:
         yield rule("accents-basic-only", _by_hand("strip_accents", _without_basic_accents))
     if flags["handle_chinese_chars"]:
         spaced = partial(re.compile(f"[{_BASIC_IDEOGRAPHS}]").sub, r" \g<0> ")
-        off = reconfigured("normalizers", "BertNormalizer", handle_chinese_chars=False)
-        yield rule("ideographs-basic-only", lambda replica: first(spaced)(off(replica)))
+        off = reconfiguring("normalizers", "BertNormalizer", handle_chinese_chars=False)
+        yield rule("ideographs-basic-only", lambda replica: before_normalizers(spaced)(off(replica)))
 
 
 def _charsmap_rules(step: Normalizer, sentencepiece: SentencePiece | None) -> Iterator[Experiment]:
@@ -77,7 +81,7 @@ def _charsmap_rules(step: Normalizer, sentencepiece: SentencePiece | None) -> It
     if sentencepiece:
         ways["by longest match, as SentencePiece does"] = sentencepiece.normalize
     ways["one code point at a time"] = _each(step.run)
-    edits = (Described(_instead_of("Precompiled", way), {"how": how}) for how, way in ways.items())
+    edits = (DescribedEdit(_instead_of("Precompiled", way), {"how": how}) for how, way in ways.items())
     yield rule("charsmap-by-longest-match", *edits)
     nfkc = partial(unicodedata.normalize, "NFKC")
     controls = _each(
@@ -97,7 +101,9 @@ def _own_steps(replica: Replica, sentencepiece: SentencePiece | None) -> Iterato
             continue
         replaced = (each.spec for each in replica.normalizers if each.spec["type"] == kind)
         yield rule(
-            f"{kind.lower()}-off", swapping("normalizers", kind, lambda _: []), step=described(replaced)
+            f"{kind.lower()}-off",
+            replacing_steps("normalizers", kind, lambda _: []),
+            step=described(replaced),
         )
         if kind == "Precompiled":
             yield from _charsmap_rules(step, sentencepiece)
@@ -106,15 +112,18 @@ def _own_steps(replica: Replica, sentencepiece: SentencePiece | None) -> Iterato
 def _added_steps(replica: Replica) -> Iterator[Experiment]:
     for form in ("NFC", "NFD", "NFKC", "NFKD"):
         function = partial(unicodedata.normalize, form)
-        yield rule(f"{form.lower()}-added", first(function), last(function))
-    yield rule("nfd-incomplete", first(_each(lambda c: unicodedata.normalize("NFD", c)[0])))
+        yield rule(f"{form.lower()}-added", before_normalizers(function), after_normalizers(function))
+    yield rule("nfd-incomplete", before_normalizers(_each(lambda c: unicodedata.normalize("NFD", c)[0])))
     if replica.normalize("A").endswith("a"):
-        yield rule("final-sigma", first(str.lower))
+        yield rule("final-sigma", before_normalizers(str.lower))
     else:
-        yield rule("lowercase-added", first(str.lower), first(_each(str.lower)))
-    yield rule("casefold-added", first(str.casefold))
-    yield rule("accents-stripped", first(_without_marks))
-    yield rule("marks-stripped", last(_each(lambda c: "" if unicodedata.category(c).startswith("M") else c)))
+        yield rule("lowercase-added", before_normalizers(str.lower), before_normalizers(_each(str.lower)))
+    yield rule("casefold-added", before_normalizers(str.casefold))
+    yield rule("accents-stripped", before_normalizers(_without_marks))
+    yield rule(
+        "marks-stripped",
+        after_normalizers(_each(lambda c: "" if unicodedata.category(c).startswith("M") else c)),
+    )
 
 
 def modified_utf8(character: str) -> bytes:
@@ -149,7 +158,7 @@ def _bytes_kept(replica: Replica, changed: re.Pattern[str]) -> Edit | None:
 
 def _modified_utf8_ways(replica: Replica) -> Iterator[Edit]:
     """What a port makes of those bytes: it replaces them, or takes them as they are."""
-    yield then("prepare", _each(lambda c: modified_utf8(c).decode(errors="replace")))
+    yield appending("edit_text", _each(lambda c: modified_utf8(c).decode(errors="replace")))
     if all_kept := _bytes_kept(replica, re.compile(f"[\0{ASTRAL}]")):
         yield all_kept
     if halves_kept := _bytes_kept(replica, re.compile(f"[{ASTRAL}]")):
@@ -163,15 +172,19 @@ def _in_chunks(replica: Replica, case: object, _actual: bytes) -> Iterator[Edit]
     if isinstance(case, str) and len(case) > 256:
         usual = [*(256 << power for power in range(9)), 500, 1000, 2000, 5000, 10_000]
         for size in (size for size in [*usual, len(case) - 1] if size < len(case)):
-            yield Described(setting(chunk=size), {"limit": f"{size:,}"})
+            yield DescribedEdit(setting(chunk=size), {"limit": f"{size:,}"})
 
 
 def _before_the_normalizer(replica: Replica) -> Iterator[Experiment]:
-    yield rule("text-trimmed", *(then("prepare", trim) for trim in (str.strip, str.lstrip, str.rstrip)))
+    yield rule(
+        "text-trimmed", *(appending("edit_text", trim) for trim in (str.strip, str.lstrip, str.rstrip))
+    )
     yield rule("separators-as-space", rewriting("[\x1c-\x1f]", " "))
     yield rule("spaces-collapsed", rewriting(" +", " "), rewriting(r"\s+", " "))
     yield rule("line-ends-converted", rewriting("\r\n", "\n"), rewriting("\r\n?", "\n"))
-    yield rule("cut-at-nul", rewriting("(?s)\0.*", ""), first(lambda text: text.partition("\0")[0]))
+    yield rule(
+        "cut-at-nul", rewriting("(?s)\0.*", ""), before_normalizers(lambda text: text.partition("\0")[0])
+    )
     yield rule("bom-removed", rewriting(r"\A\ufeff", ""))
     yield rule(
         "surrogates-broken",

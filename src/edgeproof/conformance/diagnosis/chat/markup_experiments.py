@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from edgeproof.conformance.chat.conversation import Conversation, turn
-from edgeproof.conformance.chat.replica import CONTENT, ChatReplica, Prompt
-from edgeproof.conformance.chat.shrink import is_plain
-from edgeproof.conformance.diagnosis.experiment import Described, Edit, Experiment, then
+from edgeproof.conformance.diagnosis.chat.replica import CONTENT, ChatReplica, Prompt
+from edgeproof.conformance.diagnosis.experiment import DescribedEdit, Edit, Experiment, appending
+from edgeproof.conformance.diagnosis.shrink import is_plain
 from edgeproof.conformance.protocol import column_ids
 from edgeproof.system.differences import Hunk, hunks
 from edgeproof.system.files import Json
@@ -54,9 +54,11 @@ def _rewrites(hunk: Hunk) -> Iterator[Edit]:
             patterns.append(
                 f"(?<={start}{re.escape(before)}){re.escape(hunk.old)}(?={re.escape(after)}{end})"
             )
-    facts = {"old": quoted(hunk.old), "new": quoted(hunk.new), "place": _place(hunk)}
+    details = {"old": quoted(hunk.old), "new": quoted(hunk.new), "place": _place(hunk)}
     for pattern in dict.fromkeys(patterns):
-        yield Described(then("edit_prompt", partial(_rewrite, re.compile(pattern), hunk.new)), facts)
+        yield DescribedEdit(
+            appending("edit_prompt", partial(_rewrite, re.compile(pattern), hunk.new)), details
+        )
 
 
 def _place(hunk: Hunk) -> str:
@@ -97,12 +99,14 @@ def _with_system(content: str, request: Json) -> Json:
 
 def _own_system(replica: ChatReplica, case: Conversation, answer: bytes) -> Iterator[Edit]:
     """What the candidate has where a system message would stand."""
-    probe = then("edit_request", partial(_with_system, _PLACEHOLDER))(replica)
+    probe = appending("edit_request", partial(_with_system, _PLACEHOLDER))(replica)
     with_placeholder, actual = _both_prompts(probe, case, answer)
     before, found, after = with_placeholder.partition(_PLACEHOLDER)
     if found and actual.startswith(before):
         content = actual[len(before) :].partition(after[:2] or _PLACEHOLDER)[0]
-        yield Described(then("edit_request", partial(_with_system, content)), {"system": quoted(content)})
+        yield DescribedEdit(
+            appending("edit_request", partial(_with_system, content)), {"system": quoted(content)}
+        )
 
 
 def markup_experiments(replica: ChatReplica) -> Iterator[Experiment]:

@@ -10,8 +10,9 @@ from tempfile import TemporaryDirectory
 
 from edgeproof.conformance.byte_level import bytes_to_characters
 from edgeproof.conformance.protocol import Mode
-from edgeproof.conformance.reference import Reference, Stages, around_controls
-from edgeproof.conformance.references import equivalent
+from edgeproof.conformance.reference import equivalent
+from edgeproof.conformance.reference.base import Reference, parsing_controls
+from edgeproof.conformance.reference_tokenizer import Stages
 from edgeproof.errors import EdgeproofError
 from edgeproof.models.file_kinds import TEKKEN
 from edgeproof.models.locate import ModelFiles
@@ -50,7 +51,7 @@ class TekkenReference(Reference):
             "library": f"mistral-common {version('mistral-common')}",
         }
 
-    def settled(self, mode: Mode) -> Mode:
+    def effective_mode(self, mode: Mode) -> Mode:
         return mode._replace(parse_special=False)
 
     def encode(self, mode: Mode, texts: Sequence[str]) -> list[list[int]]:
@@ -75,7 +76,7 @@ class TekkenReference(Reference):
 
     @cached_property
     def _encode_prompt(self) -> Callable[[str], list[int]]:
-        return around_controls(self._controls, lambda text: self._tekken.encode(text, bos=False, eos=False))
+        return parsing_controls(self._controls, lambda text: self._tekken.encode(text, bos=False, eos=False))
 
     def encode_prompts(self, prompts: Sequence[str]) -> list[list[int]]:
         return list(map(self._encode_prompt, prompts))

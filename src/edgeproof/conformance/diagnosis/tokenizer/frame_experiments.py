@@ -6,16 +6,16 @@ from dataclasses import replace
 from functools import partial
 
 from edgeproof.conformance.diagnosis.experiment import (
-    Described,
+    DescribedEdit,
     Edit,
     Experiment,
+    Ids,
+    appending,
     rule,
     setting,
-    then,
 )
-from edgeproof.conformance.diagnosis.facts import spelled
-from edgeproof.conformance.diagnosis.replica import (
-    Ids,
+from edgeproof.conformance.diagnosis.tokenizer.details import spelled
+from edgeproof.conformance.diagnosis.tokenizer.replica import (
     Replica,
     Unpadded,
     longest_first,
@@ -44,23 +44,26 @@ def _other_ends(replica: Replica, _case: Case, actual: bytes) -> Iterator[Edit]:
 def _cut(replica: Replica, _case: Case, actual: bytes) -> Iterator[Edit]:
     if (limit := len(column_ids(actual))) >= LEAST_LENGTH_LIMIT:
         room = limit - len(replica.before + replica.after)
-        for edit in (then("edit_ids", lambda ids: ids[:limit]), then("edit_body", lambda ids: ids[:room])):
-            yield Described(edit, {"limit": f"{limit:,}"})
+        for edit in (
+            appending("edit_ids", lambda ids: ids[:limit]),
+            appending("edit_body", lambda ids: ids[:room]),
+        ):
+            yield DescribedEdit(edit, {"limit": f"{limit:,}"})
 
 
 def _not_repeated(replica: Replica) -> Iterator[Edit]:
     before, after = replica.before, replica.after
-    yield then(
+    yield appending(
         "edit_body",
         lambda ids: ids[: len(ids) - len(after)] if after and ids[-len(after) :] == after else ids,
     )
-    yield then("edit_body", lambda ids: ids[len(before) :] if ids[: len(before)] == before else ids)
+    yield appending("edit_body", lambda ids: ids[len(before) :] if ids[: len(before)] == before else ids)
 
 
 def _other_pad(replica: Replica, _case: Case, actual: bytes) -> Iterator[Edit]:
     for other in column_ids(actual.partition(b"\t")[0])[-1:]:
         edit = setting(pad=lambda ids, max_len, _pad_id, other=other: pad_right(ids, max_len, other))
-        yield Described(
+        yield DescribedEdit(
             edit, {"theirs": other, "ours": spelled(replica, [replica.reference.pair_encoder.pad_id])}
         )
 
@@ -154,7 +157,7 @@ def _decoder_experiments(replica: Replica) -> Iterator[Experiment]:
     def ignoring(id: str, pattern: str) -> Experiment:
         return _decoding(
             id,
-            then("blur_text", partial(re.sub, pattern, "")),
+            appending("text_key", partial(re.sub, pattern, "")),
         )
 
     yield _streaming("stream-tokens-decoded-alone", setting(decodes_tokens_alone=True))
@@ -176,7 +179,7 @@ def frame_experiments(replica: Replica) -> Iterator[Experiment]:
         "special-always-added",
         setting(add_special=True),
     )
-    bare = then("edit_ids", lambda ids: [] if ids == replica.before + replica.after else ids)
+    bare = appending("edit_ids", lambda ids: [] if ids == replica.before + replica.after else ids)
     yield _single("empty-text-bare", bare)
     yield Experiment(
         "other-bos-or-eos",

@@ -17,7 +17,7 @@ from edgeproof.conformance.protocol import (
     column_ids,
     segment_column,
 )
-from edgeproof.conformance.reference import Reference
+from edgeproof.conformance.reference.base import Reference
 from edgeproof.conformance.tasks import TASKS
 from edgeproof.errors import EdgeproofError
 from edgeproof.models.locate import ModelFiles
@@ -41,7 +41,7 @@ class ProgramReference(Reference):
     def fingerprint(self) -> dict[str, str]:
         return {"library": self.files.pinned}
 
-    def settled(self, mode: Mode) -> Mode:
+    def effective_mode(self, mode: Mode) -> Mode:
         """A flag that its command does not offer is taken to be on."""
         return Mode(mode.task, *(getattr(mode, flag) or flag not in self._program.flags for flag in FLAGS))
 
@@ -57,7 +57,7 @@ class ProgramReference(Reference):
                 self._last = mode, known
             return [known[case] for case in cases]
 
-    def admits(self, mode: Mode, cases: Sequence[Case]) -> list[bool]:
+    def can_answer(self, mode: Mode, cases: Sequence[Case]) -> list[bool]:
         """It refuses an input by reporting an error."""
         return [
             not (isinstance(answer, Failure) and answer.kind == "error") for answer in self._ask(mode, cases)

@@ -13,9 +13,15 @@ from typing import Any
 import unicodedata2 as unicodedata
 
 from edgeproof.conformance.chat.conversation import OWN_KEYS, Conversation, text_of, with_leaves
-from edgeproof.conformance.chat.replica import CONTENT, ChatReplica, Prompt
-from edgeproof.conformance.diagnosis.experiment import Described, Edit, Experiment, setting, then
-from edgeproof.conformance.diagnosis.replica import Ids
+from edgeproof.conformance.diagnosis.chat.replica import CONTENT, ChatReplica, Prompt
+from edgeproof.conformance.diagnosis.experiment import (
+    DescribedEdit,
+    Edit,
+    Experiment,
+    Ids,
+    appending,
+    setting,
+)
 from edgeproof.conformance.protocol import CHAT_DATE, Mode, column_ids
 from edgeproof.system.files import Json
 from edgeproof.system.text import quoted
@@ -36,8 +42,8 @@ _ROLE_GROUPS = {
 }
 
 
-def _rule(id: str, *edits: Edit, **facts: object) -> Experiment:
-    return Experiment(f"chat-{id}", lambda *_: edits, tasks=("chat",), facts=facts)
+def _rule(id: str, *edits: Edit, **details: object) -> Experiment:
+    return Experiment(f"chat-{id}", lambda *_: edits, tasks=("chat",), details=details)
 
 
 def _fitted(id: str, edits: Callable[[ChatReplica, Conversation, bytes], Iterator[Edit]]) -> Experiment:
@@ -48,11 +54,11 @@ def _fitted(id: str, edits: Callable[[ChatReplica, Conversation, bytes], Iterato
 
 
 def _request(**changes: object) -> Edit:
-    return then("edit_request", lambda request: request | changes)
+    return appending("edit_request", lambda request: request | changes)
 
 
 def _messages(change: Callable[[Messages], Messages]) -> Edit:
-    return then("edit_request", lambda request: request | {"messages": change(request["messages"])})
+    return appending("edit_request", lambda request: request | {"messages": change(request["messages"])})
 
 
 def _contents(change: Callable[[str], str], roles: tuple[str, ...] = _ROLE_GROUPS["every message"]) -> Edit:
@@ -93,27 +99,27 @@ def _history_cut(_replica: ChatReplica, case: Conversation, _answer: bytes) -> I
     """A shrunk conversation is one or two turns longer than what the candidate keeps."""
     for count in range(max(len(case.messages) - 3, 1), len(case.messages)):
         for spares_system in (True, False):
-            yield Described(_messages(partial(_last_turns, count, spares_system)), {"limit": count})
+            yield DescribedEdit(_messages(partial(_last_turns, count, spares_system)), {"limit": count})
 
 
 def _content_cut(_replica: ChatReplica, case: Conversation, _answer: bytes) -> Iterator[Edit]:
     if (limit := max(len(text_of(message)) for message in case.messages) - 1) >= LEAST_LIMIT:
         for cut in (slice(limit), slice(-limit, None)):
-            yield Described(_contents(itemgetter(cut)), {"limit": limit})
+            yield DescribedEdit(_contents(itemgetter(cut)), {"limit": limit})
 
 
 def _trims() -> Iterator[Edit]:
     methods = {"both ends": "strip", "the start": "lstrip", "the end": "rstrip"}
     for whose, where, spaces in product(_ROLE_GROUPS, methods, (_SPACES, _ASCII_SPACES)):
         trim = methodcaller(methods[where], spaces)
-        yield Described(_contents(trim, _ROLE_GROUPS[whose]), {"whose": whose, "where": where})
+        yield DescribedEdit(_contents(trim, _ROLE_GROUPS[whose]), {"whose": whose, "where": where})
 
 
 def _thought_removals() -> Iterator[Edit]:
     groups = ("the assistant's messages", "every message")
     for whose, start, end in product(groups, (r"\A.*", "<think>.*?"), (r"\n*", r"\s*", "")):
         remove = partial(re.compile(f"{start}</think>{end}", re.S).sub, "")
-        yield Described(_contents(remove, _ROLE_GROUPS[whose]), {"whose": whose})
+        yield DescribedEdit(_contents(remove, _ROLE_GROUPS[whose]), {"whose": whose})
 
 
 def _conversation_experiments() -> Iterator[Experiment]:
@@ -125,7 +131,7 @@ def _conversation_experiments() -> Iterator[Experiment]:
     forms = ("NFC", "NFKC")
     yield _rule(
         "content-normalized",
-        *(Described(_contents(partial(unicodedata.normalize, form)), {"form": form}) for form in forms),
+        *(DescribedEdit(_contents(partial(unicodedata.normalize, form)), {"form": form}) for form in forms),
     )
     yield _rule("thoughts-removed", *_thought_removals())
     blank = (
@@ -144,11 +150,11 @@ def _conversation_experiments() -> Iterator[Experiment]:
     yield _rule("tools-ignored", _request(tools=None))
     yield _rule(
         "variables-ignored",
-        then("edit_request", lambda request: {k: v for k, v in request.items() if k in OWN_KEYS}),
+        appending("edit_request", lambda request: {k: v for k, v in request.items() if k in OWN_KEYS}),
     )
     yield _rule(
         "thinking-set",
-        *(Described(_request(enable_thinking=on), {"value": json.dumps(on)}) for on in (False, True)),
+        *(DescribedEdit(_request(enable_thinking=on), {"value": json.dumps(on)}) for on in (False, True)),
     )
     yield _fitted("history-cut", _history_cut)
     yield _fitted("content-cut", _content_cut)
@@ -180,7 +186,7 @@ def _without(*names: str) -> Edit:
             name: value for name, value in variables.items() if name not in names or name == "tools" and value
         }
 
-    return then("edit_variables", leave_out)
+    return appending("edit_variables", leave_out)
 
 
 def _json_styles() -> Iterator[Edit]:
@@ -188,7 +194,7 @@ def _json_styles() -> Iterator[Edit]:
         def tojson(value: Any, **asked: Any) -> str:
             return after(json.dumps(value, **{"ensure_ascii": False, **asked, **options}))
 
-        return Described(_filters(tojson=tojson), {"how": how})
+        return DescribedEdit(_filters(tojson=tojson), {"how": how})
 
     html = partial(re.sub, "[<>&']", lambda found: f"\\u{ord(found[0]):04x}")
     yield style("with characters past ASCII escaped", ensure_ascii=True)
@@ -203,8 +209,8 @@ def _json_styles() -> Iterator[Edit]:
     )
 
 
-def _blurring(blur: Callable[[Conversation, str], str]) -> Edit:
-    return lambda replica: replace(replica, blurs=(*replica.blurs, blur))
+def _comparing_by(key: Callable[[Conversation, str], str]) -> Edit:
+    return lambda replica: replace(replica, prompt_keys=(*replica.prompt_keys, key))
 
 
 def _has_tools(case: Conversation) -> bool:
@@ -231,10 +237,10 @@ def _template_experiments(replica: ChatReplica) -> Iterator[Experiment]:
     yield _rule("trim-javascript", _hiding([*"\x1c\x1d\x1e\x1f\x85"], **{"\ufeff": "\u2008"}))
     yield _rule("content-not-trimmed", _hiding([*_SPACES]))
     yield _rule("thoughts-kept", _hiding(["<think>", "</think>"]))
-    yield _rule("float-format", _blurring(_without_numbers))
+    yield _rule("float-format", _comparing_by(_without_numbers))
     yield _rule("json-format", *_json_styles())
-    yield _rule("string-quoting", _blurring(_without_quoting))
-    yield _rule("literal-format", _blurring(_without_literals))
+    yield _rule("string-quoting", _comparing_by(_without_quoting))
+    yield _rule("literal-format", _comparing_by(_without_literals))
     switches = [
         {"trim_blocks": trim, "lstrip_blocks": strip}
         for trim, strip in ((False, False), (True, False), (False, True))
@@ -254,7 +260,7 @@ def _template_experiments(replica: ChatReplica) -> Iterator[Experiment]:
     undefined = [("tools", "documents"), *((name,) for name in template.tokens)]
     yield _rule(
         "variable-undefined",
-        *(Described(_without(*names), {"names": " and ".join(names)}) for names in undefined),
+        *(DescribedEdit(_without(*names), {"names": " and ".join(names)}) for names in undefined),
     )
     if "<|im_start|>" not in template.source_for({}):
         yield _rule("chatml-used", setting(source=_CHATML))
@@ -285,7 +291,7 @@ def _controls_as_text(is_read: Callable[[str], bool], replica: ChatReplica, prom
 def _ids_cut(_replica: ChatReplica, _case: Conversation, answer: bytes) -> Iterator[Edit]:
     if (limit := len(column_ids(answer))) >= LEAST_LIMIT:
         for cut in (slice(limit), slice(-limit, None)):
-            yield Described(then("edit_ids", itemgetter(cut)), {"limit": limit})
+            yield DescribedEdit(appending("edit_ids", itemgetter(cut)), {"limit": limit})
 
 
 def _end_experiments(replica: ChatReplica) -> Iterator[Experiment]:
@@ -295,12 +301,12 @@ def _end_experiments(replica: ChatReplica) -> Iterator[Experiment]:
         (bos,) = reference.encode_prompts([opening])
         plain = template.render(Conversation.of([{"role": "user", "content": "a"}])) or ""
         id = "bos-doubled" if plain.startswith(opening) else "bos-added"
-        yield _rule(id, then("edit_ids", lambda ids: bos + ids), token=quoted(opening))
-        without = then("edit_ids", lambda ids: ids[len(bos) :] if ids[: len(bos)] == bos else ids)
+        yield _rule(id, appending("edit_ids", lambda ids: bos + ids), token=quoted(opening))
+        without = appending("edit_ids", lambda ids: ids[len(bos) :] if ids[: len(bos)] == bos else ids)
         yield _rule("bos-missing", without, token=quoted(opening))
     if closing := template.tokens.get("eos_token"):
         (eos,) = reference.encode_prompts([closing])
-        yield _rule("eos-added", then("edit_ids", lambda ids: ids + eos), token=quoted(closing))
+        yield _rule("eos-added", appending("edit_ids", lambda ids: ids + eos), token=quoted(closing))
 
 
 def _tokenizing_experiments(replica: ChatReplica) -> Iterator[Experiment]:

@@ -5,17 +5,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from edgeproof.conformance.diagnosis.character_experiments import standing_in
-from edgeproof.conformance.diagnosis.experiment import (
-    Edit,
-    Experiment,
-    reconfigured,
-    rule,
-    swapping,
-    then,
+from edgeproof.conformance.diagnosis.experiment import Edit, Experiment, appending, rule
+from edgeproof.conformance.diagnosis.tokenizer.character_experiments import standing_in
+from edgeproof.conformance.diagnosis.tokenizer.details import described, own_pattern
+from edgeproof.conformance.diagnosis.tokenizer.replica import (
+    Replica,
+    Splitter,
+    reconfiguring,
+    replacing_steps,
 )
-from edgeproof.conformance.diagnosis.facts import described, own_pattern
-from edgeproof.conformance.diagnosis.replica import Replica, Splitter
 from edgeproof.conformance.protocol import Case, characters_of
 from edgeproof.models.pre_tokenizers import GPT2_PATTERN, LLAMA3_PATTERN, QWEN2_PATTERN
 
@@ -36,8 +34,8 @@ def _with_pattern(pattern: str) -> Edit:
         split = Splitter.of(
             {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
         )
-        replica = swapping("splitters", "Split", lambda _: [])(replica)
-        return swapping(
+        replica = replacing_steps("splitters", "Split", lambda _: [])(replica)
+        return replacing_steps(
             "splitters", "ByteLevel", lambda s: [split, Splitter.of(s.spec | {"use_regex": False})]
         )(replica)
 
@@ -77,9 +75,9 @@ def _marker_even_before_a_space(step: Splitter) -> list[Splitter]:
 
 def _metaspace_rules(step: Splitter) -> Iterator[Experiment]:
     def changed(scheme: str) -> Edit:
-        return reconfigured("splitters", "Metaspace", prepend_scheme=scheme)
+        return reconfiguring("splitters", "Metaspace", prepend_scheme=scheme)
 
-    yield rule("word-marker-off", swapping("splitters", "Metaspace", lambda _: []), changed("never"))
+    yield rule("word-marker-off", replacing_steps("splitters", "Metaspace", lambda _: []), changed("never"))
     is_always = step.spec["prepend_scheme"] == "always"
     yield rule(
         "prefix-space-after-added-token",
@@ -89,7 +87,9 @@ def _metaspace_rules(step: Splitter) -> Iterator[Experiment]:
         ours="also after each added token" if is_always else "and not after an added token",
     )
     if step.spec["prepend_scheme"] != "never":
-        yield rule("prefix-before-space", swapping("splitters", "Metaspace", _marker_even_before_a_space))
+        yield rule(
+            "prefix-before-space", replacing_steps("splitters", "Metaspace", _marker_even_before_a_space)
+        )
 
 
 def _own_steps(replica: Replica) -> Iterator[Experiment]:
@@ -98,17 +98,19 @@ def _own_steps(replica: Replica) -> Iterator[Experiment]:
             yield from _metaspace_rules(step)
         elif kind == "ByteLevel":
             for flag in ("add_prefix_space", "use_regex"):
-                edit = reconfigured("splitters", kind, **{flag: not step.spec[flag]})
+                edit = reconfiguring("splitters", kind, **{flag: not step.spec[flag]})
                 yield rule(f"{flag.replace('_', '-')}-{'off' if step.spec[flag] else 'on'}", edit)
             yield from _pattern_rules(replica)
         elif kind == "BertPreTokenizer":
             yield rule(
                 "punctuation-not-split",
-                swapping("splitters", kind, lambda _: [Splitter.of({"type": "WhitespaceSplit"})]),
+                replacing_steps("splitters", kind, lambda _: [Splitter.of({"type": "WhitespaceSplit"})]),
             )
         else:
             yield rule(
-                f"{kind.lower()}-off", swapping("splitters", kind, lambda _: []), step=described([step.spec])
+                f"{kind.lower()}-off",
+                replacing_steps("splitters", kind, lambda _: []),
+                step=described([step.spec]),
             )
 
 
@@ -129,7 +131,7 @@ def _joined(replica: Replica, case: Case, _actual: bytes) -> Iterator[Edit]:
         return [*pieces[:at], "".join(pieces[at : at + 2]), *pieces[at + 2 :]]
 
     for at in range(min(len(replica.split(replica.normalize(characters_of(case)))), 8) - 1):
-        yield then("repiece", partial(join, at))
+        yield appending("edit_pieces", partial(join, at))
 
 
 PIECES_JOINED = Experiment("pieces-joined", _joined, "symptom")

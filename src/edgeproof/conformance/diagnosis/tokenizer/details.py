@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterable
 
-from edgeproof.conformance.diagnosis.experiment import Facts
-from edgeproof.conformance.diagnosis.replica import Ids, Replica
+from edgeproof.conformance.diagnosis.experiment import Details, Ids
+from edgeproof.conformance.diagnosis.tokenizer.replica import Replica
 from edgeproof.models.pre_tokenizers import GPT2_PATTERN
 from edgeproof.models.tokenizer_metadata import components
 from edgeproof.system.files import Json
@@ -45,7 +45,7 @@ def _layout(replica: Replica, *parts: Ids | str) -> str:
     )
 
 
-def tokenizer_facts(replica: Replica) -> Facts:
+def tokenizer_details(replica: Replica) -> Details:
     spec, (before, between, after) = replica.stages.spec, replica.pair_template
     normalizers = [step["type"] for step in components(spec["normalizer"])]
     truncation = _TRUNCATION_RULES[replica.reference.options.truncation]

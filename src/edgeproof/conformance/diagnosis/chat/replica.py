@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from edgeproof.conformance.chat.conversation import Conversation, text_of
 from edgeproof.conformance.chat.template import renderer
-from edgeproof.conformance.diagnosis.replica import Ids, unchanged
+from edgeproof.conformance.diagnosis.experiment import Ids, unchanged
 from edgeproof.conformance.protocol import CHAT_DATE, Mode, column_ids, ids_column
 from edgeproof.conformance.reference import Reference
 from edgeproof.system.files import Json
@@ -91,7 +91,7 @@ class ChatReplica:
     tokenize: Callable[["ChatReplica", Prompt], Ids] = _whole
     edit_ids: Callable[[Ids], Ids] = unchanged
     # To ask "is this the only difference?". Each makes both prompts vague in one respect.
-    blurs: tuple[Callable[[Conversation, str], str], ...] = ()
+    prompt_keys: tuple[Callable[[Conversation, str], str], ...] = ()
     compares_texts: bool = False  # The same text in other ids counts as alike.
 
     def render(self, request: Json) -> str | None:
@@ -153,15 +153,15 @@ class ChatReplica:
         ids = self.ids(case)
         return None if ids is None else ids_column(ids)
 
-    def gives(self, mode: Mode, case: Conversation, answer: bytes) -> bool:
+    def reproduces(self, mode: Mode, case: Conversation, answer: bytes) -> bool:
         ours, theirs = self.ids(case), column_ids(answer)
-        if ours == theirs or not (self.blurs or self.compares_texts):
+        if ours == theirs or not (self.prompt_keys or self.compares_texts):
             return ours == theirs
         expected, actual = self.decoded(ours), self.decoded(theirs)
         if expected == actual:
             return self.compares_texts and bool(actual)
-        for blur in self.blurs:
-            expected, actual = blur(case, expected), blur(case, actual)
+        for key in self.prompt_keys:
+            expected, actual = key(case, expected), key(case, actual)
         return expected == actual
 
 
