@@ -7,6 +7,7 @@ and told from the others; test_hunt.py and benchmarks/ have ports that share no 
 import json
 import re
 from functools import partial
+from typing import get_args
 
 import pytest
 import small_tokenizers
@@ -18,7 +19,17 @@ from edgeproof.conformance.chat import inputs
 from edgeproof.conformance.chat.conversation import Conversation, turn
 from edgeproof.conformance.diagnosis.catalogue import as_markdown, catalogue
 from edgeproof.conformance.diagnosis.triage import Triage, open_diagnoser
-from edgeproof.conformance.protocol import CHAT, DECODE, PAIR, Mode, Pair, column_ids, ids_column, text_column
+from edgeproof.conformance.protocol import (
+    CHAT,
+    DECODE,
+    PAIR,
+    Failure,
+    Mode,
+    Pair,
+    column_ids,
+    ids_column,
+    text_column,
+)
 from edgeproof.conformance.reference import ReferenceOptions
 from edgeproof.conformance.search.searcher import Disagreement
 from edgeproof.conformance.tasks import TASKS
@@ -210,10 +221,13 @@ WRITTEN = {
     "chat-block-missing": (0, CHAT, ASKING, prompt("null2024", "")),
     "chat-markup": (1, CHAT, ASKING, prompt(r"\[user\]", "[human]")),
 }
-# These are no experiment of the staged or the chat diagnoser, or have a real port in another file.
+FAILURE_KINDS = get_args(Failure.__annotations__["kind"])
 ELSEWHERE = {
-    *("crash", "hang", "flood", "rubbish", "error", "unknown", "unexplained-mismatches", "unicode-version"),
-    *("stream-tokens-decoded-alone", "stream-cuts-characters", "truncation-longest-first"),
+    *FAILURE_KINDS,  # Below.
+    *("unknown", "unicode-version"),  # In test_findings.py.
+    "unexplained-mismatches",  # In verdicts/test_acceptance.py.
+    *("stream-tokens-decoded-alone", "stream-cuts-characters"),  # In test_streams.py.
+    "truncation-longest-first",  # In test_references.py.
 }
 
 
@@ -283,11 +297,18 @@ def test_each_cause_is_named(references, id):
     assert named[-1][id].does.startswith(("The candidate", "Without")) and named[-1][id].rule
 
 
-def test_the_others_have_tests_of_their_own():
-    others = " ".join(
-        path.read_text() for path in (ROOT / "tests").glob("test_*.py") if path.name != "test_catalogue.py"
-    )
-    assert [id for id in ELSEWHERE if f'"{id}' not in others] == []
+@pytest.mark.parametrize("kind", FAILURE_KINDS)
+def test_a_candidate_that_gives_no_answer_is_named_by_how_it_fails(references, kind):
+    reference, _ = references["encode"][0]
+
+    def answer(mode, text):
+        return Failure(kind, "details") if "x" in text else reference.answers(mode, [text])[0]
+
+    triage = Triage(InProcess(reference, answer), reference, "encode")
+    triage.add_all([Disagreement("test", Mode(), "a box", answer(Mode(), "a box"))], lambda: False)
+    (group,) = triage.faults()
+    assert (group.id, list(group.examples)) == (kind, [(Mode(), "x")])
+    assert group.entry().does.startswith("The candidate") and group.entry().rule
 
 
 def test_every_experiment_is_in_the_catalogue_and_the_docs_list_is_current(references):

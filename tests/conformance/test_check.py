@@ -1,9 +1,10 @@
 import json
 import re
+import sys
 
 import pytest
 from common import GPT2, MINILM, SMOLLM2, T5, XLMR
-from support import edgeproof, load
+from support import edgeproof, load, run
 
 from edgeproof import check, open_candidate
 from edgeproof.conformance.corpus import Corpus
@@ -108,6 +109,39 @@ def test_llama_cpps_own_cases_pass(tmp_path):
         )
         with open_candidate(path) as candidate:
             assert check(candidate, tmp_path / "a.tsv")["identical"] == len(texts) > 40, path.name
+
+
+WITHOUT_DIAGNOSIS = """
+import sys
+import edgeproof
+from edgeproof.conformance.check import LazyExplainer, run_check
+from pathlib import Path
+
+def is_loaded():
+    return any(name.startswith("edgeproof.conformance.diagnosis") for name in sys.modules)
+
+def causes(port):
+    with edgeproof.open_candidate(port) as candidate:
+        explainer = LazyExplainer(candidate, lambda: edgeproof.Reference({minilm!r}))
+        return [cause.id for cause in run_check(candidate, Path("texts.tsv"), explainer=explainer).causes]
+
+edgeproof.reference({minilm!r}, "texts.tsv")
+edgeproof.reference({minilm!r}, "pairs.tsv", pairs=True)
+edgeproof.reference({smollm2!r}, "chat.tsv", chat=True)
+assert not is_loaded(), "by writing a TSV"
+checked = edgeproof.check("python:port.py:right", "texts.tsv")
+assert checked.identical == checked.total and causes("python:port.py:right") == []
+assert not is_loaded(), "by checking a correct port"
+assert causes("python:port.py:unclosed") == ["eos-missing"] and is_loaded()
+"""
+
+
+def test_the_diagnosis_is_imported_only_at_a_checks_first_mismatch(tmp_path):
+    (tmp_path / "port.py").write_text(
+        f"import edgeproof\ntokenizer = edgeproof.Reference({MINILM!r}).tokenizer\n"
+        "right = lambda text: tokenizer.encode(text).ids\nunclosed = lambda text: right(text)[:-1]\n"
+    )
+    run([sys.executable, "-c", WITHOUT_DIAGNOSIS.format(minilm=MINILM, smollm2=SMOLLM2)], cwd=tmp_path)
 
 
 RIGHT_VALUES = {
