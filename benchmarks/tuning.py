@@ -14,12 +14,12 @@ from edgeproof import tune
 from edgeproof.bench.benchmark import run_benchmark
 from edgeproof.bench.deployment import Deployment, deploy
 from edgeproof.bench.evidence import Examiner
-from edgeproof.bench.recommend import race
+from edgeproof.bench.tuning.tuner import race
 from edgeproof.config.axes import Configuration
 from edgeproof.config.schema import INSTALLED, Benchmark, Quality, TargetSettings, Workload
 from edgeproof.llama.native import Build
 from edgeproof.results.bench import Run
-from edgeproof.verdicts.choice import screen
+from edgeproof.verdicts.judge import judge
 
 PROMPT, OUTPUT, SECONDS, RUNS, DUELS = 128, 16, 60, 10, 3
 WORKLOAD = Workload(prompt_tokens=PROMPT, output_tokens=OUTPUT, context=256, precision=0.015)
@@ -51,8 +51,8 @@ def exhaustive() -> tuple[list[Configuration], float]:
             "ubatch": "64,512",
         }
         benchmark = Benchmark(phase="request", depth=0, prompt=PROMPT, output=OUTPUT, seconds=0, **axes)
-        result = run_benchmark(deployment, benchmark, Quality())
-    sound, _ = screen(result.cells)
+        result = judge(run_benchmark(deployment, benchmark, Quality()))
+    sound = {cell.configuration: cell for cell in result.measured if cell.quality.verdict == "pass"}
     print(f"     {len(result.measured)} configurations timed, {len(sound)} sound", flush=True)
     return sorted(sound, key=lambda each: -sound[each].tokens_per_s), time.monotonic() - began
 

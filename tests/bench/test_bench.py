@@ -9,17 +9,16 @@ from support import EDGEPROOF, LENIENT, QUICK, descendants, edgeproof, load, wai
 from edgeproof.bench.benchmark import run_benchmark
 from edgeproof.bench.deployment import deploy
 from edgeproof.bench.plan import expand, one_axis_apart
-from edgeproof.bench.recommend import recommend
 from edgeproof.bench.runner import Runner, RunnerFailed
+from edgeproof.bench.tuning.tuner import tune
 from edgeproof.config.axes import Configuration
 from edgeproof.config.schema import Benchmark, Quality, TargetSettings, Workload
 from edgeproof.config.work import Work
 from edgeproof.llama.native import Build
 from edgeproof.results.bench import MeasuredCell
 from edgeproof.system.files import cache_dir
-from edgeproof.verdicts.choice import screen
-from edgeproof.wording.notices import with_warnings
-from edgeproof.wording.stored import worded
+from edgeproof.verdicts.choice import why_not_eligible
+from edgeproof.verdicts.judge import judge
 
 SMALL = {
     "mode": "cpu",
@@ -39,7 +38,7 @@ def deployment_for(model, **target):
 
 def measured(model, quality=0, target=None, **settings):
     with deployment_for(model, **target or {}) as deployment:
-        return with_warnings(
+        return judge(
             run_benchmark(deployment, Benchmark(**SMALL | settings), Quality(**LENIENT | {"tokens": quality}))
         )
 
@@ -188,7 +187,6 @@ def test_recurrent_models_are_measured_at_depth(hybrids):
     assert [(cell["status"], cell["quality"]["verdict"]) for cell in result["cells"]] == [("ok", "pass")] * 4
 
 
-@pytest.mark.slow
 def test_a_corrupted_handoff_fails_quality_and_is_never_recommended(smol):
     result = measured(smol, 32, mode="cpu,split", device="CPU", corrupt_handoff=True)
     cpu, split = result["cells"]
@@ -200,8 +198,11 @@ def test_a_corrupted_handoff_fails_quality_and_is_never_recommended(smol):
         for path in ("prefill", "decode")
     }
     on_htp = split | {"device": "HTP0", "placement": split["placement"] | {"buffers": buffers}}
-    sound, excluded = screen([cpu := MeasuredCell(**cpu), on_htp := MeasuredCell(**on_htp)])
-    assert list(sound) == [cpu.configuration] and excluded[on_htp.configuration].startswith("quality: fail")
+    reasons = [
+        why_not_eligible(cell.configuration, cell.placement.buffers, cell.quality)
+        for cell in (MeasuredCell(**cpu), MeasuredCell(**on_htp))
+    ]
+    assert reasons[0] is None and reasons[1].startswith("quality: fail")
 
 
 def test_quality_is_scored_on_the_users_text(tiny, tmp_path, monkeypatch):
@@ -222,8 +223,14 @@ def test_the_recommendation_is_confirmed_and_loads(tiny, tmp_path):
     cells = measured(tiny, 16, mode="cpu,split", device="HTP0,rpc-loopback", kv="f16,q8_0").cells
     workload = {"prompt_tokens": 16, "output_tokens": 4, "context": 64, "seconds": 0}
     with deployment_for(tiny) as deployment:
-        advice = worded(recommend(deployment, Workload(**workload), cells))
-        too_tight = recommend(deployment, Workload(**workload, memory_mb=1), cells)
+        advice, too_tight = (
+            judge(
+                tune(
+                    deployment, Workload(**workload | limit), Quality(**LENIENT), seconds=0, candidates=cells
+                )
+            )
+            for limit in ({}, {"memory_mb": 1})
+        )
     assert advice["winner"] in advice["confirmation"]["cells"] and advice["winner"]["mode"] == "cpu"
     assert {excluded["device"] for excluded in advice["excluded"]} == {"HTP0", "rpc-loopback"}
     assert too_tight["winner"] is None and any(

@@ -11,8 +11,9 @@ from edgeproof.bench.deployment import deploy
 from edgeproof.bench.importers import import_file
 from edgeproof.config.schema import Benchmark, Quality, TargetSettings
 from edgeproof.llama.native import Build
-from edgeproof.results.evidence import Graphs, QualityEvidence, WeightScore
+from edgeproof.results.evidence import Graphs, QualityEvidence, QualityLimits, WeightScore
 from edgeproof.verdicts import placement
+from edgeproof.verdicts.judge import judge
 from edgeproof.verdicts.quality import judge_quality
 
 WORKLOAD = {"prompt_tokens": 16, "output_tokens": 2, "context": 64, "seconds": 0}
@@ -38,7 +39,7 @@ def test_a_damaged_model_fails_quality_the_gate_and_compare(smol, tmp_path):
     assert "0 failing" in gate(study, 0) and "**ship**" in (
         markdown := (study / "reports/report.md").read_text()
     )
-    assert "have cost was not measured" in markdown
+    assert "weights was not measured" in markdown
     edgeproof("generate", *study.glob("reports/engine/*.conf"), "--raw", "a", "--max-tokens", 1)
     shutil.copy(study / "reports/results.json", tmp_path / "sound.json")
 
@@ -118,7 +119,9 @@ SOUND = {
     ],
 )
 def test_a_pass_needs_every_piece_of_evidence(change, weights, verdict, reason):
-    judged = judge_quality(QualityEvidence(**SOUND | change), Quality(), weights and WeightScore(**weights))
+    judged = judge_quality(
+        QualityEvidence(**SOUND | change), QualityLimits.of(Quality()), weights and WeightScore(**weights)
+    )
     assert judged["verdict"] == verdict and reason in (judged["reason"] or "")
 
 
@@ -127,7 +130,7 @@ def test_a_text_that_is_too_short_gives_no_pass(tiny, tmp_path):
     with deploy(
         TargetSettings(), {"f16": tiny}, {"installed": Build()}, str(tmp_path / "a.txt")
     ) as deployment:
-        (cell,) = run_benchmark(deployment, Benchmark(**QUICK), Quality(**LENIENT))["cells"]
+        (cell,) = judge(run_benchmark(deployment, Benchmark(**QUICK), Quality(**LENIENT)))["cells"]
     assert cell["quality"]["verdict"] == "unknown" and "random tokens" in cell["quality"]["reason"]
 
 
@@ -157,7 +160,8 @@ def test_work_is_weighted_by_size_and_the_embedding_table_does_not_count(tiny):
     benchmark = Benchmark(**QUICK | {"mode": "accel", "device": "rpc-loopback", "device_layers": [-1, 2]})
     with deploy(TargetSettings(), {"f16": tiny}, {"installed": Build()}) as deployment:
         whole, part = (
-            cell["placement"] for cell in run_benchmark(deployment, benchmark, Quality(tokens=0))["cells"]
+            cell["placement"]
+            for cell in judge(run_benchmark(deployment, benchmark, Quality(tokens=0)))["cells"]
         )
     assert (whole["weights_share"], whole["matmuls_share"]) == (1, 1)
     layer, output = 4 * 64 * 64 + 3 * 64 * 128, 260 * 64

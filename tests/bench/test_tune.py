@@ -22,7 +22,7 @@ from support import LENIENT, edgeproof, gate, load, need, run, wait_for, write_p
 from edgeproof import EdgeproofError, Engine, tune
 from edgeproof.bench import replicate
 from edgeproof.bench.runner import RunnerFailed
-from edgeproof.bench.tuning.field import Field
+from edgeproof.bench.tuning.probe import ProbePlanner
 from edgeproof.config.axes import Configuration
 from edgeproof.config.schema import Workload
 from edgeproof.config.values import KV_TYPES
@@ -66,36 +66,38 @@ def searched(seed, **limits):
         (64, 128, 256, 512),
     )
     space = [Configuration(build="b", **dict(zip(names, each, strict=True))) for each in values]
-    field, each = Field(space, Workload(prompt_tokens=8, output_tokens=8, context=16, **limits)), space[0]
-    while each and len(field.probes) < 70:
-        at_s, blocks = 2.0 * len(field.probes), field.blocks_for(each)
+    planner, each = (
+        ProbePlanner(space, Workload(prompt_tokens=8, output_tokens=8, context=16, **limits)),
+        space[0],
+    )
+    while each and len(planner.probes) < 70:
+        at_s, blocks = 2.0 * len(planner.probes), planner.blocks_for(each)
         machine = math.exp(0.15 * math.sin(at_s / 15))
         prefill, rest = (
             seconds * machine * rng.lognormvariate(0, 0.06 / blocks**0.5) for seconds in phases(each)
         )
         peak = (100 + 80 * (each.mode == "split") + 50 * (each.weights == "q8_0")) << 20
-        field.add(
-            Probe(
-                configuration=each,
-                at_s=at_s,
-                blocks=blocks,
-                load_s=0,
-                prefill_s=prefill,
-                rest_s=rest,
-                scatter=0.06 if blocks > 1 else None,
-                peak_bytes=peak,
-            )
+        probe = Probe(
+            configuration=each,
+            at_s=at_s,
+            blocks=blocks,
+            load_s=0,
+            prefill_s=prefill,
+            rest_s=rest,
+            scatter=0.06 if blocks > 1 else None,
+            peak_bytes=peak,
         )
-        each = field.most_worth_probing()
-    return field
+        planner.add([probe])
+        each = planner.next_to_probe()
+    return planner
 
 
 @pytest.mark.parametrize(("limits", "modes"), [({}, {"split"}), ({"memory_mb": 160}, {"cpu", "accel"})])
 def test_70_noisy_probes_find_the_best_of_1152_whose_settings_interact(limits, modes):
-    fields = [searched(seed, **limits) for seed in range(10)]
-    best = min(sum(phases(each)) for each in fields[0].configurations if each.mode in modes)
-    assert {field.leader().mode for field in fields} <= modes
-    assert sum(sum(phases(field.leader())) <= 1.03 * best for field in fields) >= 9
+    planners = [searched(seed, **limits) for seed in range(10)]
+    best = min(sum(phases(each)) for each in planners[0].configurations if each.mode in modes)
+    assert {planner.leader().mode for planner in planners} <= modes
+    assert sum(sum(phases(planner.leader())) <= 1.03 * best for planner in planners) >= 9
 
 
 def test_a_limit_on_the_first_token_steers_the_search():

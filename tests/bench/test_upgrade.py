@@ -13,8 +13,8 @@ from support import LENIENT, edgeproof, gate, load, need, write_params, write_ti
 from edgeproof import EdgeproofError, upgrade
 from edgeproof.bench import replicate
 from edgeproof.models.convert import convert
+from edgeproof.verdicts.judge import judge
 from edgeproof.verdicts.sides import is_clear, outcome_of
-from edgeproof.verdicts.soundness import faults
 
 QUICK = {"max_bits_per_byte": 99, "seconds": 0, "depth": 0, "prompt": 4}
 
@@ -75,12 +75,13 @@ def test_other_cpu_features_are_the_likely_cause(tiny, scripted):
     assert "likely cause" not in result.faults[0]
     result.builds["old"].features = "CPU : AVX2 = 1 | FMA = 1 | NEON = 0 | "
     result.builds["new"].features = "CPU : FMA = 1 | OPENMP = 1 | "
-    assert faults(result)[0].endswith(
-        "the likely cause is its CPU features: the new build lacks AVX2 and adds OPENMP"
+    assert (
+        judge(result)
+        .faults[0]
+        .endswith("the likely cause is its CPU features: the new build lacks AVX2 and adds OPENMP")
     )
 
 
-@pytest.mark.slow
 def test_a_dented_model_fails_though_it_passes_the_sanity_test(smol, scripted, tmp_path):
     scripted({})
     randomise(dented := Path(shutil.copy(smol, tmp_path)), "blk.15.ffn_down")
@@ -139,6 +140,8 @@ def test_an_upgrade_in_a_study(tiny_folder, tmp_path):
 
     edgeproof("run", cwd=study(new_model="b"))
     assert "quality fell" in gate(tmp_path, 1)
+    (reported,) = load(tmp_path / "reports/results.json")["results"]
+    assert any(fault.startswith("quality fell") for fault in reported["faults"])
     assert "b does not pass against a" in (tmp_path / "reports/report.md").read_text()
     edgeproof("report", cwd=study(new_model="b", quality_threshold=1e9))
     assert "quality fell" not in edgeproof("gate", tmp_path, status=None).stdout

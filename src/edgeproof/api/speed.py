@@ -11,7 +11,7 @@ from edgeproof.results.reading import as_study
 from edgeproof.results.record import Result
 from edgeproof.results.study import CompareResult
 from edgeproof.verdicts import compare as comparing
-from edgeproof.wording.notices import with_warnings
+from edgeproof.verdicts.judge import judge
 
 
 @explaining_os_errors()
@@ -45,7 +45,7 @@ def bench(
     if unquantized and quality:
         scores = score_on_this_machine(models, find_gguf(str(unquantized)), text_path, limits.weight_tokens)
     with deploy(target, models, {schema.INSTALLED: Build()}, text_path, benchmark.timeout) as deployment:
-        return with_warnings(
+        return judge(
             run_benchmark(deployment, benchmark, limits, weight_scores=scores).replace(model=path.stem)
         )
 

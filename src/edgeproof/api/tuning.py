@@ -7,7 +7,7 @@ from pathlib import Path
 from edgeproof.api.places import build_named, target_named
 from edgeproof.bench.deployment import deploy
 from edgeproof.bench.plan import shape_value
-from edgeproof.bench.tuning.tuner import Tuner
+from edgeproof.bench.tuning import tuner
 from edgeproof.config import schema
 from edgeproof.config.load import from_options
 from edgeproof.errors import EdgeproofError, explaining_os_errors
@@ -16,8 +16,8 @@ from edgeproof.models.locate import find_gguf
 from edgeproof.models.quantize import stored_weight_type
 from edgeproof.results.bench import RecommendResult
 from edgeproof.system.files import Json, write_text
-from edgeproof.wording.flags import with_settings
-from edgeproof.wording.notices import with_warnings
+from edgeproof.verdicts.judge import judge
+from edgeproof.wording.flags import engine_file
 
 CONTEXT_STEP = 256  # llama.cpp rounds up to this anyway.
 
@@ -59,16 +59,9 @@ def _workload(prompt: int | str, output: int | str, options: Json) -> schema.Wor
     return from_options(schema.Workload, settings | options)
 
 
-def _shipped(advice: RecommendResult, models: dict[str, Path], conf: Path | None) -> RecommendResult:
-    """Its .conf names the model's folder, so that it loads from wherever it is put."""
-    if not advice.winner:
-        return advice
-    path = models[advice.winner.configuration.weights]
-    advice = with_settings(advice.replace(winner=advice.winner.replace(model_file=str(path))))
-    if conf:
-        folder = os.path.relpath(path.parent.resolve(), conf.parent.resolve())
-        write_text(conf, f"{advice.engine_file}model_folder={folder}\n")
-    return advice.replace(engine_file=f"{advice.engine_file}model_folder={path.parent}\n")
+def _write_conf(advice: RecommendResult, model: Path, conf: Path) -> None:
+    """It names the model's folder, so that it loads from wherever it is put."""
+    write_text(conf, engine_file(advice, os.path.relpath(model.parent.resolve(), conf.parent.resolve())))
 
 
 @explaining_os_errors()
@@ -94,11 +87,13 @@ def tune(
     limits = from_options(schema.Quality, _taken(options, schema.Quality))
     workload, place = _workload(prompt, output, options), target_named(target)
     competing, loaded = _by_weights(models), _by_weights([*models, *filter(None, [unquantized])])
-    yardstick = next(iter(loaded.keys() - competing.keys()), None)
+    reference = next(iter(loaded.keys() - competing.keys()), None)
     builds = {Path(build or place.build).name or "build": build_named(build or place.build)}
     with deploy(place, loaded, builds, str(text) if text else None, workload.timeout) as deployment:
-        advice = Tuner(deployment, workload, limits, yardstick=yardstick).tune(
-            workload.seconds if "seconds" in options else None
-        )
-    named = advice.replace(model=next(iter(competing.values())).stem, target=target or "local")
-    return with_warnings(_shipped(named, competing, Path(conf) if conf else None))
+        seconds = workload.seconds if "seconds" in options else None
+        measured = tuner.tune(deployment, workload, limits, seconds=seconds, reference_weights=reference)
+    named = measured.replace(model=next(iter(competing.values())).stem, target=target or "local")
+    advice = judge(named.with_model_paths(competing))
+    if conf and advice.winner:
+        _write_conf(advice, competing[advice.winner.configuration.weights], Path(conf))
+    return advice

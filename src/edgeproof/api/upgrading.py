@@ -12,9 +12,8 @@ from edgeproof.errors import EdgeproofError, explaining_os_errors
 from edgeproof.models.locate import find_gguf
 from edgeproof.models.quantize import stored_weight_type
 from edgeproof.results.bench import BenchResult
+from edgeproof.verdicts.judge import judge
 from edgeproof.verdicts.sides import NEW, OLD
-from edgeproof.verdicts.soundness import faults
-from edgeproof.wording.notices import with_warnings
 
 
 @explaining_os_errors()
@@ -49,6 +48,4 @@ def upgrade(
         names = (old_build, str(new_build))
     with deploy(place, models, builds, str(text) if text else None, checked.timeout) as deployment:
         result = run_upgrade(deployment, checked, limits, (str(names[0]), str(names[1])))
-    return with_warnings(
-        result.replace(benchmark="upgrade", model=path.stem, target=target or "local", faults=faults(result))
-    )
+    return judge(result.replace(benchmark="upgrade", model=path.stem, target=target or "local"))

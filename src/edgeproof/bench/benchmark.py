@@ -13,9 +13,8 @@ from edgeproof.bench.sustained import sustain
 from edgeproof.bench.timing import time_cells
 from edgeproof.bench.weights import score_weights
 from edgeproof.config.schema import Benchmark, Quality
-from edgeproof.results.bench import BenchResult
+from edgeproof.results.bench import BenchResult, BenchSettings
 from edgeproof.results.evidence import WeightScore
-from edgeproof.verdicts.benchmark import judge_benchmark
 
 
 def run_benchmark(
@@ -25,7 +24,10 @@ def run_benchmark(
     journal: Path | None = None,
     weight_scores: Mapping[str, WeightScore] | None = None,
 ) -> BenchResult:
-    """Without `weight_scores`, the deployment's weight types are scored here, against the best of them."""
+    """Measure every cell of the benchmark. Pass the result to `judge` for its verdicts.
+
+    Without `weight_scores`, the deployment's weight types are scored here, against the largest of them.
+    """
     if weight_scores is None:
         weight_scores = score_weights(deployment, quality.weight_tokens) if quality.tokens else {}
     deployment.corrupt_handoff = benchmark.corrupt_handoff
@@ -40,12 +42,12 @@ def run_benchmark(
     time_cells(deployment, measurements, benchmark, span=benchmark.span)
     result = BenchResult(
         **deployment.provenance().fields(),
-        **summarize(measurements, benchmark.margin).fields(),
-        settings=benchmark.model_dump(),
+        **summarize(measurements).fields(),
+        settings=BenchSettings.of(benchmark, quality),
         sustained=sustain(
             deployment, measurements.alive(cells), benchmark.sustain_seconds, benchmark.block_tokens
         ),
     )
     for weights, model in result.models.items():
         model.score = weight_scores.get(weights)
-    return judge_benchmark(result, benchmark, quality)
+    return result

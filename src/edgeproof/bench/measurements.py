@@ -1,9 +1,9 @@
-"""What is known so far about the cells of one run. It is saved as it grows, so that an interrupted run resumes."""
+"""The measurements of one run so far. They are saved to a journal as they grow, so that an interrupted run resumes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from edgeproof.bench.deployment import Deployment
 from edgeproof.bench.plan import Cell, Pairing
@@ -19,7 +19,7 @@ from edgeproof.verdicts import intervals
 
 
 class Evidence(Record):
-    """From the untimed pass."""
+    """What is checked before a configuration is timed."""
 
     graphs: Graphs
     quality: QualityEvidence
@@ -36,8 +36,25 @@ class Outcome(Record):
 
 
 class Journal(Result):
-    kind: Literal["journal"] = "journal"
+    """Saved progress. It is resumed only by a run that has the same `key`."""
+
     key: str
+
+
+J = TypeVar("J", bound=Journal)
+
+
+def resume(kind: type[J], path: Path | None, key: str) -> J | None:
+    """None if there is no journal, or if it is damaged or from another run."""
+    with suppress(EdgeproofError, FileNotFoundError):
+        if path and (journal := store.load_intact(kind, path)).key == key:
+            tell("Resuming: what was measured before the interruption is kept.")
+            return journal
+    return None
+
+
+class RunJournal(Journal):
+    kind: Literal["journal"] = "journal"
     outcomes: dict[str, Outcome]  # By cell id.
     groups: dict[str, TimedGroup]
 
@@ -54,7 +71,8 @@ class Measurements:
     ) -> None:
         self.cells, self._pair, self._path = cells, pair, path
         key = content_key([cell.id for cell in cells], deployment.target.identity(), deployment.builds)
-        self._journal = self._resume(key) or Journal(key=key, outcomes=self._blank(deployment), groups={})
+        earlier = resume(RunJournal, path, key)
+        self._journal = earlier or RunJournal(key=key, outcomes=self._blank(deployment), groups={})
         self.groups = self._journal.groups
 
     def _blank(self, deployment: Deployment) -> dict[str, Outcome]:
@@ -64,13 +82,6 @@ class Measurements:
             for id, reason in reasons.items()
         }
 
-    def _resume(self, key: str) -> Journal | None:
-        with suppress(EdgeproofError, FileNotFoundError):
-            if self._path and (journal := store.load_intact(Journal, self._path)).key == key:
-                tell("Resuming: what was measured before the interruption is kept.")
-                return journal
-        return None
-
     def save(self) -> None:
         if self._path:
             store.save(self._path, self._journal)
@@ -79,6 +90,7 @@ class Measurements:
         return self._journal.outcomes[cell.id]
 
     def is_alive(self, cell: Cell) -> bool:
+        """Whether it can run and has not failed."""
         return self[cell].status == "ok"
 
     def alive(self, cells: Sequence[Cell]) -> list[Cell]:
@@ -97,7 +109,7 @@ class Measurements:
 
     @contextmanager
     def recording_failure(self, *cells: Cell) -> Iterator[None]:
-        """If a runner fails within, these cells fail, and the run goes on."""
+        """If a runner fails inside the block, these cells are marked as failed and the run goes on."""
         try:
             yield
         except RunnerFailed as failure:

@@ -1,4 +1,4 @@
-"""A finished measurements as a run: its cells and their comparisons."""
+"""Turning a run's raw measurements into cells with rates, and comparisons with intervals. It adds no verdicts."""
 
 from collections.abc import Iterable
 from statistics import geometric_mean
@@ -6,11 +6,13 @@ from statistics import geometric_mean
 from edgeproof.bench.measurements import Measurements
 from edgeproof.bench.plan import Cell
 from edgeproof.results.bench import AnyCell, Comparison, Handoff, MeasuredCell, Run, UnmeasuredCell
+from edgeproof.results.evidence import Placement
 from edgeproof.system.files import Json
-from edgeproof.verdicts import intervals, placement
+from edgeproof.verdicts import intervals
 
 
 def _typical(by_replicate: Iterable[list[float]]) -> float:
+    """The geometric mean over all blocks, or 0 if any is 0."""
     values = [value for blocks in by_replicate for value in blocks]
     return geometric_mean(values) if all(values) else 0.0
 
@@ -34,13 +36,12 @@ def _add_latencies(cell: MeasuredCell) -> None:
 def _cell_record(measurements: Measurements, cell: Cell) -> AnyCell:
     outcome, configuration = measurements[cell], cell.configuration.resolved()
     evidence = outcome.evidence
-    where = placement.judge_graphs(evidence.graphs, configuration.mode, cell.work.phase) if evidence else None
     shared: Json = {
         "id": cell.id,
         "configuration": configuration,
         "work": cell.work,
         "twin": cell.twin,
-        "placement": where or placement.judge(None),
+        "placement": Placement(buffers=evidence.graphs) if evidence else Placement(),
         "replicates": outcome.replicates,
     }
     if outcome.status != "ok":
@@ -48,7 +49,7 @@ def _cell_record(measurements: Measurements, cell: Cell) -> AnyCell:
         return UnmeasuredCell(
             **shared, status=outcome.status, reason=reason, log=outcome.log, tokens_per_s=None
         )
-    assert evidence, "the untimed pass comes first"
+    assert evidence, "a cell is examined before it is timed"
     rate = intervals.interval(measurements.log_rates(cell))
     measured = MeasuredCell(
         **shared,
@@ -65,7 +66,7 @@ def _cell_record(measurements: Measurements, cell: Cell) -> AnyCell:
     return measured
 
 
-def summarize(measurements: Measurements, margin: float) -> Run:
+def summarize(measurements: Measurements) -> Run:
     pairings = measurements.pairings(measurements.cells)
     comparisons = [
         Comparison(
@@ -73,7 +74,7 @@ def summarize(measurements: Measurements, margin: float) -> Run:
             a=a.id,
             b=b.id,
             work=a.work,
-            **intervals.judge(measurements.log_ratios(a, b), margin, len(pairings)).fields(),
+            **intervals.paired_ratio(measurements.log_ratios(a, b), len(pairings)).fields(),
         )
         for kind, a, b in pairings
     ]

@@ -1,4 +1,4 @@
-"""An old and a new side, interleaved in one run: two builds, or two model files."""
+"""Measuring an upgrade: an old and a new side, which are two builds or two model files, interleaved in one run."""
 
 from collections.abc import Sequence
 from time import monotonic
@@ -13,9 +13,8 @@ from edgeproof.bench.timing import MOST_REPLICATES, add_replicate, conduct_for, 
 from edgeproof.bench.weights import capped_exp
 from edgeproof.config.axes import Configuration
 from edgeproof.config.schema import Quality, Upgrade
-from edgeproof.results.bench import BenchResult, UpgradeEvidence
+from edgeproof.results.bench import BenchResult, BenchSettings, UpgradeEvidence
 from edgeproof.system.progress import bar, say
-from edgeproof.verdicts.benchmark import judge_benchmark
 from edgeproof.verdicts.intervals import LEAST_REPLICATES
 from edgeproof.verdicts.quality import SWITCHED_OFF
 from edgeproof.verdicts.sides import is_clear, on_the_new_side
@@ -25,8 +24,8 @@ PASSAGES, PASSAGE_CHARACTERS = 2, 1800
 MOST_PATH_TOKENS = 64
 
 
-def _surprise(deployment: Deployment, side: Configuration) -> tuple[float, int]:
-    """In nats, and over how many tokens."""
+def _negative_log_likelihood(deployment: Deployment, side: Configuration) -> tuple[float, int]:
+    """Its sum over the passages in nats, and the number of tokens."""
     starts = {index * len(deployment.text) // PASSAGES for index in range(PASSAGES)}
     passages = [deployment.text[start : start + PASSAGE_CHARACTERS] for start in sorted(starts)]
     found = [deployment.predict(side, text, "reference", "passage", len(text.encode())) for text in passages]
@@ -41,9 +40,8 @@ def _compare_quality(deployment: Deployment, evidence: UpgradeEvidence) -> Upgra
     say("Scoring both sides on the same texts")
     old = deployment.baseline(next(iter(deployment.models)))
     try:
-        (before, tokens), (after, _) = (
-            _surprise(deployment, side) for side in (old, on_the_new_side(old, evidence.axis))
-        )
+        before, tokens = _negative_log_likelihood(deployment, old)
+        after, _ = _negative_log_likelihood(deployment, on_the_new_side(old, evidence.axis))
     except RunnerFailed as failure:
         return evidence.replace(obstacle=str(failure))
     return evidence.replace(
@@ -54,35 +52,31 @@ def _compare_quality(deployment: Deployment, evidence: UpgradeEvidence) -> Upgra
 def _time_until_clear(
     deployment: Deployment, measurements: Measurements, upgrade: Upgrade, deadline: float
 ) -> None:
-    """The kinds of work take turns, so that the time goes to those that are still in doubt."""
+    """The kinds of work take turns. One stops when its outcome is clear, which leaves its time to the others."""
     groups = groups_of(measurements)
     with bar("Fresh processes", unit=" replicates") as progress:
         while waiting := [(group, cells) for group, cells in groups if not group.stopped]:
             group, cells = min(waiting, key=lambda entry: len(entry[0].conditions))
             count = len(group.conditions)
             ratios = [measurements.log_ratios(old, new) for _, old, new in measurements.pairings(cells)]
-            if count >= LEAST_REPLICATES and all(is_clear(logs, upgrade.threshold) for logs in ratios):
+            has_enough = count >= LEAST_REPLICATES
+            if has_enough and all(is_clear(logs, upgrade.threshold) for logs in ratios):
                 group.stopped = "clear"
-            elif count >= LEAST_REPLICATES and (
-                monotonic() + group.seconds / count > deadline or count >= MOST_REPLICATES
-            ):
+            elif has_enough and (monotonic() + group.seconds / count > deadline or count >= MOST_REPLICATES):
                 group.stopped = "budget"
             else:
-                add_replicate(
-                    deployment,
-                    measurements,
-                    cells,
-                    group,
-                    upgrade.seed,
-                    conduct_for(deployment, cells[0].work, upgrade.span),
-                )
+                conduct = conduct_for(deployment, cells[0].work, upgrade.span)
+                add_replicate(deployment, measurements, cells, group, upgrade.seed, conduct)
                 progress.update()
 
 
 def run_upgrade(
     deployment: Deployment, upgrade: Upgrade, limits: Quality, names: tuple[str, str]
 ) -> BenchResult:
-    """The deployment has two builds or two models, under the keys OLD and NEW."""
+    """Measure both sides. Pass the result to `judge` for its `faults`.
+
+    The deployment has two builds or two models, under the keys OLD and NEW. `names` are what the user calls them.
+    """
     deadline = monotonic() + upgrade.seconds
     evidence = UpgradeEvidence(
         axis="build" if len(deployment.builds) > 1 else "weights",
@@ -108,11 +102,10 @@ def run_upgrade(
         evidence = _compare_quality(deployment, evidence)
     examine_cells(deployment, measurements, min(limits.tokens, MOST_PATH_TOKENS))
     _time_until_clear(deployment, measurements, upgrade, deadline)
-    result = BenchResult(
+    return BenchResult(
         **provenance.fields(),
-        **summarize(measurements, upgrade.margin).fields(),
-        settings=upgrade.model_dump(),
+        **summarize(measurements).fields(),
+        settings=BenchSettings.of(upgrade, limits),
         sustained=[],
         upgrade=evidence,
     )
-    return judge_benchmark(result, upgrade, limits)

@@ -1,4 +1,4 @@
-"""What each weight type has cost a model, against the best weights at hand."""
+"""Scoring each weight type of a model against reference weights, to see how much quality quantization has cost."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ WINDOW_TOKENS = 512
 
 
 def _windows(text: str, tokens: int) -> list[str]:
-    """Passages spread over the whole text, so that no one topic decides."""
+    """Passages spread over the whole text, so that the score does not depend on one topic."""
     size = WINDOW_TOKENS * CHARACTERS_PER_TOKEN
     count = min(math.ceil(tokens / WINDOW_TOKENS), math.ceil(len(text) / size))
     starts = (index * len(text) // count for index in range(count))
@@ -83,34 +83,36 @@ def _score(deployment: Deployment, weights: str, against: str | None, tokens: in
 
 
 class WeightScorer:
-    """Scores a weight type when it is first asked for. Unless `best` names the yardstick, it is the largest file."""
+    """Scores a weight type when it is first asked for. The `reference` weights default to the largest file."""
 
-    def __init__(self, deployment: Deployment, tokens: int, best: str | None = None) -> None:
+    def __init__(self, deployment: Deployment, tokens: int, reference: str | None = None) -> None:
         self._deployment, self._tokens = deployment, tokens
-        self.best = best or max(deployment.models, key=deployment.model_bytes)
+        self.reference = reference or max(deployment.models, key=deployment.model_bytes)
         self.score = cache(self._measure)
 
     def _measure(self, weights: str) -> WeightScore:
-        if weights == self.best:
+        if weights == self.reference:
             return _score(self._deployment, weights, None, self._tokens)
-        if obstacle := self.score(self.best).obstacle:
-            return WeightScore(against=self.best, obstacle=obstacle)
-        return _score(self._deployment, weights, self.best, self._tokens)
+        if obstacle := self.score(self.reference).obstacle:
+            return WeightScore(against=self.reference, obstacle=obstacle)
+        return _score(self._deployment, weights, self.reference, self._tokens)
 
 
-def score_weights(deployment: Deployment, tokens: int, best: str | None = None) -> dict[str, WeightScore]:
-    scorer = WeightScorer(deployment, tokens, best)
+def score_weights(
+    deployment: Deployment, tokens: int, reference: str | None = None
+) -> dict[str, WeightScore]:
+    scorer = WeightScorer(deployment, tokens, reference)
     return {weights: scorer.score(weights) for weights in deployment.models}
 
 
 def score_on_this_machine(
     models: Mapping[str, Path], unquantized: Path | None, text: str | None, tokens: int
 ) -> dict[str, WeightScore]:
-    """Against `unquantized` where there is one, which is then not among the results."""
-    yardstick = {}
+    """If `unquantized` is given, the models are scored against it, and it gets no score of its own."""
+    reference = {}
     if unquantized:
         declared = stored_weight_type(unquantized)
-        yardstick["the unquantized model" if declared in models else declared] = unquantized
-    with deploy(TargetSettings(), {**models, **yardstick}, {INSTALLED: Build()}, text) as deployment:
-        scores = score_weights(deployment, tokens, next(iter(yardstick), None))
+        reference["the unquantized model" if declared in models else declared] = unquantized
+    with deploy(TargetSettings(), {**models, **reference}, {INSTALLED: Build()}, text) as deployment:
+        scores = score_weights(deployment, tokens, next(iter(reference), None))
     return {weights: scores[weights] for weights in models}

@@ -1,4 +1,4 @@
-"""The result of a search as text for a terminal."""
+"""A judged recommendation as text for a terminal."""
 
 from collections import Counter
 
@@ -8,7 +8,6 @@ from edgeproof.results.bench import RecommendResult
 from edgeproof.system.text import printable
 from edgeproof.wording import advice as wording
 from edgeproof.wording.labels import Labeller
-from edgeproof.wording.notices import warnings
 
 SHOWN_REASONS = 5
 
@@ -20,7 +19,7 @@ def _lines_about_the_winner(advice: RecommendResult) -> list[str | None]:
     return [
         f"{wording.cost(advice)} The first token comes after {winner.time_to_first_token_s:.2f} s.",
         wording.starting(winner),
-        wording.gain(advice),
+        None if advice.from_benchmarks else wording.gain(advice),
         wording.confirmation(advice) + wording.weights_cost(winner),
         f"Not clearly ahead of: {'; '.join(map(label, advice.ties))}." if advice.ties else None,
         *wording.other_choices(advice),
@@ -42,5 +41,5 @@ def show_advice(advice: RecommendResult) -> None:
         echo()
         for line in [*wording.commands(advice.flags).values(), *advice.flags.notes]:
             echo(printable(line))
-    for warning in warnings(advice.confirmation) if advice.confirmation else ():
+    for warning in advice.confirmation.warnings if advice.confirmation else ():
         echo(f"Warning: {warning}", err=True)

@@ -9,12 +9,13 @@ from edgeproof.pipeline.jobs import Job, Plan
 from edgeproof.pipeline.planner import settings_key
 from edgeproof.pipeline.steps.timing import TimingStep, from_each_machine
 from edgeproof.results.bench import TimingResult
-from edgeproof.results.reading import STUDY_FILE, load_study, study_file
+from edgeproof.results.reading import STUDY_FILE, study_file
 from edgeproof.results.record import Result
 from edgeproof.results.store import load_intact, sealed
 from edgeproof.results.study import MissingJob, StudyResult
+from edgeproof.verdicts.judge import judge
+from edgeproof.verdicts.loading import load_study
 from edgeproof.verdicts.merge import merge_studies
-from edgeproof.wording.stored import worded
 
 OUTDATED_REPORT = MissingJob(kind="report", reason="it is older than its study; run the study again")
 
@@ -61,7 +62,7 @@ def collect(plan: Plan, fresh: Mapping[str, Result | None] | None = None) -> Stu
     for job in plan.reported:
         own = fresh[job.output] if fresh and job.output in fresh else own_result(job)
         others = map(job.step.review, from_other_machines(job))
-        found += [sealed(worded(each.replace(**job.labels))) for each in (own, *others) if each]
+        found += [sealed(judge(each.replace(**job.labels))) for each in (own, *others) if each]
         if not own:
             missing.append(MissingJob(kind=job.step.rule, **job.labels))
     studies = [plan.blank.replace(results=found, missing=missing), *map(load_reported, merged_files(plan))]

@@ -17,7 +17,6 @@ from edgeproof.system.children import follow_parent
 from edgeproof.system.files import files_under, read_text, remove, tree_key, write_text
 from edgeproof.system.locks import THIS_MACHINE, target_lock
 from edgeproof.system.progress import FOLLOWED_VARIABLE, notify
-from edgeproof.wording.stored import worded
 
 
 def _require_intact(path: Path) -> None:
@@ -69,7 +68,7 @@ def run_job(job: Job) -> None:
     path = Path(job.output)
     digest_file(path).unlink(missing_ok=True)
     if result := evaluate(job):
-        store.save(path, worded(result))
+        store.save(path, store.measurements_only(result))
         remove(JOURNALS / path.name)
     elif job.step.suffix:
         write_text(digest_file(path), tree_key(parts_of(path)))

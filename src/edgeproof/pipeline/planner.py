@@ -15,7 +15,7 @@ from edgeproof.pipeline.plan_models import ModelPlanner
 from edgeproof.pipeline.plan_timings import TimingPlanner
 from edgeproof.pipeline.step import Input
 from edgeproof.pipeline.steps.import_results import ImportStep
-from edgeproof.results.study import MissingJob, PinRecord, StudyResult
+from edgeproof.results.study import MissingJob, StudyResult, pins_of
 from edgeproof.system.files import content_key
 
 
@@ -34,11 +34,7 @@ def settings_key(folder: Path) -> str:
 
 
 def _blank_study(params: schema.Params, unmet: list[MissingJob]) -> StudyResult:
-    pinned = {
-        name: {id: PinRecord(characters=pin.characters, inputs=list(pin.inputs)) for id, pin in pins.items()}
-        for name, pins in load_accepted().checks.items()
-        if name in params.checks
-    }
+    pinned = {name: pins_of(pins) for name, pins in load_accepted().checks.items() if name in params.checks}
     return StudyResult(
         title=params.title,
         claims=[

@@ -10,36 +10,40 @@ from edgeproof.report.pairs import pair_table
 from edgeproof.report.subjects import by_subject, table_suffix
 from edgeproof.results.bench import BenchResult, MeasuredCell, RecommendResult, Run
 from edgeproof.system.files import MIB
-from edgeproof.verdicts.soundness import advice_status, faults, quality_fault
+from edgeproof.verdicts.soundness import advice_status, quality_fault
 from edgeproof.verdicts.study import Study, Subject
 from edgeproof.verdicts.upgrade import upgrade_summary
 from edgeproof.wording import advice as wording
 from edgeproof.wording import sentence
 from edgeproof.wording.labels import Labeller
-from edgeproof.wording.notices import warnings
 
 TITLE = "What to ship"
-MOST_TRADES = 2
+MOST_TRADES, MOST_TIES = 2, 3
 
 
-def _standing(advice: RecommendResult) -> str:
-    if advice.search:
+def _why_it_won(advice: RecommendResult) -> str:
+    if not advice.from_benchmarks:
         return f"{wording.gain(advice)} {wording.confirmation(advice)}"
-    excluded = {each.configuration for each in advice.excluded}
-    rivals = sum(cell.configuration not in excluded for cell in advice.selection.cells)
-    best = "The best output among the fastest" if advice.won_on_quality else "The fastest"
-    among = "The only one that passes" if rivals == 1 else f"{best} of {rivals} that pass"
-    fresh = (
-        ", confirmed in a fresh run." if advice.confirmed else "; a fresh run overturned the first choice."
-    )
-    return f"{among} quality and placement{fresh}"
+    candidates = {each.configuration for each in advice.candidates}
+    passing = len(candidates - {each.configuration for each in advice.excluded})
+    if passing == 1:
+        rank = "The only one that passes"
+    elif advice.won_on_quality:
+        rank = f"The best output among the fastest of {passing} that pass"
+    else:
+        rank = f"The fastest of {passing} that pass"
+    if advice.confirmed:
+        return f"{rank} quality and placement, confirmed in a fresh run."
+    return f"{rank} quality and placement. {wording.confirmation(advice)}"
 
 
 def _caveats(advice: RecommendResult, winner: MeasuredCell) -> str:
-    text = _standing(advice)
+    text = _why_it_won(advice)
     text += f" But {fault}." if (fault := quality_fault(winner)) else wording.weights_cost(winner)
-    label = Labeller([winner, *advice.ties])
-    return text + f" Not clearly ahead of: {'; '.join(map(label, advice.ties[:3]))}." * bool(advice.ties)
+    if advice.ties:
+        label = Labeller([winner, *advice.ties])
+        text += f" Not clearly ahead of: {'; '.join(map(label, advice.ties[:MOST_TIES]))}."
+    return text
 
 
 def _advice_verdict(subject: Subject, advice: RecommendResult) -> Verdict:
@@ -52,7 +56,7 @@ def _advice_verdict(subject: Subject, advice: RecommendResult) -> Verdict:
 
 
 def _upgrade_verdict(subject: Subject, result: BenchResult) -> Verdict:
-    found = faults(result)
+    found = result.faults
     sentences = [upgrade_summary(result, bool(found)), *map(sentence, found[:2])]
     return Verdict("fail" if found else "pass", f"{subject.name}: {result.benchmark}", " ".join(sentences))
 
@@ -72,7 +76,7 @@ def verdicts(study: Study) -> list[Verdict]:
 
 
 def _trades(race: Run, winner: MeasuredCell) -> Iterator[str]:
-    """Where the winner is behind in one phase, it must be said why it wins all the same."""
+    """For each rival that is faster in one phase, a sentence on why the winner still wins."""
     own = next((cell for cell in race.measured if cell.configuration == winner.configuration), None)
     if not own:
         return
@@ -89,10 +93,13 @@ def _trades(race: Run, winner: MeasuredCell) -> Iterator[str]:
 
 
 def _race_table(name: str, title: str, race: Run, winner: MeasuredCell, folded: bool) -> Table:
+    def label(cell: MeasuredCell) -> str:
+        text = wording.whole_label(cell)
+        return f"{text} (winner)" if cell.configuration == winner.configuration else text
+
     rows = (
         {
-            "configuration": wording.whole_label(cell)
-            + " (winner)" * (cell.configuration == winner.configuration),
+            "configuration": label(cell),
             "request (s)": cell.latency_s,
             "first token (s)": cell.time_to_first_token_s,
             "load (s)": cell.load_s,
@@ -108,19 +115,18 @@ def _race_table(name: str, title: str, race: Run, winner: MeasuredCell, folded: 
 def _winner_blocks(benchmarks: Benchmarks, subject: Subject, advice: RecommendResult) -> Iterator[Block]:
     winner, name = advice.winner, table_suffix(benchmarks.study, subject)
     assert winner
-    fresh, title = (
-        (advice.confirmation, "The fresh run") if advice.confirmation else (advice.selection, "The race")
-    )
+    fresh, title = advice.confirmation, "The fresh run"
+    assert fresh, "the winner comes from it"
     raced = sorted(speed_figures.drawable(fresh), key=lambda cell: -cell.tokens_per_s)
     yield from speed_figures.requests(benchmarks.palette, title, raced, advice)
     yield from speed_figures.trade_off(benchmarks.palette, raced, advice)
     yield _race_table(f"fresh run {name}", title, fresh, winner, folded=False)
     yield Note(" ".join(filter(None, [_caveats(advice, winner), wording.starting(winner)])))
-    if trades := list(_trades(advice.widest_race, winner))[:MOST_TRADES]:
-        yield Note(" ".join(trades if advice.search else ["The first race shows why.", *trades]))
-    if advice.search:
+    if trades := list(_trades(advice.first_race, winner))[:MOST_TRADES]:
+        yield Note(" ".join(["The first race shows why.", *trades] if advice.selection.cells else trades))
+    if advice.search.probes:
         yield Note(" ".join([*wording.other_choices(advice), wording.effort(advice)]))
-    yield from (Note(f"{title}: {warning}", warning=True) for warning in warnings(fresh))
+    yield from (Note(f"{title}: {warning}", warning=True) for warning in fresh.warnings)
     if advice.engine_file:
         yield Listing(
             f"For our engine: {engine_file_name(subject)}", advice.engine_file, engine_file_name(subject)
@@ -130,8 +136,8 @@ def _winner_blocks(benchmarks: Benchmarks, subject: Subject, advice: RecommendRe
             Listing(f"For {program}", text) for program, text in wording.commands(advice.flags).items()
         )
         yield from map(Note, advice.flags.notes)
-    if advice.confirmation:
-        title = "The first race, which chose what to run afresh. Its times are from another run"
+    if advice.selection.cells:
+        title = "The first race, which chose the configurations for the fresh run"
         yield _race_table(f"first race {name}", title, advice.selection, winner, folded=True)
 
 

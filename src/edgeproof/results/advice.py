@@ -1,38 +1,54 @@
-"""What a recommendation holds beside its races: the search, the other choices, and settings for other programs."""
+"""The parts of a recommendation other than its races. bench/tuning/__init__.py defines the terms."""
 
 from typing import Literal
 
-from pydantic import ConfigDict, Field, PositiveFloat
+from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt
 
 from edgeproof.config.axes import Configuration
-from edgeproof.results.evidence import QualityEvidence
+from edgeproof.results.evidence import Graphs, QualityEvidence
 from edgeproof.results.record import FlatRecord, Number, Record
+
+
+class Candidate(FlatRecord):
+    """One check of a configuration's placement and quality. Several benchmarks may each have checked it."""
+
+    configuration: Configuration
+    failure: str | None = None  # Why a benchmark has no evidence for it.
+    graphs: Graphs | None = None
+    quality: QualityEvidence | None = None
+
+
+class Exclusion(FlatRecord):
+    configuration: Configuration
+    reason: str
 
 
 class Probe(FlatRecord):
     """A short timing in a fresh process. It steers the search, and is never reported as a rate."""
 
     configuration: Configuration
-    at_s: float
-    blocks: int
+    at_s: float  # Since the search began.
+    blocks: PositiveInt
     load_s: Number
     prefill_s: Number
     rest_s: Number  # The handoff and the decoding, scaled up to the whole output.
-    scatter: Number | None  # The deviation of a phase's logarithm between the blocks, if there are several.
+    scatter: Number | None  # The standard deviation of log(seconds) between blocks, if there are several.
     peak_bytes: int
 
 
 class Search(Record):
     configurations: int
     probes: list[Probe]
-    scored: int  # How many configurations' quality.
+    dropped: list[Exclusion]  # What the search stopped trying, with the reason that it had then.
+    defaults: Configuration | None  # llama.cpp's defaults on this target, if the search compares with them.
+    scored: int  # The number of configurations whose quality it scored.
     budget_s: float
     seconds: float
     stopped: Literal["settled", "time"]
 
 
 class Alternative(FlatRecord):
-    """Another choice, with its speed over the winner's: from the fresh race if it ran there, or else estimated."""
+    """Another configuration. `ratio` is its speed over the winner's: measured if it was raced, or else estimated."""
 
     configuration: Configuration
     ratio: PositiveFloat

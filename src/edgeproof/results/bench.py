@@ -1,21 +1,21 @@
 """What benchmarks and races measure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, JsonValue, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from edgeproof.config.axes import Configuration
-from edgeproof.config.schema import Workload
+from edgeproof.config.schema import Benchmark, Quality, Workload
 from edgeproof.config.work import Work
-from edgeproof.results.advice import Alternative, Flags, Search
-from edgeproof.results.evidence import Placement, QualityEvidence, WeightScore
-from edgeproof.results.record import FlatRecord, Number, Record, Result
+from edgeproof.results.advice import Alternative, Candidate, Exclusion, Flags, Search
+from edgeproof.results.evidence import Placement, QualityEvidence, QualityLimits, WeightScore
+from edgeproof.results.record import JUDGED, FlatRecord, Number, Record, Result
 
 SpeedVerdict = Literal["faster", "slower", "equivalent", "inconclusive"]
-Stop = Literal[
-    "precision", "time", "failure", "nothing to compare", "clear", "budget"
-]  # The last two are an upgrade's.
+# Why timing ended. Only an upgrade ends with "clear" or "budget".
+Stop = Literal["precision", "time", "failure", "nothing to compare", "clear", "budget"]
 Status = Literal["ok", "unavailable", "failed"]
 
 
@@ -41,7 +41,7 @@ class BuildInfo(Record):
     archive_sha256: str | None = None
 
     def pinned_cpus(self, choice: str) -> list[int]:
-        """For a value of the axis `cpus`. Empty if the threads may run anywhere."""
+        """The cores that a value of the axis `cpus` stands for. Empty if the threads may run anywhere."""
         if choice in ("auto", "all"):
             return self.auto_cpus if choice == "auto" else []
         ranges = [list(map(int, part.split("-"))) for part in choice.split("+")]
@@ -54,6 +54,7 @@ class ModelInfo(Record):
     bytes: int
     architecture: str | None
     score: WeightScore | None = None
+    path: str | None = None  # Where the file was, if the printed settings are to name it.
 
 
 class Replicate(Record):
@@ -66,9 +67,7 @@ class Replicate(Record):
     handoff_bytes: list[int] = []
     peak_bytes: int
     load_s: Number | None = None
-    first_request_s: Number | None = (
-        None  # The warm-up, where that is a whole request straight after the load.
-    )
+    first_request_s: Number | None = None  # The warm-up, if that was a whole request right after loading.
 
 
 class Handoff(Record):
@@ -80,7 +79,7 @@ class CellRecord(FlatRecord):
     id: str
     configuration: Configuration
     work: Work
-    twin: bool
+    twin: bool  # A second copy, for comparing a configuration with itself.
     placement: Placement
     replicates: list[Replicate]
 
@@ -109,19 +108,19 @@ class MeasuredCell(CellRecord):
     decode_s: float | None = None
     latency_s: float | None = None
     first_request_s: float | None = None
-    model_file: str | None = None  # For a winner.
+    model_file: Annotated[str | None, JUDGED] = None  # For a winner.
 
 
 AnyCell = Annotated[MeasuredCell | UnmeasuredCell, Field(discriminator="status")]
 
 
 class Ratio(Record):
-    """One rate over another. The verdict rests on the wider of its two intervals."""
+    """One rate over another. `low` and `high` are its 95% interval, and the verdict uses the wider second one."""
 
     ratio: PositiveFloat
     low: PositiveFloat
     high: PositiveFloat
-    verdict: SpeedVerdict
+    verdict: Annotated[SpeedVerdict, JUDGED] = "inconclusive"
     verdict_low: PositiveFloat
     verdict_high: PositiveFloat
     replicates: int
@@ -146,7 +145,7 @@ class Comparison(FlatRecord, Ratio):
     a: str
     b: str
     work: Work
-    placed_as_asked: bool = False
+    placed_as_asked: Annotated[bool, JUDGED] = False
 
 
 class Conditions(Record):
@@ -173,9 +172,6 @@ class TimedGroup(Record):
     stopped: Stop | None
 
 
-_ABOUT_A_CELL = ("off device", "attention on cpu", "quality")
-
-
 class Notice(Record):
     """A reason for caution, about one cell or about the whole run. `wording` makes a sentence of it."""
 
@@ -192,19 +188,14 @@ class Run(Record):
     cells: list[AnyCell]
     comparisons: list[Comparison]
     groups: dict[str, TimedGroup]
-    notices: list[Notice] | None = None
-    warnings: list[
-        str
-    ] = []  # The notices as sentences, for programs that read the file. Earlier results have only these.
+    notices: Annotated[list[Notice], JUDGED] = []
+    warnings: Annotated[list[str], JUDGED] = []  # The notices as sentences.
 
     @model_validator(mode="after")
     def _compares_its_own_cells(self) -> Self:
         ids = {cell.id for cell in self.cells}
         if stray := [id for each in self.comparisons for id in (each.a, each.b) if id not in ids]:
             raise ValueError(f"a comparison names the cell '{stray[0]}', which is not there")
-        measured = {cell.id for cell in self.measured}
-        if any(notice.cell not in measured for notice in self.notices or () if notice.kind in _ABOUT_A_CELL):
-            raise ValueError("a notice names a cell that was not measured")
         return self
 
     @property
@@ -250,31 +241,43 @@ class Provenance(Record):
 
 
 class TimingResult(Result, Provenance):
-    model: str = ""  # These two are its names in the study.
+    model: str = ""  # The names that the study gives to the model and the target.
     target: str = "local"
 
 
 class UpgradeEvidence(Record):
-    """Makes a benchmark a gate. Its cells come in pairs that differ in `axis`, the old one first."""
+    """What an upgrade adds to a benchmark. The cells come in pairs that differ in `axis`, the old one first."""
 
     axis: Literal["build", "weights"]
     old: str  # What each side is called.
     new: str
     threshold: float
     quality_threshold: float
-    # On the same texts. Null if it was not scored, and then `obstacle` says why.
+    # The new side over the old, on the same texts. Null if it was not scored, and then `obstacle` says why.
     perplexity_ratio: float | None
     tokens: int
     obstacle: str | None
 
 
+class BenchSettings(Record):
+    """The benchmark's entry in params.yaml, and the study's `quality`. Only the keys that the judge reads are declared."""
+
+    margin: PositiveFloat
+    precision: PositiveFloat
+    quality: QualityLimits
+
+    @classmethod
+    def of(cls, benchmark: Benchmark, quality: Quality) -> Self:
+        return cls.model_validate(benchmark.model_dump() | {"quality": quality.model_dump()})
+
+
 class BenchResult(TimingResult, Run):
     kind: Literal["bench"] = "bench"
     benchmark: str = "bench"
-    settings: dict[str, JsonValue]
+    settings: BenchSettings
     sustained: list[Trace]
     upgrade: UpgradeEvidence | None = None
-    faults: list[str] = []  # What `upgrade` found, for programs that read its result. The gates judge anew.
+    faults: Annotated[list[str], JUDGED] = ["it has not been judged"]  # Empty if it passes.
 
     @model_validator(mode="after")
     def _knows_its_models(self) -> Self:
@@ -283,30 +286,53 @@ class BenchResult(TimingResult, Run):
         return self
 
 
-class Exclusion(FlatRecord):
-    configuration: Configuration
-    reason: str
-
-
 class RecommendResult(TimingResult):
+    """What the tuner measured. bench/tuning/__init__.py defines the terms."""
+
     kind: Literal["recommend"] = "recommend"
     workload: Workload
-    environment: dict[str, str] = {}
-    selection: Run
+    quality_limits: QualityLimits
+    ties_go_to_quality: bool = True
+    environment: dict[str, str]
+    from_benchmarks: bool  # Whether a study's benchmarks gave it its candidates.
+    candidates: list[Candidate]
+    search: Search
+    selection: Run  # The race that chose the first choice. It is empty if the probes chose it.
     confirmation: Run | None
-    winner: MeasuredCell | None = None
-    ties: list[MeasuredCell] = []
-    confirmed: bool = False
-    won_on_quality: bool = False
-    excluded: list[Exclusion] = []
-    engine_file: str | None = None
-    flags: Flags | None = None
-    # A search stands in for the selection, which is then empty.
-    search: Search | None = None
-    defaults: Alternative | None = None
-    smaller: Alternative | None = None
-    better: Alternative | None = None
+
+    winner: Annotated[MeasuredCell | None, JUDGED] = None
+    ties: Annotated[list[MeasuredCell], JUDGED] = []
+    confirmed: Annotated[bool, JUDGED] = False
+    won_on_quality: Annotated[bool, JUDGED] = False
+    excluded: Annotated[list[Exclusion], JUDGED] = []
+    engine_file: Annotated[str | None, JUDGED] = None
+    flags: Annotated[Flags | None, JUDGED] = None
+    defaults: Annotated[Alternative | None, JUDGED] = None
+    smaller: Annotated[Alternative | None, JUDGED] = None
+    better: Annotated[Alternative | None, JUDGED] = None
+
+    @model_validator(mode="after")
+    def _knows_its_models_and_builds(self) -> Self:
+        for each in (*self.candidates, *self.search.probes, *self.raced):
+            weights, build = each.configuration.weights, each.configuration.build
+            if weights not in self.models:
+                raise ValueError(
+                    f"a configuration has the weights '{weights}', which are not among its models"
+                )
+            if build not in self.builds:
+                raise ValueError(f"a configuration has the build '{build}', which is not among its builds")
+        return self
 
     @property
-    def widest_race(self) -> Run:
-        return self.confirmation if self.search and self.confirmation else self.selection
+    def raced(self) -> list[AnyCell]:
+        """The cells of both races."""
+        return self.selection.cells + (self.confirmation.cells if self.confirmation else [])
+
+    @property
+    def first_race(self) -> Run:
+        return self.confirmation if self.confirmation and not self.selection.cells else self.selection
+
+    def with_model_paths(self, paths: Mapping[str, Path]) -> Self:
+        """`paths` are by weight type. Once it is judged, its flags and its engine file name the winner's."""
+        located = {weights: self.models[weights].replace(path=str(path)) for weights, path in paths.items()}
+        return self.replace(models=self.models | located)

@@ -4,14 +4,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, NonNegativeInt, model_validator
 
-from edgeproof.results import released
 from edgeproof.results.record import Record, Result
 
-# Mismatches without a cause: those that no experiment explains, and those that a hunt had no time for.
+# The ids for mismatches that have no cause: no experiment explains them, or a hunt had no time to examine them.
 UNEXPLAINED, UNEXAMINED = "unexplained-mismatches", "unexamined-mismatches"
 CodePoint = Annotated[int, Field(ge=0, le=0x10FFFF)]
+# What identifies a fault: the id alone for a `rule`, or else the id and the `characters` or `inputs` that it affects.
 Scope = Literal["rule", "characters", "inputs"]
-# `unknown` is unchecked too, where it is not known whether the model has segment ids.
+# `unknown` means that they were not checked, and that it is not known whether the model has any.
 SegmentState = Literal["checked", "unchecked", "unknown"]
 
 
@@ -25,7 +25,7 @@ class Mismatch(ModeRecord):
     """One input with both answers: ids, or text for decoding. `actual` is empty where `error` says why."""
 
     text: str
-    shown: str | None = None
+    shown: str  # The input on one line.
     expected: list[int] | str
     actual: list[int] | str
     error: str | None = None
@@ -38,18 +38,17 @@ class Mismatch(ModeRecord):
     expected_segments: list[int] = []
     actual_segments: list[int] = []
     ids: list[int] | None = None  # For a decoding case from a TSV, which has no `text`.
-    # For a conversation, whose JSON is `text`, both answers decoded:
+    # For a conversation, `text` is its JSON, and these are the two answers decoded:
     expected_prompt: str | None = None
     actual_prompt: str | None = None
-    # Where it is shown, each id's spelling and the place at which the answers part:
+    # For a mismatch that is displayed: each id's token, and the position of the first difference:
     expected_tokens: list[str] = []
     actual_tokens: list[str] = []
     first_difference: int = 0
 
     @property
     def description(self) -> str:
-        """The input on one line, as its task shows it."""
-        return self.shown or released.description(self)
+        return self.shown
 
 
 class OrdinaryText(Record):
@@ -60,25 +59,25 @@ class OrdinaryText(Record):
 
 
 class Predictions(Record):
-    """How many fresh inputs, inside and outside a named set of characters, went as the name predicts."""
+    """A cause can name a set of characters. This counts new inputs, inside and outside it, that behaved as predicted."""
 
     inside: int
     outside: int
 
 
 class Extent(Record):
-    """A cause and all that it hits: what acceptance is judged on."""
+    """A cause, with all the characters and inputs that it affects. Acceptance is judged on these."""
 
     id: str
-    variant: str = ""  # Tells it from other faults of its kind.
+    variant: str = ""  # Distinguishes it from other faults with the same id in the catalogue.
     also_known_as: list[str] = []  # Other ids under which it is accepted.
     stage: str
     cause: str
-    remedy: str | None = None  # The right rule.
-    is_symptom: bool = False  # `cause` says what the candidate does, and why is unknown.
+    remedy: str | None = None  # What the candidate should do instead.
+    is_symptom: bool = False  # `cause` says what the candidate does, but the reason is unknown.
     predictions: Predictions | None = None
     count: NonNegativeInt
-    scope: Scope | None = None
+    scope: Scope
     corpus_rows: int = 0
     inputs: dict[str, str] = {}  # A preview of each, by its key.
     unlisted_inputs: int = 0
@@ -109,7 +108,7 @@ class Finding(Extent, Mismatch):
 
 
 class ReferenceIdentity(Record):
-    """A TSV need not give any of this."""
+    """What the reference was made from. A TSV may leave out any of this."""
 
     file: str | None = None
     tokenizer: str | None = None
@@ -167,7 +166,7 @@ class CoverageRecord(Record):
     code_points: int
     vocabulary_size: int
     vocabulary_share: float
-    bitmaps: dict[str, str] = {}  # A shard's, for merging.
+    bitmaps: dict[str, str] = {}  # Only a shard has these. They are needed to merge shards.
 
 
 class HuntResult(ConformanceResult):
@@ -181,7 +180,7 @@ class HuntResult(ConformanceResult):
     segment_ids: SegmentState | None = None
     coverage: CoverageRecord
     findings: list[Finding]
-    candidate_arguments: list[str] = []  # How `check` is told the candidate.
+    candidate_arguments: list[str] = []  # The arguments that name this candidate to `edgeproof check`.
     decode_command: str | None = None
     versions: dict[str, str] = {}
     seconds: float
@@ -200,7 +199,7 @@ class AuditItem(Record):
     compared: int
     count: int
     examples: list[AuditExample]
-    digest: str | None = None  # Of all the differences.
+    digest: str | None = None  # Of all the differences. Without it, they cannot be pinned.
 
 
 class AuditResult(ConformanceResult):

@@ -1,8 +1,9 @@
-"""What the untimed pass sees of a configuration: where it runs, and how its output compares."""
+"""What is checked before a configuration is timed: its placement (where it runs) and the quality of its output."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from edgeproof.results.record import Number, Record, Result
+from edgeproof.config.schema import Quality
+from edgeproof.results.record import JUDGED, Number, Record, Result
 
 PlacementVerdict = Literal["cpu", "partial", "accelerated", "unknown"]
 ByBuffer = dict[str, int]
@@ -15,7 +16,7 @@ class Graph(Record):
     kv: ByBuffer
     ops: ByBuffer
     matmuls: ByBuffer
-    matmul_work: ByBuffer | None = None
+    matmul_work: ByBuffer
     flash_attention: ByBuffer
 
 
@@ -25,15 +26,18 @@ class Graphs(Record):
 
 
 class Placement(Record):
-    """Each share is the device's. An import has only the weights', as a lower bound."""
+    """The share of each thing that is on the device. The judge works them out from `buffers`.
 
-    verdict: PlacementVerdict
-    weights_share: Number | None
+    An import has no buffers. It has only `weights_share`, which is then a lower bound.
+    """
+
+    verdict: Annotated[PlacementVerdict, JUDGED] = "unknown"
+    weights_share: Number | None = None
     is_lower_bound: bool = False
-    matmuls_share: Number | None = None
-    kv_share: Number | None = None
-    ops_share: Number | None = None
-    flash_attention_share: Number | None = None
+    matmuls_share: Annotated[Number | None, JUDGED] = None
+    kv_share: Annotated[Number | None, JUDGED] = None
+    ops_share: Annotated[Number | None, JUDGED] = None
+    flash_attention_share: Annotated[Number | None, JUDGED] = None
     buffers: Graphs | None = None
 
 
@@ -48,7 +52,7 @@ class Prediction(Record):
 
 
 class Score(Record):
-    """Against a reference. A mean is None if no position was finite, or if it overflowed."""
+    """How a model's output compares with a reference. A mean is None if no position was finite, or if it overflowed."""
 
     tokens: int = 0
     non_finite: int = 0
@@ -60,7 +64,7 @@ class Score(Record):
 
 
 class WeightScore(Score):
-    against: str | None  # None for the best weights at hand, which have only a perplexity.
+    against: str | None  # None for the reference weights themselves, which have only a perplexity.
     obstacle: str | None = None
 
 
@@ -69,13 +73,28 @@ class WeightsResult(Result):
     scores: dict[str, WeightScore]
 
 
+class QualityLimits(Record):
+    """The limits under `quality` in params.yaml."""
+
+    max_kl: Number
+    min_top1: Number
+    max_perplexity_ratio: Number
+    max_weights_perplexity_ratio: Number
+    max_bits_per_byte: Number
+
+    @classmethod
+    def of(cls, quality: Quality) -> Self:
+        return cls(**quality.model_dump(include=set(cls.model_fields)))
+
+
 class QualityEvidence(Record):
-    verdict: Literal["pass", "fail", "unknown"] = "unknown"
-    reason: str | None = None
+    verdict: Annotated[Literal["pass", "fail", "unknown"], JUDGED] = "unknown"
+    reason: Annotated[str | None, JUDGED] = None
     obstacle: str | None = None  # Why nothing could be scored.
-    sanity: Prediction | None = None
-    reference: Prediction | None = None
-    weights: WeightScore | None = None
+    sanity: Prediction | None = None  # Of plain English, which any trained model predicts well.
+    skipped_sanity: bool = False  # The scores below can then pass, but the gate does not.
+    reference: Prediction | None = None  # Of the scored text, by the same weights on the CPU with F16 KV.
+    weights: Annotated[WeightScore | None, JUDGED] = None  # A copy of the score in the result's `models`.
     prefill: Score | None = None
     decode: Score | None = None
     depth: int | None = None
@@ -83,4 +102,5 @@ class QualityEvidence(Record):
 
     @property
     def paths(self) -> dict[str, Score]:
+        """The scores of prefill and of decode, where there are any."""
         return {path: score for path, score in (("prefill", self.prefill), ("decode", self.decode)) if score}

@@ -24,17 +24,19 @@ class RankingQuality(Record):
 
 
 class Harm(Record):
-    """Against the reference's encoding. A reranker has the first group of fields, and a decoder the second."""
+    """How the model's output differs from its output on the reference's encoding."""
 
     differing: NonNegativeInt  # Pairs or prompts whose encoding differs.
     changed_share: Estimate
 
+    # For a reranker:
     top1_changed: NonNegativeInt | None = None
     rank_agreement: Estimate | None = None  # Kendall's tau.
     score_shift: Estimate | None = None  # The mean absolute change of a document's score.
     mrr_change: Estimate | None = None
     ndcg_change: Estimate | None = None
 
+    # For a decoder:
     replies_changed: NonNegativeInt | None = None
     likelihood_loss: Estimate | None = None  # How much less likely the reference's reply is, in nats a token.
 
@@ -44,13 +46,13 @@ class Harm(Record):
 
     @property
     def rank(self) -> tuple[int, float]:
-        """The greater, the worse."""
+        """A sort key: greater is worse."""
         size = self.score_shift or self.likelihood_loss
         return self.changed, size.mean if size else 0
 
 
 class CauseHarm(Harm):
-    """Of a reference that has this one fault."""
+    """The harm that this one fault would do alone."""
 
     id: str
     cause: str

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import PositiveFloat, model_validator
 
 from edgeproof.results.evidence import Placement
-from edgeproof.results.record import FlatRecord, Record, Result
+from edgeproof.results.record import JUDGED, FlatRecord, Record, Result
 
 UNKNOWN, UNNAMED_MODEL = "unknown", "an unnamed model"
 SEQUENCES = "sequences together"  # A setting that changes what a rate means, so labels always name it.
@@ -15,7 +15,7 @@ SEQUENCES = "sequences together"  # A setting that changes what a rate means, so
 
 @dataclass(frozen=True)
 class ImportedConfiguration:
-    """None is what the file does not say. For the mode and the device, that is UNKNOWN."""
+    """A setting that the file does not give is None, or UNKNOWN for the mode and the device."""
 
     mode: str
     device: str
@@ -65,7 +65,7 @@ class ImportedCell(FlatRecord):
 
 
 class ImportedComparison(FlatRecord):
-    """Each rate comes from one process, and repeats within a process support no interval."""
+    """It has no interval, because each rate comes from a single process."""
 
     kind: str
     a: str
@@ -74,8 +74,8 @@ class ImportedComparison(FlatRecord):
     ratio: PositiveFloat
     low: None
     high: None
-    verdict: Literal["inconclusive"]
-    placed_as_asked: bool
+    verdict: Annotated[Literal["inconclusive"], JUDGED] = "inconclusive"
+    placed_as_asked: Annotated[bool, JUDGED] = False
 
 
 class ImportResult(Result):

@@ -1,10 +1,10 @@
-"""What llama.cpp's Hexagon backend would do with a model. It is a prediction, and holds no rate and no quality."""
+"""A prediction of what llama.cpp's Hexagon backend would do with a model. It has no speed and no quality."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from edgeproof.results.bench import ModelInfo
 from edgeproof.results.evidence import Placement
-from edgeproof.results.record import Number, Record, Result
+from edgeproof.results.record import JUDGED, Number, Record, Result
 
 PREDICTION = (
     "A prediction that no phone has confirmed: llama.cpp's own Hexagon host code, run over a driver that computes "
@@ -14,7 +14,7 @@ FallbackCause = Literal["embedding", "not offloaded", "type", "shape", "refused"
 
 
 class Fallback(Record):
-    """Operations of one kind that stay with the CPU. `shape` is their first input's."""
+    """Operations of one kind that stay on the CPU. `shape` is the shape of their first input."""
 
     phase: Literal["prefill", "decode"]
     op: str
@@ -50,7 +50,7 @@ class PredictedCell(Record):
 class PreflightResult(Result):
     kind: Literal["preflight"] = "preflight"
     model: str = ""
-    prediction: str
+    prediction: Annotated[str, JUDGED] = ""  # The sentence PREDICTION.
     arch: str
     llama_cpp: str
     context: int

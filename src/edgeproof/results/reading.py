@@ -1,18 +1,18 @@
-"""Opening whatever result a user names, as a study."""
+"""Finding and parsing a result of any kind. `verdicts.loading` does that and judges it too."""
 
 from pathlib import Path
 from typing import get_args
 
 from edgeproof.errors import EdgeproofError
+from edgeproof.results.evidence import WeightsResult
 from edgeproof.results.record import Result
 from edgeproof.results.store import validated, versioned
-from edgeproof.results.study import Reported, StudyResult
+from edgeproof.results.study import CompareResult, Reported, StudyResult
 from edgeproof.system.files import read_json
 
 STUDY_FILE = "reports/results.json"
-_KINDS: dict[str, type[Result]] = {
-    kind.model_fields["kind"].default: kind for kind in (StudyResult, *get_args(Reported))
-}
+_CLASSES: tuple[type[Result], ...] = (StudyResult, CompareResult, WeightsResult, *get_args(Reported))
+_KINDS = {kind.model_fields["kind"].default: kind for kind in _CLASSES}
 
 
 def study_file(path: Path) -> Path:
@@ -26,7 +26,7 @@ def study_file(path: Path) -> Path:
 
 
 def as_study(result: Result) -> StudyResult:
-    """A single result is a study of one."""
+    """A study as it is, or any other result as a study that holds only it."""
     if isinstance(result, StudyResult):
         return result
     if not isinstance(result, Reported):
@@ -34,13 +34,22 @@ def as_study(result: Result) -> StudyResult:
     return StudyResult(title="edgeproof report", claims=[], accept={}, missing=[], results=[result])
 
 
-def parse_study(stored: object, origin: object) -> StudyResult:
-    """A file that was edited is still read, as long as it is valid."""
+def parse_unjudged(stored: object, origin: object) -> Result:
+    """The checksum is not verified, so a file that was edited is still read if it is valid."""
     fields = versioned(stored, origin)
     if fields["kind"] not in _KINDS:
         raise EdgeproofError(f"{origin}: a '{fields['kind']}' file holds nothing to report or compare.")
-    named = fields if fields["kind"] == "study" else {"file": str(origin)} | fields
-    return as_study(validated(_KINDS[fields["kind"]], named, origin))
+    return validated(_KINDS[fields["kind"]], fields, origin)
+
+
+def parse_study(stored: object, origin: object) -> StudyResult:
+    """A single result remembers `origin` as its file, unless it names one. Nothing is judged."""
+    result = parse_unjudged(stored, origin)
+    if isinstance(result, StudyResult):
+        return result
+    if not isinstance(result, Reported):
+        raise EdgeproofError(f"{origin}: a '{result.kind}' file holds nothing to report or compare.")
+    return as_study(result if result.file else result.replace(file=str(origin)))
 
 
 def load_study(path: Path) -> StudyResult:

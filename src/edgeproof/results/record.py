@@ -1,4 +1,4 @@
-"""What all records share."""
+"""The base classes of all records."""
 
 import dataclasses
 from collections.abc import KeysView
@@ -7,17 +7,19 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer, model_validator
 
+from edgeproof.results.migrate import SCHEMA_VERSION, to_current
 from edgeproof.system.files import Json
 
-SCHEMA_VERSION = 1
-# The runner writes 1.0 as 1. Keeping that as it is keeps a stored result's checksum true.
+# The runner writes 1.0 as 1. Converting that to a float would change a stored result's checksum.
 Number = int | float
+# Marks a field that `verdicts.judge` fills in, as in `Annotated[bool, JUDGED]`. Its default must not read as a pass.
+JUDGED = "judged"
 
 
 class Record(BaseModel):
-    """A field that was never given is not written, and one that a later version added is kept.
+    """A field that was never set is not written. An unknown field is kept, since a later version may have added it.
 
-    It can also be read by key, which gives the plain values of its JSON.
+    `record["key"]` gives a field as plain JSON values.
     """
 
     model_config = ConfigDict(extra="allow", allow_inf_nan=False, defer_build=True)
@@ -26,7 +28,7 @@ class Record(BaseModel):
         return self.model_copy(update=changes)
 
     def fields(self) -> Json:
-        """Those that were given, as they are: for making a record that extends this one."""
+        """The fields that were set, for making a record of a subclass."""
         return {name: value for name, value in self if name in self.model_fields_set}
 
     def to_dict(self) -> Json:
@@ -47,7 +49,8 @@ class Record(BaseModel):
 
 
 @cache
-def _groups(record: type[BaseModel]) -> dict[str, list[str]]:
+def _flattened(record: type[BaseModel]) -> dict[str, list[str]]:
+    """The fields of a FlatRecord that are flattened in JSON, each with the names of its members."""
     kinds: dict[str, Any] = {name: field.annotation for name, field in record.model_fields.items()}
     return {
         name: [each.name for each in dataclasses.fields(kinds[name])]
@@ -57,24 +60,24 @@ def _groups(record: type[BaseModel]) -> dict[str, list[str]]:
 
 
 class FlatRecord(Record):
-    """In JSON, the fields of its `configuration` and its `work` lie beside its own."""
+    """In JSON, the members of its `configuration` and its `work` are written as its own fields."""
 
     @model_validator(mode="before")
     @classmethod
-    def _gather(cls, data: Any) -> Any:
+    def _nest(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
         data = dict(data)
-        for name, members in _groups(cls).items():
+        for name, members in _flattened(cls).items():
             if name not in data:
                 data[name] = {member: data.pop(member) for member in members if member in data}
         return data
 
     @model_serializer(mode="wrap")
-    def _spread(self, dump: SerializerFunctionWrapHandler) -> Json:
+    def _flatten(self, dump: SerializerFunctionWrapHandler) -> Json:
         flat: Json = {}
         for name, value in dump(self).items():
-            flat |= value if name in _groups(type(self)) else {name: value}
+            flat |= value if name in _flattened(type(self)) else {name: value}
         return flat
 
 
@@ -86,9 +89,12 @@ class Result(Record):
     file: str | None = None
     command: str | None = None
     checksum: str | None = None
-    outdated: str | None = (
-        None  # In a study: why it must be redone. It is then shown, and counts for nothing.
-    )
+    outdated: str | None = None  # In a study: why it must be redone. It is still shown, but is not evidence.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, data: Any) -> Any:
+        return to_current(data) if isinstance(data, dict) else data
 
     def model_post_init(self, _context: Any) -> None:
         self.model_fields_set.update(("schema_version", "kind"))

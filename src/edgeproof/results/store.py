@@ -1,15 +1,40 @@
 """Results as files: written with a checksum, and validated when they are read."""
 
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from edgeproof.errors import EdgeproofError
-from edgeproof.results.record import SCHEMA_VERSION, Result
+from edgeproof.results.migrate import SCHEMA_VERSION
+from edgeproof.results.record import JUDGED, Record, Result
 from edgeproof.system.files import Json, content_key, read_json, write_json
 
 R = TypeVar("R", bound=Result)
+AnyRecord = TypeVar("AnyRecord", bound=Record)
+
+
+def _without_verdicts(value: Any) -> Any:
+    if isinstance(value, Record):
+        return measurements_only(value)
+    if isinstance(value, list) and value and isinstance(value[0], Record):
+        return [measurements_only(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _without_verdicts(item) for key, item in value.items()}
+    return value
+
+
+def measurements_only(record: AnyRecord) -> AnyRecord:
+    """A copy in which every field that is marked JUDGED is unset, at any depth."""
+    declared = type(record).model_fields
+    given = record.model_fields_set & declared.keys()
+    judged = {name for name in given if JUDGED in declared[name].metadata}
+    stripped = record.replace(
+        **{name: _without_verdicts(getattr(record, name)) for name in given - judged},
+        **{name: declared[name].get_default() for name in judged},
+    )
+    stripped.model_fields_set.difference_update(judged)
+    return stripped
 
 
 def _checksum(fields: Json) -> str:
@@ -17,7 +42,7 @@ def _checksum(fields: Json) -> str:
 
 
 def sealed(result: R) -> R:
-    """With a checksum that reveals later damage."""
+    """The result with a checksum, which reveals later damage to its file."""
     return result.replace(checksum=_checksum(result.to_dict()))
 
 
@@ -32,7 +57,7 @@ def damaged(path: object, detail: str = "") -> EdgeproofError:
 
 
 def versioned(stored: object, origin: object) -> Json:
-    """The JSON of a result whose version can be read here."""
+    """`stored`, once it is known to be the JSON of a result that this edgeproof can read."""
     if not isinstance(stored, dict) or not isinstance(stored.get("schema_version"), int):
         raise EdgeproofError(f"{origin}: not an edgeproof result file (it has no schema_version).")
     if stored["schema_version"] > SCHEMA_VERSION:
@@ -54,12 +79,18 @@ def validated(kind: type[R], stored: Json, origin: object) -> R:
         raise damaged(origin, f" ({where}: {first['msg'][:200]})") from None
 
 
-def load_intact(kind: type[R], path: Path) -> R:
-    """A result that the pipeline stored, refused if it is not as it was written."""
+def read_intact(path: Path) -> Json:
+    """The JSON of a result file as it is stored. A file that no longer matches its checksum is refused."""
     try:
         stored = read_json(path)
     except EdgeproofError:
         raise damaged(path) from None
-    if versioned(stored, path).get("checksum") != _checksum(stored):
+    fields = versioned(stored, path)
+    if fields.get("checksum") != _checksum(fields):
         raise damaged(path)
-    return validated(kind, stored, path)
+    return fields
+
+
+def load_intact(kind: type[R], path: Path) -> R:
+    """A result that a job stored. It is not judged."""
+    return validated(kind, read_intact(path), path)

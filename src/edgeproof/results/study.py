@@ -1,16 +1,22 @@
-"""A whole study's results, and what `compare` makes of two."""
+"""All the results of a study, and the result of comparing two studies."""
 
-from typing import Annotated, Literal, TypeVar
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeVar
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from edgeproof.config.schema import Claim
 from edgeproof.results.bench import BenchResult, RecommendResult
-from edgeproof.results.conformance import AuditResult, CheckResult, CodePoint, HuntResult
+from edgeproof.results.conformance import AuditResult, CheckResult, CodePoint, HuntResult, TokenizerResult
 from edgeproof.results.impact import ImpactResult
 from edgeproof.results.imported import ImportResult
+from edgeproof.results.migrate import carry_over_pins
 from edgeproof.results.preflight import PreflightResult
 from edgeproof.results.record import Record, Result
+
+if TYPE_CHECKING:
+    from edgeproof.config.accepted import Pin
 
 Reported = (
     CheckResult
@@ -30,6 +36,13 @@ class PinRecord(Record):
 
     characters: list[tuple[CodePoint, CodePoint]]
     inputs: list[str]
+    also_for: list[str] = []  # Other cause ids that it accepts, for these same characters and inputs.
+
+
+def pins_of(pins: Mapping[str, "Pin"]) -> dict[str, PinRecord]:
+    """One check's entries in accepted.yaml, as a study records them."""
+    listed = {id: {"characters": pin.characters, "inputs": list(pin.inputs)} for id, pin in pins.items()}
+    return {id: PinRecord(**pin) for id, pin in carry_over_pins(listed).items()}
 
 
 class MissingJob(Record):
@@ -58,6 +71,14 @@ class StudyResult(Result):
     results: list[Annotated[Reported, Field(discriminator="kind")]]
     settings_key: str | None = None  # Of the params.yaml and accepted.yaml that it was made from.
 
+    @model_validator(mode="after")
+    def _no_result_hides_another(self) -> Self:
+        counts = Counter((result.check, result.kind) for result in self.of_kind(TokenizerResult))
+        for (check, kind), count in counts.items():
+            if count > 1:
+                raise ValueError(f"the check '{check}' has {count} results of the kind '{kind}'")
+        return self
+
     def of_kind(self, kind: type[R]) -> list[R]:
         """The current results of that kind."""
         return [result for result in self.results if isinstance(result, kind) and not result.outdated]
@@ -74,8 +95,8 @@ class CompareResult(Result):
     kind: Literal["compare"] = "compare"
     compared: int
     speed_cells_judged: int
-    visible_slowdown: float | None = None  # One this large, in any judged cell, would fail nine times in ten.
+    visible_slowdown: float | None = None  # The smallest that would fail 9 times in 10, in any judged cell.
     different_machines: bool
     regressions: list[str]
-    unmatched: list[str] = []  # What OLD has evidence for, and NEW gives no counterpart.
+    unmatched: list[str] = []  # What OLD has evidence for and NEW does not.
     notes: list[str]

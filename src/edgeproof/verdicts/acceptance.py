@@ -1,10 +1,13 @@
-"""What differs in a tokenizer, and whether the user has accepted just that."""
+"""The causes of a tokenizer's mismatches, and whether the user has accepted each.
+
+A cause is accepted by its bare id in a check's `accept`, or by a pin: an entry in accepted.yaml that lists the characters
+or inputs for which it is accepted.
+"""
 
 import string
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from edgeproof.results import released
 from edgeproof.results.conformance import (
     UNEXAMINED,
     UNEXPLAINED,
@@ -54,10 +57,10 @@ def some_inputs(previews: list[str]) -> str:
 
 @dataclass
 class Cause:
-    """One id, and all that the check, the hunt and the audit saw under it.
+    """One cause id, with all that the check, the hunt and the audit found under it.
 
-    The id of a `rule` says all about the fault. Any other id names a kind of fault, and the `characters` or the
-    `inputs` that it hits say which one it is.
+    If its scope is `rule`, the id describes the fault completely. Any other id names a kind of fault, and the
+    `characters` or the `inputs` that it affects say which fault it is.
     """
 
     id: str
@@ -67,57 +70,75 @@ class Cause:
     example: str = ""
     also_known_as: list[str] = field(default_factory=list)
     characters: set[int] = field(default_factory=set)
+    rule_characters: set[int] = field(default_factory=set)  # For a rule: those that it was seen to affect.
     inputs: dict[str, str] = field(default_factory=dict)  # A preview of each, by its key.
-    fixed_inputs: set[str] = field(default_factory=set)  # Those that did not depend on how far a hunt got.
+    fixed_inputs: set[str] = field(default_factory=set)  # Those from the reference TSV, and not from a hunt.
     unlisted_inputs: int = 0
     sentences: set[str] = field(default_factory=set)
     corpus_rows: int = 0
 
     @property
     def names(self) -> list[str]:
-        """All under which it can have been accepted."""
-        return [self.id, *self.also_known_as, *released.FORMER_IDS.get(self.id, ())]
+        """The ids under which it can be accepted."""
+        return [self.id, *self.also_known_as]
 
-    def absorb(self, extent: Extent, is_fixed: bool) -> None:
+    def add(self, extent: Extent, is_fixed: bool) -> None:
         self.sentences.update(extent.ordinary_text.sentences)
         self.corpus_rows += extent.corpus_rows
         if self.scope == "characters":
             self.characters |= expand_ranges(extent.code_point_ranges)
             return
+        if self.scope == "rule":
+            self.rule_characters |= expand_ranges(extent.code_point_ranges)
         self.inputs |= extent.inputs
         self.fixed_inputs.update(extent.inputs if is_fixed else ())
-        self.unlisted_inputs += extent.unlisted_inputs if extent.scope else extent.count
+        self.unlisted_inputs += extent.unlisted_inputs
 
     def ordinary_reach(self) -> str | None:
-        """How the fault shows in text that people really write."""
+        """What it affects in ordinary text, as a phrase. None if it affects only rare inputs."""
         if everyday := [code for code in self.characters if is_everyday(chr(code))]:
             return some_characters(everyday)
         if self.sentences:
             return some_inputs([quoted(sentence) for sentence in sorted(self.sentences)])
         return "rows of your corpus" if self.corpus_rows and not self.is_explained else None
 
-    def beyond(self, pin: PinRecord) -> str | None:
-        """What it hits that the pinned characters and inputs leave out."""
-        if new_characters := self.characters - expand_ranges(pin.characters):
+    def outside(self, pins: Sequence[PinRecord]) -> str | None:
+        """What it affects that none of the pins lists, as a phrase."""
+        if new_characters := self.characters - _pinned_characters(pins):
             return some_characters(new_characters)
-        pinned = set(pin.inputs)
+        pinned = {key for pin in pins for key in pin.inputs}
         if new_inputs := [preview for key, preview in self.inputs.items() if key not in pinned]:
             return some_inputs(new_inputs)
         return f"{self.unlisted_inputs:,} inputs that are not listed" if self.unlisted_inputs else None
 
 
-def objection(cause: Cause, plain_ids: Iterable[str], pins: Mapping[str, PinRecord]) -> str | None:
-    """Why the cause is not accepted; None if it is."""
-    if pinned := [pins[name] for name in cause.names if name in pins]:
-        characters = [span for pin in pinned for span in pin.characters]
-        new = cause.beyond(
-            PinRecord(characters=characters, inputs=[key for pin in pinned for key in pin.inputs])
-        )
-        return new and f"it now also hits {new}"
-    if set(cause.names).isdisjoint(plain_ids):
+def _pinned_characters(pins: Sequence[PinRecord]) -> set[int]:
+    return expand_ranges(span for pin in pins for span in pin.characters)
+
+
+def _is_covered_by_other_pins(cause: Cause, pins: Mapping[str, PinRecord]) -> bool:
+    """By pins that were written for another id, and name this one in `also_for`.
+
+    A rule does not list the inputs that a hunt made up for it. Its own pin accepts those too, but these pins must not.
+    """
+    others = [pin for pin in pins.values() if not set(pin.also_for).isdisjoint(cause.names)]
+    lists_anything = bool(cause.characters or cause.rule_characters or cause.inputs)
+    return (
+        lists_anything and not cause.outside(others) and cause.rule_characters <= _pinned_characters(others)
+    )
+
+
+def why_not_accepted(cause: Cause, bare_ids: Sequence[str], pins: Mapping[str, PinRecord]) -> str | None:
+    """None if the cause is accepted."""
+    if own_pins := [pins[name] for name in cause.names if name in pins]:
+        new = cause.outside(own_pins)
+        return f"it now also hits {new}" if new else None
+    if _is_covered_by_other_pins(cause, pins):
+        return None
+    if set(cause.names).isdisjoint(bare_ids):
         return "not accepted"
-    # An id that once named only a kind of fault accepts no more now that the rule behind it is known.
-    is_named_as_a_rule = cause.scope == "rule" and cause.id in plain_ids
+    # Only a rule's own id says exactly what is accepted. Any other id could also cover a worse fault.
+    is_named_as_a_rule = cause.scope == "rule" and cause.id in bare_ids
     if not is_named_as_a_rule and (reach := cause.ordinary_reach()):
         return f"its id alone does not accept a fault in ordinary text, and it hits {reach}"
     return None
@@ -142,13 +163,13 @@ def _audit_causes(audit: AuditResult) -> Iterator[Cause]:
 
 
 def _cause_of(extent: Extent, causes: dict[str, Cause]) -> Cause:
-    fresh = Cause(extent.id, extent.cause, released.scope(extent), extent.stage != "unknown")
+    fresh = Cause(extent.id, extent.cause, extent.scope, extent.stage != "unknown")
     fresh.also_known_as = extent.also_known_as
     return causes.setdefault(extent.id, fresh)
 
 
 def _was_found_by_the_hunt(extent: Extent, causes: dict[str, Cause]) -> bool:
-    """A hunt parts characters into sets, and a check does not. Its characters may all be in those sets."""
+    """A hunt splits a cause by sets of characters, and a check does not. The hunt's parts may cover the check's cause."""
     parts = [cause for cause in causes.values() if extent.id in cause.also_known_as]
     hit = set().union(*(cause.characters for cause in parts))
     return extent.scope == "characters" and bool(parts) and expand_ranges(extent.code_point_ranges) <= hit
@@ -163,17 +184,17 @@ def gather_causes(
     causes: dict[str, Cause] = {}
     for found in hunt.findings if hunt else ():
         cause = _cause_of(found, causes)
-        cause.absorb(found, is_fixed=False)
+        cause.add(found, is_fixed=False)
         cause.example = f"{found.description}: expected {found.expected}, got {found.error or found.actual}"
     for extent in check.causes if check else ():
         if extent.id in causes or not _was_found_by_the_hunt(extent, causes):
-            _cause_of(extent, causes).absorb(extent, is_fixed=True)
+            _cause_of(extent, causes).add(extent, is_fixed=True)
     if check and check.identical < check.total and not check.causes:
         causes[UNEXPLAINED] = _unsorted_mismatches(check)
     if hunt and (count := hunt.unexamined):
         text = f"{count:,} failing inputs were not sorted by cause; raise hunt_seconds"
         causes[UNEXAMINED] = Cause(UNEXAMINED, text, is_explained=False, unlisted_inputs=count)
-    if impact and impact.differing and not causes:  # Its queries met a fault that nothing else did.
+    if impact and impact.differing and not causes:  # Only its queries showed a fault.
         text = f"{impact.differing:,} encodings of the impact's queries differ; add them to the corpus"
         causes[UNEXPLAINED] = Cause(
             UNEXPLAINED,

@@ -1,20 +1,15 @@
-"""Holding a measured run against limits. It can be done again with other limits, and measures nothing."""
+"""The verdicts of one run, which is a benchmark or a race: on its cells, its comparisons and its conditions."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from statistics import fmean, median
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from edgeproof.config.schema import Method, Quality
-from edgeproof.results.bench import (
-    AnyCell,
-    BenchResult,
-    MeasuredCell,
-    Notice,
-    Run,
-)
+from edgeproof.results.bench import AnyCell, MeasuredCell, ModelInfo, Notice, Run
+from edgeproof.results.evidence import QualityLimits
 from edgeproof.verdicts import intervals, placement
 from edgeproof.verdicts.quality import judge_quality
+from edgeproof.wording.notices import sentences
 
 DRIFT = 0.1
 BUSY_CORES = 0.3
@@ -46,7 +41,7 @@ def _cell_notices(cell: MeasuredCell, cores: int) -> Iterator[Notice]:
 
 
 def _drift(cell: MeasuredCell) -> float:
-    """The later half of its replicates against the earlier."""
+    """The relative change in speed from the first half of its replicates to the second."""
     logs = [intervals.log_rate(1, replicate.seconds) for replicate in cell.replicates]
     return math.expm1(fmean(logs[-len(logs) // 2 :]) - fmean(logs[: len(logs) // 2]))
 
@@ -65,36 +60,35 @@ def _run_notices(run: Run, precision: float) -> Iterator[Notice]:
         yield Notice(kind="imprecise", amount=short, limit=precision)
 
 
-def judge_placement(run: AnyRun) -> AnyRun:
-    """From the stored buffers, since an earlier release counted a device's host buffer as the device."""
-    cells = {cell.id: cell.replace(placement=placement.rejudged(cell)) for cell in run.cells}
+class Criteria(NamedTuple):
+    """All that a run is judged by, apart from its own measurements."""
+
+    margin: float
+    precision: float
+    quality: QualityLimits
+    models: Mapping[str, ModelInfo]  # With the score of each weight type.
+    cores: int
+
+
+def _judge_cell(cell: AnyCell, criteria: Criteria) -> AnyCell:
+    placed = cell.replace(placement=placement.judge_cell(cell))
+    if placed.status != "ok":
+        return placed
+    weights = criteria.models[placed.configuration.weights].score
+    return placed.replace(quality=judge_quality(placed.quality, criteria.quality, weights))
+
+
+def judge_run(run: AnyRun, criteria: Criteria) -> AnyRun:
+    cells = [_judge_cell(cell, criteria) for cell in run.cells]
+    placed = {cell.id for cell in cells if placement.ran_as_asked(cell)}
     comparisons = [
         each.replace(
-            placed_as_asked=placement.ran_as_asked(cells[each.a]) and placement.ran_as_asked(cells[each.b])
+            verdict=intervals.verdict(each.verdict_low, each.verdict_high, criteria.margin),
+            placed_as_asked=each.a in placed and each.b in placed,
         )
         for each in run.comparisons
     ]
-    return run.replace(cells=list(cells.values()), comparisons=comparisons)
-
-
-def judge_run(run: AnyRun, method: Method, cores: int) -> AnyRun:
-    """The quality of its cells is judged already."""
-    run = judge_placement(run)
-    comparisons = [
-        each.replace(verdict=intervals.verdict(each.verdict_low, each.verdict_high, method.margin))
-        for each in run.comparisons
-    ]
-    notices = [notice for cell in run.measured for notice in _cell_notices(cell, cores)]
-    return run.replace(comparisons=comparisons, notices=[*notices, *_run_notices(run, method.precision)])
-
-
-def judge_benchmark(result: BenchResult, method: Method, limits: Quality) -> BenchResult:
-    def judged(cell: AnyCell) -> AnyCell:
-        if cell.status != "ok":
-            return cell
-        weights = result.models[cell.configuration.weights].score
-        return cell.replace(quality=judge_quality(cell.quality, limits, weights))
-
-    settings = result.settings | {"margin": method.margin, "quality": limits.model_dump()}
-    judged_cells = result.replace(cells=list(map(judged, result.cells)), settings=settings)
-    return judge_run(judged_cells, method, result.machine.cores)
+    run = run.replace(cells=cells, comparisons=comparisons)
+    notices = [notice for cell in run.measured for notice in _cell_notices(cell, criteria.cores)]
+    notices += _run_notices(run, criteria.precision)
+    return run.replace(notices=notices, warnings=sentences(notices, run))

@@ -1,27 +1,32 @@
-"""Choosing what to ship from two races: one among all sound configurations, and a fresh one among the finalists."""
+"""Choosing what to ship from what the tuner measured. bench/tuning/__init__.py defines the terms."""
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePath
 
 from edgeproof.config.axes import Configuration
 from edgeproof.config.schema import Workload
-from edgeproof.results.bench import AnyCell, Exclusion, MeasuredCell, Ratio, RecommendResult, Run
-from edgeproof.results.evidence import Graphs, QualityEvidence
+from edgeproof.results.advice import Alternative, Candidate, Exclusion
+from edgeproof.results.bench import AnyCell, MeasuredCell, ModelInfo, Ratio, RecommendResult, Run
+from edgeproof.results.evidence import Graphs, QualityEvidence, WeightScore
+from edgeproof.results.store import measurements_only
 from edgeproof.system.files import MIB
 from edgeproof.verdicts import placement
-from edgeproof.verdicts.benchmark import judge_run
+from edgeproof.verdicts.benchmark import Criteria, judge_run
 from edgeproof.verdicts.intervals import LEAST_REPLICATES
-from edgeproof.verdicts.quality import weights_kl, worst_kl
+from edgeproof.verdicts.quality import judge_quality, weights_kl, worst_kl
+from edgeproof.wording.flags import engine_file, winner_flags
 
-LEAST_RIVALS, MOST_RIVALS = 2, 7
-Entrants = dict[Configuration, MeasuredCell]  # Each with the benchmark cell that holds its evidence.
+SMALLER_BY = 0.05
 
 
-def objection(configuration: Configuration, graphs: Graphs | None, quality: QualityEvidence) -> str | None:
-    """Why a configuration that runs may not be shipped."""
+def why_not_eligible(configuration: Configuration, graphs: Graphs, quality: QualityEvidence) -> str | None:
+    """Why a configuration that runs must not be shipped, however fast it is. `quality` is judged."""
     if configuration.device == placement.LOOPBACK:
         return "a check of the mechanism, not something to ship"
-    # Whatever was timed, an application runs both phases.
-    where = placement.judge_graphs(graphs, configuration.mode, "request").verdict if graphs else "unknown"
+    # An application runs both phases, whichever of them a benchmark timed.
+    where = placement.judge_graphs(graphs, configuration.mode, "request").verdict
     if configuration.mode != "cpu" and where != "accelerated":
         return f"placement is {where}"
     return None if quality.verdict == "pass" else f"quality: {quality.verdict} ({quality.reason})"
@@ -35,138 +40,263 @@ def past_a_limit(workload: Workload, peak_bytes: float, first_token_s: float) ->
     return None
 
 
-def _objection(cell: AnyCell) -> str | None:
-    if cell.status != "ok":
-        return f"{cell.status}: {cell.reason}"
-    return objection(cell.configuration, cell.placement.buffers, cell.quality)
+def ties_with(seconds: float, other_seconds: float, workload: Workload) -> bool:
+    """Whether an estimated request time is no more than slightly longer than another."""
+    return seconds <= other_seconds * (1 + min(workload.margin, workload.precision))
 
 
-def screen(cells: Sequence[AnyCell]) -> tuple[Entrants, dict[Configuration, str]]:
-    """The configurations that may be shipped, and why the others may not. One failure anywhere rules one out."""
-    measured = {cell.configuration: cell for cell in cells if cell.status == "ok"}
-    excluded = {
-        cell.configuration: reason
-        for cell in cells
-        if (reason := _objection(cell))
-        and (cell.status != "unavailable" or cell.configuration not in measured)
-    }
-    return {each: cell for each, cell in measured.items() if each not in excluded}, excluded
+def _kv_bits(kv: str) -> int:
+    """Of a key and a value together. The first number in a type's name is its bits."""
+    bits = [int(re.findall(r"\d+", kind)[0]) for kind in kv.split("/")]
+    return bits[0] + bits[-1]
+
+
+def is_finer(this: Configuration, that: Configuration, models: Mapping[str, ModelInfo]) -> bool:
+    """Whether `this` has more bits in its weights or its KV type, and fewer in neither."""
+    gains = models[this.weights].bytes - models[that.weights].bytes, _kv_bits(this.kv) - _kv_bits(that.kv)
+    return min(gains) >= 0 and max(gains) > 0
+
+
+def is_smaller(peak_bytes: int, other_peak_bytes: int) -> bool:
+    return peak_bytes <= (1 - SMALLER_BY) * other_peak_bytes
+
+
+def candidates_from(cells: Sequence[AnyCell]) -> list[Candidate]:
+    """The evidence in the benchmarks' cells. A cell that was unavailable counts only if no other has its configuration."""
+    measured = {cell.configuration for cell in cells if cell.status == "ok"}
+    candidates = []
+    for cell in cells:
+        if cell.status == "ok":
+            quality = measurements_only(cell.quality)
+            candidates.append(
+                Candidate(configuration=cell.configuration, graphs=cell.placement.buffers, quality=quality)
+            )
+        elif cell.status == "failed" or cell.configuration not in measured:
+            candidates.append(
+                Candidate(configuration=cell.configuration, failure=f"{cell.status}: {cell.reason}")
+            )
+    return list({each.model_dump_json(): each for each in candidates}.values())
+
+
+def weight_scores_in(cells: Sequence[AnyCell]) -> dict[str, WeightScore]:
+    qualities = [(cell.configuration.weights, cell.quality) for cell in cells if cell.status == "ok"]
+    assert all("verdict" in quality for _, quality in qualities), "only judged cells have the weights' scores"
+    return {weights: quality.weights for weights, quality in qualities if quality.weights}
 
 
 def _loss(cell: MeasuredCell) -> tuple[float, float, int]:
-    """Lower is better. The settings' KL is noisy in its third decimal, so below that the finer types win."""
+    """A sort key: lower is better. KL divergence is noisy in its third decimal, so below that the finer types win."""
     return round(weights_kl(cell) + (worst_kl(cell) or 0), 2), weights_kl(cell), -cell.kv_bytes_per_token
 
 
-class Standings:
-    """A race's entrants that can still win, fastest first."""
+class Ranking:
+    """A judged race. `cells` are those that are eligible and stayed within the limits, fastest first."""
 
-    def __init__(self, race: Run, entrants: Entrants, workload: Workload, cores: int) -> None:
-        def as_judged_now(cell: AnyCell) -> AnyCell:
-            is_entrant = cell.status == "ok" and cell.configuration in entrants
-            return cell.replace(quality=entrants[cell.configuration].quality) if is_entrant else cell
-
-        self.margin = workload.margin
-        self.race = judge_run(race.replace(cells=list(map(as_judged_now, race.cells))), workload, cores)
-        self.ranking: list[MeasuredCell] = []
-        self.excluded: dict[Configuration, str] = {}
-        for cell in (cell for cell in self.race.cells if cell.configuration in entrants):
-            if cell.status != "ok":
-                self.excluded[cell.configuration] = f"{cell.status}: {cell.reason}"
-            elif reason := past_a_limit(workload, cell.peak_memory_bytes, cell.time_to_first_token_s or 0):
+    def __init__(self, race: Run, eligible: Collection[Configuration], workload: Workload) -> None:
+        self.race, self._margin = race, workload.margin
+        self.cells: list[MeasuredCell] = []
+        self.excluded = {cell.configuration: f"{cell.status}: {cell.reason}" for cell in race.unmeasured}
+        for cell in (cell for cell in race.measured if cell.configuration in eligible):
+            if reason := past_a_limit(workload, cell.peak_memory_bytes, cell.time_to_first_token_s or 0):
                 self.excluded[cell.configuration] = reason
             else:
-                self.ranking.append(cell)
-        self.ranking.sort(key=lambda cell: -cell.tokens_per_s)
-        self._ratios: dict[tuple[str, str], Ratio] = {}  # The first cell's rate over the second's.
-        for each in self.race.comparisons:
-            self._ratios |= {(each.b, each.a): each, (each.a, each.b): each.reversed()}
+                self.cells.append(cell)
+        self.cells.sort(key=lambda cell: -cell.tokens_per_s)
+        self.configurations = {cell.configuration for cell in race.cells}  # All that took part.
+        self._ratios: dict[tuple[Configuration, Configuration], Ratio] = {}
+        for each, a, b in race.compared():
+            self._ratios[b.configuration, a.configuration] = each
+            self._ratios[a.configuration, b.configuration] = each.reversed()
 
-    def ran(self, configurations: Iterable[Configuration]) -> bool:
-        return set(configurations) <= {cell.configuration for cell in self.race.cells}
+    def ratio(self, this: Configuration, that: Configuration) -> Ratio | None:
+        """The speed of `this` over that of `that`, if the race compared them."""
+        return self._ratios.get((this, that))
 
-    def ratio(self, this: MeasuredCell, that: MeasuredCell) -> Ratio:
-        return self._ratios[this.id, that.id]
-
-    def beats(self, winner: MeasuredCell, loser: MeasuredCell) -> bool:
-        ratio = self._ratios.get((winner.id, loser.id))
+    def beats(self, this: Configuration, that: Configuration) -> bool:
+        ratio = self.ratio(this, that)
         return ratio is not None and ratio.verdict == "faster"
 
     def keeps_up(self, cell: MeasuredCell) -> bool:
-        """As fast as the fastest, within the margin or the plain interval.
+        """Whether it is as fast as the fastest, within the margin or within the 95% interval.
 
-        A verdict's wide interval would let a short race call a much slower configuration a tie.
+        The verdict's interval is wider. In a short race it would make a much slower configuration a tie.
         """
-        fastest = self.ranking[0]
-        if fastest.tokens_per_s <= cell.tokens_per_s * (1 + self.margin):
-            return not self.beats(fastest, cell)
-        return self._ratios[cell.id, fastest.id].high >= 1
-
-    def finalists(self) -> list[MeasuredCell]:
-        """The fastest, those as fast whose output is better, and the nearest in speed."""
-        if not self.ranking:
-            return []
-        fastest, *others = self.ranking
-        better = [cell for cell in others if self.keeps_up(cell) and _loss(cell) < _loss(fastest)]
-        tied = [cell for cell in others if not self.beats(fastest, cell)]
-        nearest = (tied or others[:1])[:LEAST_RIVALS]
-        rivals = sorted(better, key=_loss) + [cell for cell in nearest if cell not in better]
-        return [fastest, *rivals[:MOST_RIVALS]]
+        fastest = self.cells[0]
+        if fastest.tokens_per_s <= cell.tokens_per_s * (1 + self._margin):
+            return not self.beats(fastest.configuration, cell.configuration)
+        ratio = self.ratio(cell.configuration, fastest.configuration)
+        return ratio is not None and ratio.high >= 1
 
 
-def decide(
-    advice: RecommendResult,
-    first_choice: Configuration,
-    final: Standings,
-    lost_earlier: Callable[[MeasuredCell, MeasuredCell], bool],
-    others: Sequence[MeasuredCell] = (),
-) -> RecommendResult:
-    """The fastest of many is flattered by luck, so the winner's figures are the fresh run's.
+class Choice:
+    """All that follows from the tuner's measurements. The tuner also asks it which configurations to race."""
 
-    `lost_earlier(a, b)` says whether a was clearly slower than b before that run. `others` were not in it.
-    """
-    again = next((cell for cell in final.ranking if cell.configuration == first_choice), None)
-    stands = again is not None and not any(final.beats(rival, again) for rival in final.ranking)
-    # Among equals in quality, the first choice stands unless it was beaten.
-    fastest = again if again and stands else final.ranking[0]
-    as_fast = [cell for cell in final.ranking if final.keeps_up(cell) and not lost_earlier(cell, fastest)]
-    winner = min([fastest, *as_fast], key=_loss)
-    ties = [
-        rival
-        for rival in [*final.ranking, *others]
-        if rival is not winner and not final.beats(winner, rival) and not lost_earlier(rival, winner)
-    ]
-    confirmed = stands and len(winner.replicates) >= LEAST_REPLICATES
-    return advice.replace(winner=winner, ties=ties, confirmed=confirmed, won_on_quality=winner is not fastest)
+    def __init__(self, result: RecommendResult) -> None:
+        from edgeproof.verdicts.estimates import Estimates  # numpy is slow to import.
 
+        self._result, workload = result, result.workload
+        self.excluded = {each.configuration: each.reason for each in result.search.dropped}
+        self._quality: dict[Configuration, QualityEvidence] = {}
+        for candidate in result.candidates:
+            self._check(candidate)
+        checked = dict.fromkeys(
+            each.configuration for each in result.candidates if each.graphs and each.quality
+        )
+        self.eligible = [each for each in checked if each not in self.excluded]
 
-def choose(races: RecommendResult, workload: Workload, cells: Sequence[AnyCell]) -> RecommendResult | None:
-    """The recommendation from these races and the benchmarks' `cells`, or None if it needs a new race."""
-    entrants, excluded = screen(cells)
-    selection = Standings(races.selection, entrants, workload, races.machine.cores)
-    if not selection.ran(entrants):
-        return None
-    excluded |= selection.excluded
-    advice = races.replace(
-        workload=Workload(**workload.model_dump()),  # So that its defaults are written too.
-        selection=selection.race,
-        winner=None,
-        ties=[],
-        confirmed=False,
-        engine_file=None,
-        flags=None,
-    )
-    if finalists := {cell.configuration: entrants[cell.configuration] for cell in selection.finalists()}:
-        final = races.confirmation and Standings(races.confirmation, finalists, workload, races.machine.cores)
-        if not final or not final.ran(finalists):
+        criteria = Criteria(
+            workload.margin, workload.precision, result.quality_limits, result.models, result.machine.cores
+        )
+        confirmation = result.confirmation or Run(cells=[], comparisons=[], groups={})
+        self.selection = Ranking(judge_run(result.selection, criteria), self.eligible, workload)
+        self.confirmation = Ranking(judge_run(confirmation, criteria), self.eligible, workload)
+
+        tried = [each.configuration for each in (*result.search.probes, *result.raced)]
+        self.tried = list(dict.fromkeys(tried))
+        self._estimates = Estimates(self.tried)
+        self._estimates.add(result.search.probes)
+        self._probed = self._probed_within_limits()
+        self.fastest_first = self._order_before_confirmation()
+        self.excluded |= self.selection.excluded | self.confirmation.excluded
+
+    def _check(self, candidate: Candidate) -> None:
+        """One failure in any check excludes the configuration."""
+        configuration, reason = candidate.configuration, candidate.failure
+        if candidate.quality:
+            score = self._result.models[configuration.weights].score
+            quality = judge_quality(candidate.quality, self._result.quality_limits, score)
+            self._quality[configuration] = quality
+            if candidate.graphs:
+                reason = why_not_eligible(configuration, candidate.graphs, quality)
+        if reason:
+            self.excluded[configuration] = reason
+
+    def _probed_within_limits(self) -> list[Configuration]:
+        """Fastest first. Those that the probes put past a limit are excluded, unless a race measured them better."""
+        estimates, within = self._estimates, []
+        raced = self.selection.configurations | self.confirmation.configurations
+        for each in estimates.counts:
+            if each in self.excluded or (self._result.from_benchmarks and each not in self.eligible):
+                continue
+            reason = past_a_limit(
+                self._result.workload, estimates.peak_bytes(each), estimates.first_token_s(each)
+            )
+            if not reason:
+                within.append(each)
+            elif each not in raced:
+                self.excluded[each] = reason
+        return sorted(within, key=estimates.seconds)
+
+    def _order_before_confirmation(self) -> list[Configuration]:
+        """The selection race's order, and then the probes' order for those that were not in that race.
+
+        A first choice that later failed in the confirmation race is still the first choice, which is then unconfirmed.
+        """
+        contenders = {*self.eligible, *(cell.configuration for cell in self.confirmation.race.unmeasured)}
+        only_probed = (each for each in self._probed if each not in self.selection.configurations)
+        raced = [cell.configuration for cell in self.selection.cells]
+        return raced + [each for each in only_probed if each in contenders]
+
+    @property
+    def first_choice(self) -> Configuration | None:
+        return next(iter(self.fastest_first), None)
+
+    def was_slower(self, this: Configuration, that: Configuration) -> bool:
+        """Whether `this` was clearly slower than `that` before the confirmation race."""
+        if {this, that} <= self.selection.configurations:
+            return self.selection.beats(that, this)
+        estimates = self._estimates
+        if not estimates.probes:
+            return False
+        return not ties_with(estimates.seconds(this), estimates.seconds(that), self._result.workload)
+
+    def _ties(self, winner: Configuration) -> list[MeasuredCell]:
+        """The raced configurations that the winner never clearly beat."""
+        final = self.confirmation
+        only_selection = [
+            cell for cell in self.selection.cells if cell.configuration not in final.configurations
+        ]
+        return [
+            cell
+            for cell in final.cells + only_selection
+            if cell.configuration != winner
+            and not final.beats(winner, cell.configuration)
+            and not self.was_slower(cell.configuration, winner)
+        ]
+
+    def _alternative(self, other: Configuration | None, winner: Configuration) -> Alternative | None:
+        raced = next((cell for cell in self.confirmation.race.measured if cell.configuration == other), None)
+        was_timed = placement.ran_as_asked(raced) if raced else other in self._estimates.counts
+        if other is None or not was_timed:
             return None
-        excluded |= final.excluded
-        advice.confirmation = final.race
-        if final.ranking:
-            raced = {cell.id for cell in final.race.cells}
-            others = [cell for cell in selection.ranking if cell.id not in raced]
-            first_choice = selection.ranking[0].configuration
-            advice = decide(advice, first_choice, final, lambda a, b: selection.beats(b, a), others)
-    return advice.replace(
-        excluded=[Exclusion(configuration=each, reason=why) for each, why in excluded.items()]
-    )
+        if other == winner:
+            ratio = low = high = 1.0
+        elif measured := self.confirmation.ratio(other, winner):
+            ratio, low, high = measured.ratio, measured.low, measured.high
+        elif self._estimates.probes:
+            ratio, low, high = self._estimates.speed(other, winner)
+        else:
+            return None
+        return Alternative(
+            configuration=other,
+            ratio=ratio,
+            low=low,
+            high=high,
+            is_raced=raced is not None,
+            peak_memory_bytes=raced.peak_memory_bytes if raced else self._estimates.peak_bytes(other),
+            quality=raced.quality if raced and raced.quality.paths else self._quality.get(other),
+        )
+
+    def _alternatives(self, winner: Configuration) -> dict[str, Alternative | None]:
+        defaults, peak_bytes = self._result.search.defaults, self._estimates.peak_bytes
+
+        def fastest(configurations: Iterable[Configuration]) -> Configuration | None:
+            return next((each for each in configurations if each not in self.excluded), None)
+
+        others = {
+            "defaults": replace(defaults, weights=winner.weights) if defaults else None,
+            "smaller": fastest(
+                each for each in self._probed if is_smaller(peak_bytes(each), peak_bytes(winner))
+            ),
+            "better": fastest(each for each in self._probed if is_finer(each, winner, self._result.models)),
+        }
+        return {name: self._alternative(other, winner) for name, other in others.items()}
+
+    def _with_winner(self, advice: RecommendResult) -> RecommendResult:
+        """The fastest of many measurements was partly lucky, so the winner's figures come from the confirmation race."""
+        final = self.confirmation
+        first = next((cell for cell in final.cells if cell.configuration == self.first_choice), None)
+        if first and any(final.beats(rival.configuration, first.configuration) for rival in final.cells):
+            first = None
+        fastest = first or final.cells[0]
+        winner = fastest
+        if advice.ties_go_to_quality:
+            as_fast = [
+                cell
+                for cell in final.cells
+                if final.keeps_up(cell) and not self.was_slower(cell.configuration, fastest.configuration)
+            ]
+            winner = min([fastest, *as_fast], key=_loss)
+        path = advice.models[winner.configuration.weights].path
+        advice = advice.replace(
+            winner=winner.replace(model_file=path) if path else winner,
+            ties=self._ties(winner.configuration),
+            confirmed=first is not None and len(winner.replicates) >= LEAST_REPLICATES,
+            won_on_quality=winner is not fastest,
+            **self._alternatives(winner.configuration),
+        )
+        folder = str(PurePath(path).parent) if path else None
+        return advice.replace(engine_file=engine_file(advice, folder), flags=winner_flags(advice))
+
+    def recommendation(self) -> RecommendResult:
+        """The result with its verdicts."""
+        advice = self._result.replace(
+            selection=self.selection.race,
+            confirmation=self.confirmation.race if self._result.confirmation else None,
+            excluded=[Exclusion(configuration=each, reason=why) for each, why in self.excluded.items()],
+            ties=[],
+            confirmed=False,
+            won_on_quality=False,
+            **dict.fromkeys(("winner", "engine_file", "flags", "defaults", "smaller", "better")),
+        )
+        return self._with_winner(advice) if self.confirmation.cells else advice

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from edgeproof.results.bench import Ratio, SpeedVerdict
 
-# A 95% interval is drawn at 96%: stopping once it looks narrow costs up to one point of coverage.
+# A 95% interval is computed at 96%, because stopping as soon as it is narrow costs up to one point of coverage.
 ALPHA = 0.04
-# The chance of any false winner in a whole benchmark. A release may rest on one, so it is stricter.
+# The chance that any comparison in a benchmark names a false winner. It is small, since releases depend on verdicts.
 VERDICT_ALPHA = 0.01
 LEAST_REPLICATES = 4
 LEAST_REPLICATES_TO_STOP_EARLY = 7
@@ -28,7 +28,7 @@ def t_quantile(degrees: float, alpha: float) -> float:
 
 
 def log_rate(tokens: int, seconds: Sequence[float]) -> float:
-    """One process's blocks as one number. In logs, drift that is common to a round cancels in a ratio."""
+    """The mean log rate of one process's blocks. Drift that affects two cells alike cancels in their difference."""
     return fmean(math.log(tokens / max(duration, 1e-9)) for duration in seconds)
 
 
@@ -40,7 +40,10 @@ def interval(logs: Sequence[float], alpha: float = ALPHA) -> Interval:
 
 
 def is_precise(logs: Sequence[float], precision: float) -> bool:
-    """Looks at the width alone, never at the verdict, and twice running, so one lucky look cannot stop a run."""
+    """Whether the interval is narrow enough, both now and one replicate ago, so that one lucky value cannot stop a run.
+
+    It ignores the verdict, since stopping on that would bias it.
+    """
     if len(logs) < LEAST_REPLICATES_TO_STOP_EARLY:
         return False
     return all(found.high / found.ratio <= 1 + precision for found in (interval(logs), interval(logs[:-1])))
@@ -49,19 +52,26 @@ def is_precise(logs: Sequence[float], precision: float) -> bool:
 def verdict(low: float, high: float, margin: float) -> SpeedVerdict:
     if 1 / (1 + margin) < low and high < 1 + margin:
         return "equivalent"
-    return "faster" if low > 1 else "slower" if high < 1 else "inconclusive"
+    if low > 1:
+        return "faster"
+    return "slower" if high < 1 else "inconclusive"
 
 
-def judge(log_ratios: Sequence[float], margin: float, family: int = 1) -> Ratio:
-    """A paired comparison. Its verdict uses the interval that is widened for the whole family."""
+def paired_ratio(log_ratios: Sequence[float], comparisons: int = 1) -> Ratio:
+    """A ratio with no verdict yet. Its second interval is widened for the number of `comparisons` in the run."""
     ratio, low, high = interval(log_ratios)
-    _, wide_low, wide_high = interval(log_ratios, VERDICT_ALPHA / family)
+    _, wide_low, wide_high = interval(log_ratios, VERDICT_ALPHA / comparisons)
     return Ratio(
         ratio=ratio,
         low=low,
         high=high,
-        verdict=verdict(wide_low, wide_high, margin),
         verdict_low=wide_low,
         verdict_high=wide_high,
         replicates=len(log_ratios),
     )
+
+
+def judge(log_ratios: Sequence[float], margin: float, family: int = 1) -> Ratio:
+    """A ratio with its verdict, as one of a `family` of comparisons."""
+    ratio = paired_ratio(log_ratios, family)
+    return ratio.replace(verdict=verdict(ratio.verdict_low, ratio.verdict_high, margin))

@@ -11,7 +11,7 @@ LOOPBACK = "rpc-loopback"
 
 
 def is_cpu_memory(buffer: str) -> bool:
-    """A device's host buffer, such as HTP0-HOST or CUDA_Host, is where the CPU computes."""
+    """A device's host buffer, such as HTP0-HOST or CUDA_Host, counts as the CPU's, since the CPU computes on it."""
     return buffer.upper().startswith(("CPU", "AMX", "BLAS")) or buffer.upper().endswith(("_HOST", "-HOST"))
 
 
@@ -22,24 +22,23 @@ def device_share(by_buffer: Mapping[str, float] | None) -> float | None:
     return sum(amount for buffer, amount in by_buffer.items() if not is_cpu_memory(buffer)) / total
 
 
-def _verdict(share: float | None) -> PlacementVerdict:
+def verdict_of(share: float | None) -> PlacementVerdict:
     if share is None:
         return "unknown"
     return "cpu" if share < CPU_BELOW else "partial" if share < PARTIAL_BELOW else "accelerated"
 
 
 def judge(weights_share: float | None) -> Placement:
-    """From buffer sizes alone. Those count the embedding table, which never moves, against the device."""
-    return Placement(weights_share=weights_share, is_lower_bound=True, verdict=_verdict(weights_share))
+    """From buffer sizes alone. The share is a lower bound, since the embedding table always stays on the CPU."""
+    return Placement(weights_share=weights_share, is_lower_bound=True, verdict=verdict_of(weights_share))
 
 
 def _work_share(graph: Graph) -> float | None:
-    """Earlier results have the multiplications' number and not their size."""
-    return device_share(graph.matmuls if graph.matmul_work is None else graph.matmul_work)
+    return device_share(graph.matmul_work)
 
 
 def judge_graphs(graphs: Graphs, mode: str, phase: str) -> Placement:
-    """By where the matrix multiplications ran, weighted by size, in each graph that the device is to run."""
+    """From where the matrix multiplications ran, weighted by their size. A request is judged by its worse phase."""
     by_phase = {
         "prefill": [graphs.prefill],
         "decode": [graphs.decode],
@@ -47,7 +46,7 @@ def judge_graphs(graphs: Graphs, mode: str, phase: str) -> Placement:
     }
     worst = min(by_phase["prefill" if mode == "split" else phase], key=lambda graph: _work_share(graph) or 0)
     return Placement(
-        verdict=_verdict(_work_share(worst)),
+        verdict=verdict_of(_work_share(worst)),
         matmuls_share=_work_share(worst),
         weights_share=device_share(worst.weights),
         kv_share=device_share(worst.kv),
@@ -57,11 +56,10 @@ def judge_graphs(graphs: Graphs, mode: str, phase: str) -> Placement:
     )
 
 
-def rejudged(cell: CellRecord, phase: str | None = None) -> Placement:
-    graphs = cell.placement.buffers
-    return (
-        judge_graphs(graphs, cell.configuration.mode, phase or cell.work.phase) if graphs else cell.placement
-    )
+def judge_cell(cell: CellRecord) -> Placement:
+    if graphs := cell.placement.buffers:
+        return judge_graphs(graphs, cell.configuration.mode, cell.work.phase)
+    return cell.placement.replace(verdict="unknown", weights_share=None)
 
 
 def ran_as_asked(cell: CellRecord | ImportedCell) -> bool:

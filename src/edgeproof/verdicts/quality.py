@@ -1,11 +1,11 @@
-"""Whether a configuration's output is right. Three things can spoil it: the model, its weight type, the settings."""
+"""Whether a configuration's output is right. The model, its weight type and the settings are each checked."""
 
 import math
 from collections.abc import Iterator
 
 from edgeproof.config.schema import Quality
 from edgeproof.results.bench import MeasuredCell
-from edgeproof.results.evidence import Prediction, QualityEvidence, Score, WeightScore
+from edgeproof.results.evidence import Prediction, QualityEvidence, QualityLimits, Score, WeightScore
 
 SWITCHED_OFF = "switched off"
 SANITY_UNTESTED = "the model's sanity was not tested"
@@ -16,8 +16,8 @@ def bits_per_byte(prediction: Prediction) -> float | None:
     return prediction.nats / math.log(2) / prediction.bytes if prediction.bytes else None
 
 
-def model_problems(quality: QualityEvidence, limits: Quality) -> Iterator[str]:
-    """Comparisons with a reference cannot see damage that the reference shares."""
+def model_problems(quality: QualityEvidence, limits: QualityLimits) -> Iterator[str]:
+    """Damage to the model itself. The reference has the same damage, so no comparison with it would show this."""
     sanity, reference = quality.sanity, quality.reference
     if any(prediction and prediction.non_finite for prediction in (sanity, reference)):
         yield "the model gives non-finite logits on the CPU"
@@ -33,7 +33,7 @@ def model_problems(quality: QualityEvidence, limits: Quality) -> Iterator[str]:
             yield f"at depth {quality.depth} the model predicts the text worse than chance"
 
 
-def weight_problems(score: WeightScore | None, limits: Quality) -> Iterator[str]:
+def weight_problems(score: WeightScore | None, limits: QualityLimits) -> Iterator[str]:
     if not score:
         return
     if score.non_finite:
@@ -43,7 +43,7 @@ def weight_problems(score: WeightScore | None, limits: Quality) -> Iterator[str]
         yield f"weights: perplexity is {ratio:.3g} times that of {score.against}, over {limit:g}"
 
 
-def _path_problems(path: str, score: Score, limits: Quality) -> Iterator[str]:
+def _path_problems(path: str, score: Score, limits: QualityLimits) -> Iterator[str]:
     if score.non_finite or score.kl is None or score.top1 is None:
         yield f"{path}: non-finite logits at {score.non_finite} positions"
         return
@@ -60,7 +60,8 @@ def _missing_evidence(quality: QualityEvidence, weights: WeightScore | None) -> 
         return quality.obstacle or "not scored"
     if not quality.real_text:
         return "scored on random tokens: the text is too short for this depth, or the model has no tokenizer"
-    if not quality.sanity or bits_per_byte(quality.sanity) is None:
+    has_sanity = quality.sanity is not None and bits_per_byte(quality.sanity) is not None
+    if not has_sanity and not quality.skipped_sanity:
         return SANITY_UNTESTED
     if weights and weights.against and weights.obstacle:
         return f"the weights could not be scored against {weights.against}: {weights.obstacle}"
@@ -68,19 +69,20 @@ def _missing_evidence(quality: QualityEvidence, weights: WeightScore | None) -> 
 
 
 def judge_quality(
-    quality: QualityEvidence, limits: Quality, weights: WeightScore | None = None
+    quality: QualityEvidence, limits: QualityLimits, weights: WeightScore | None = None
 ) -> QualityEvidence:
     """`weights` is the score of the configuration's weight type."""
     problems = [*model_problems(quality, limits), *weight_problems(weights, limits)]
     for path, score in quality.paths.items():
         problems += _path_problems(path, score, limits)
     missing = _missing_evidence(quality, weights)
-    verdict = "fail" if problems else "unknown" if missing else "pass"
-    return quality.replace(weights=weights, verdict=verdict, reason="; ".join(problems) or missing)
+    if problems:
+        return quality.replace(weights=weights, verdict="fail", reason="; ".join(problems))
+    return quality.replace(weights=weights, verdict="unknown" if missing else "pass", reason=missing)
 
 
 def worst_kl(cell: MeasuredCell) -> float | None:
-    """What the settings cost, against the same weights on the CPU with F16 KV."""
+    """The KL divergence from the same weights on the CPU with F16 KV, in the worse of the two phases."""
     return max((score.kl for score in cell.quality.paths.values() if score.kl is not None), default=None)
 
 

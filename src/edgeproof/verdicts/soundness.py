@@ -1,4 +1,4 @@
-"""Whether a judged benchmark is a success, and whether a recommendation may read as "ship"."""
+"""Whether a judged benchmark passes, and whether a judged recommendation can be shipped."""
 
 from edgeproof.results.bench import BenchResult, MeasuredCell, RecommendResult, Run
 from edgeproof.verdicts import placement
@@ -16,7 +16,7 @@ def quality_fault(cell: MeasuredCell) -> str | None:
 
 
 def faults(run: Run) -> list[str]:
-    """Why a benchmark is no success. A device that is absent is no fault, as long as something was measured."""
+    """Why a benchmark or an upgrade fails. An absent device is not a fault, as long as something else was measured."""
     label = Labeller(run.cells)
     found = [f"{label(cell)} failed: {cell.reason}" for cell in run.unmeasured if cell.status == "failed"]
     for cell in run.measured:
@@ -36,5 +36,5 @@ def advice_status(advice: RecommendResult) -> str:
     if not winner:
         return "nothing to ship"
     is_proven = winner.quality.verdict == "pass" and not quality_fault(winner)
-    is_placed = placement.ran_as_asked(winner.replace(placement=placement.rejudged(winner)))
+    is_placed = placement.ran_as_asked(winner)
     return "ship" if advice.confirmed and is_proven and is_placed else "unconfirmed"

@@ -1,30 +1,19 @@
-"""A study's results, arranged by what they are about."""
+"""A study's judged results, arranged by what they are about."""
 
 from dataclasses import dataclass, field
 
-from edgeproof.results.bench import (
-    BenchResult,
-    Machine,
-    MeasuredCell,
-    RecommendResult,
-    TimingResult,
-)
-from edgeproof.results.conformance import (
-    TokenizerResult,
-)
-from edgeproof.results.imported import (
-    ImportResult,
-)
+from edgeproof.results.bench import BenchResult, Machine, MeasuredCell, RecommendResult, TimingResult
+from edgeproof.results.conformance import TokenizerResult
+from edgeproof.results.imported import ImportResult
 from edgeproof.results.preflight import PreflightResult
 from edgeproof.results.study import StudyResult
-from edgeproof.verdicts.benchmark import judge_placement
 from edgeproof.verdicts.tokenizer import Tokenizer
 from edgeproof.wording.labels import Labeller
 
 
 @dataclass
 class Subject:
-    """One model on one machine. Nothing is ever compared across two of these."""
+    """One model on one machine. Speeds are never compared between two subjects."""
 
     model: str
     target: str
@@ -41,9 +30,9 @@ class Subject:
 
     @property
     def measured(self) -> list[MeasuredCell]:
-        """The cells that hold evidence of their own: the benchmarks', and those that a search raced."""
+        """The benchmarks' cells, and a race's cells unless their evidence was copied from the benchmarks."""
         advice = self.recommendation
-        searched = advice.widest_race.measured if advice and advice.search else []
+        searched = advice.first_race.measured if advice and not advice.from_benchmarks else []
         return [*(cell for result in self.benchmarks for cell in result.measured), *searched]
 
 
@@ -56,11 +45,7 @@ def _tokenizers(record: StudyResult) -> list[Tokenizer]:
         )
 
     for result in record.of_kind(TokenizerResult):
-        name, copy = result.check, 1
-        while getattr(named(name), result.kind):  # Earlier reports did not rename on merging.
-            copy += 1
-            name = f"{result.check} ({copy})"
-        setattr(named(name), result.kind, result)
+        setattr(named(result.check), result.kind, result)
     for job in record.missing:
         if job.check:
             named(job.check).missing.append(job.kind)
@@ -91,13 +76,13 @@ class Study:
         self.record = record
         self.imports = record.of_kind(ImportResult)
         self.preflights = record.of_kind(PreflightResult)
-        self.benchmarks = list(map(judge_placement, record.of_kind(BenchResult)))
+        self.benchmarks = record.of_kind(BenchResult)
         self.tokenizers = _tokenizers(record)
         self.subjects = _subjects(self.benchmarks, record.of_kind(RecommendResult))
         searched = (
             each.configuration
             for advice in record.of_kind(RecommendResult)
-            if advice.search
-            for each in [*advice.widest_race.cells, *advice.excluded]
+            if not advice.from_benchmarks
+            for each in [*advice.first_race.cells, *advice.excluded]
         )
         self.label = Labeller([*(cell for result in self.benchmarks for cell in result.cells), *searched])

@@ -1,9 +1,8 @@
-"""All that is known about one tokenizer under test, and the word for it."""
+"""All that is known about one tokenizer under test, and its status."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from edgeproof.results import released
 from edgeproof.results.conformance import (
     AuditResult,
     CheckResult,
@@ -14,7 +13,7 @@ from edgeproof.results.conformance import (
 )
 from edgeproof.results.impact import Harm, ImpactResult
 from edgeproof.results.study import PinRecord
-from edgeproof.verdicts.acceptance import Cause, gather_causes, objection
+from edgeproof.verdicts.acceptance import Cause, gather_causes, why_not_accepted
 
 MOST = 0.5
 
@@ -30,7 +29,7 @@ class Tokenizer:
     impact: ImpactResult | None = None
     missing: list[str] = field(
         default_factory=list
-    )  # The kinds of result that were asked for and are not here.
+    )  # The kinds of result that were asked for and are absent.
 
     @property
     def results(self) -> list[ConformanceResult]:
@@ -51,18 +50,18 @@ class Tokenizer:
 
     @cached_property
     def new_causes(self) -> dict[str, str]:
-        """Those that are not accepted, each with the reason."""
-        reasons = {id: objection(cause, self.accept, self.pinned) for id, cause in self.causes.items()}
+        """The causes that are not accepted, each with the reason."""
+        reasons = {id: why_not_accepted(cause, self.accept, self.pinned) for id, cause in self.causes.items()}
         return {id: reason for id, reason in reasons.items() if reason}
 
     def harm_of(self, finding: Finding) -> Harm | None:
-        """What this cause alone does to the model's output, where the impact's inputs met it."""
+        """What this cause alone does to the model's output, if it affected any of the impact's inputs."""
         names = (finding.id, *finding.also_known_as)
         return next((each for each in self.impact.causes if each.id in names), None) if self.impact else None
 
     @property
     def ordinary_share(self) -> float:
-        """Of the ordinary sentences, those on which it is wrong."""
+        """The share of the ordinary sentences on which it is wrong."""
         ordinary = [finding.ordinary_text for finding in self.findings]
         hit = {sentence for each in ordinary for sentence in each.sentences}
         return len(hit) / ordinary[0].total if hit else 0
@@ -80,14 +79,14 @@ class Tokenizer:
 
     @property
     def severity(self) -> tuple[bool, float, bool, float]:
-        """For ordering. First come those that change a model's output, or are wrong on most inputs."""
+        """A sort key. The greatest are those that change a model's output, or are wrong on most inputs."""
         changed = self.impact.changed / self.impact.queries if self.impact else 0
-        is_grave = changed > 0 or self._wrong_share > MOST
-        return is_grave, changed, not self._is_only_the_reference_odd, self._wrong_share
+        is_severe = changed > 0 or self._wrong_share > MOST
+        return is_severe, changed, not self._is_only_the_reference_odd, self._wrong_share
 
     @property
     def extent(self) -> str | None:
-        """How far its faults reach, where that is known. The status says only whether there are any."""
+        """How much text its faults affect, where that is known. The status says only whether there are faults."""
         if self._is_only_the_reference_odd:
             return "the reference is the odd one out"
         if self._wrong_share > MOST:
@@ -97,8 +96,12 @@ class Tokenizer:
         reaches_ordinary_text = any(
             cause.ordinary_reach() for cause in self.causes.values() if cause.scope != "rule"
         )
-        is_whole = self.check and self.findings and not self.missing
-        return "rare inputs only" if is_whole and not self.mismatches and not reaches_ordinary_text else None
+        is_fully_checked = self.check and self.findings and not self.missing
+        return (
+            "rare inputs only"
+            if is_fully_checked and not self.mismatches and not reaches_ordinary_text
+            else None
+        )
 
     @property
     def has_compared_ids(self) -> bool:
@@ -106,8 +109,8 @@ class Tokenizer:
 
     @property
     def segment_ids(self) -> SegmentState | None:
-        """The weakest state among its results."""
-        states = [self.check and self.check.segment_ids, self.hunt and released.segment_ids(self.hunt)]
+        """Whether segment ids were checked. They count as checked only if none of its results says otherwise."""
+        states = [self.check and self.check.segment_ids, self.hunt and self.hunt.segment_ids]
         weakest_first: tuple[SegmentState, ...] = ("unchecked", "unknown", "checked")
         return next((state for state in weakest_first if state in states), None)
 

@@ -14,7 +14,7 @@ from edgeproof.wording.labels import Labeller, place
 
 
 def whole_label(cell: MeasuredCell) -> str:
-    """With every setting that a search varies."""
+    """A label with every setting that a search varies."""
     settings = vars(cell.configuration)
     shown = ("weights", "kv", "flash_attn", "threads", "prefill_threads", "ubatch")
     rarer = [
@@ -42,22 +42,24 @@ def starting(winner: MeasuredCell) -> str | None:
 
 
 def effort(advice: RecommendResult) -> str:
+    """What the search did."""
     search = advice.search
-    assert search
     probed = len({probe.configuration for probe in search.probes})
-    ending = (
-        "Nothing else was likely to be faster."
-        if search.stopped == "settled"
-        else "Time ran out with close calls left."
-    )
-    return (
-        f"Of {plural(search.configurations, 'configuration')}, {probed} were probed and {search.scored} scored for quality, "
-        f"in {search.seconds:.0f} s." + f" {ending}" * bool(advice.winner)
-    )
+    if advice.from_benchmarks:
+        raced = len({cell.configuration for cell in advice.raced})
+        done = f"Of {plural(search.configurations, 'configuration')} from the benchmarks, {probed} were probed and {raced} raced"
+    else:
+        done = f"Of {plural(search.configurations, 'configuration')}, {probed} were probed and {search.scored} scored for quality"
+    text = f"{done}, in {search.seconds:.0f} s."
+    if not advice.winner:
+        return text
+    if search.stopped == "settled":
+        return f"{text} Nothing else was likely to be faster."
+    return f"{text} Time ran out while some other configurations could still have been faster."
 
 
 def why_nothing(advice: RecommendResult) -> str:
-    if advice.search and advice.search.stopped == "time" and not advice.confirmation:
+    if not advice.from_benchmarks and advice.search.stopped == "time" and not advice.confirmation:
         return f"The budget of {advice.search.budget_s:g} s ran out before a winner was proven. Allow more seconds."
     counts = Counter(each.reason for each in advice.excluded)
     reasons = sorted(counts, key=lambda reason: reason.startswith("unavailable"))
@@ -69,6 +71,7 @@ def _speed(ratio: float, low: float, high: float, is_raced: bool) -> str:
 
 
 def gain(advice: RecommendResult) -> str:
+    """The winner's speed against llama.cpp's defaults."""
     defaults, winner = advice.defaults, advice.winner
     if not (defaults and winner):
         return "llama.cpp's defaults were not timed: they do not run as asked here, or time ran out."
@@ -78,46 +81,46 @@ def gain(advice: RecommendResult) -> str:
     return f"It runs at {speed} the speed of llama.cpp's defaults with the same weights."
 
 
-def _loss(quality: QualityEvidence) -> float:
-    return max((score.kl or 0 for score in quality.paths.values()), default=0) + (
-        quality.weights and quality.weights.kl or 0
-    )
+def _total_kl(quality: QualityEvidence) -> float:
+    of_settings = max((score.kl or 0 for score in quality.paths.values()), default=0)
+    of_weights = (quality.weights.kl or 0) if quality.weights else 0
+    return of_settings + of_weights
 
 
-def _cost(name: str, other: Alternative, winner: MeasuredCell) -> str:
+def _alternative(name: str, other: Alternative, winner: MeasuredCell) -> str:
     label = Labeller([winner, other.configuration])
     changes = [
         part for part in label(other.configuration).split(", ") if part not in label(winner).split(", ")
     ]
     quality = "its quality was not scored"
     if other.quality:
-        quality = f"KL {_loss(other.quality):.3f} against {_loss(winner.quality):.3f}"
+        quality = f"KL {_total_kl(other.quality):.3f} against {_total_kl(winner.quality):.3f}"
     memory = (other.peak_memory_bytes - winner.peak_memory_bytes) / MIB
     speed = _speed(other.ratio, other.low, other.high, other.is_raced)
     return f"{name}: {', '.join(changes)}. Speed {speed}, memory {memory:+z.0f} MiB, {quality}."
 
 
 def other_choices(advice: RecommendResult) -> Iterator[str]:
-    if advice.search and (winner := advice.winner):
-        yield (
-            _cost("Smaller", advice.smaller, winner)
-            if advice.smaller
-            else "Nothing sound that was probed is 5% smaller."
-        )
-        yield (
-            _cost("Better", advice.better, winner)
-            if advice.better
-            else "Nothing within the limits has finer weights or KV."
-        )
+    """The smaller and the better alternative. They are chosen by the probes."""
+    if not (advice.search.probes and (winner := advice.winner)):
+        return
+    if advice.smaller:
+        yield _alternative("Smaller", advice.smaller, winner)
+    else:
+        yield "No configuration that we tried saves 5% of the memory and passes quality."
+    if advice.better:
+        yield _alternative("Better", advice.better, winner)
+    else:
+        yield "No configuration that we tried has finer weights or KV and stays within the limits."
 
 
 def commands(flags: Flags) -> dict[str, str]:
-    """By program, for those that can run the winner."""
+    """The command for each program that can run the winner."""
     variables = "".join(f"{name}={shlex.quote(value)} " for name, value in flags.environment.items())
     programs = {"llama-server": flags.llama_server, "llama-cli": flags.llama_cli}
     found = {name: variables + shlex.join([name, *words]) for name, words in programs.items() if words}
     if keywords := flags.llama_cpp_python:
-        setting = f"os.environ.update({flags.environment!r}); " * bool(flags.environment)
+        setting = f"os.environ.update({flags.environment!r}); " if flags.environment else ""
         found["llama-cpp-python"] = (
             f"{setting}Llama({', '.join(f'{key}={value!r}' for key, value in keywords.items())})"
         )
@@ -129,14 +132,14 @@ def confirmation(advice: RecommendResult) -> str:
         return "A fresh run confirmed it."
     if advice.winner and len(advice.winner.replicates) < 4:
         return "It is not confirmed: the fresh run was cut short."
-    return "It is not confirmed: a fresh run overturned the first choice."
+    return "It is not confirmed: the configuration that seemed fastest at first did not win the fresh run."
 
 
 def weights_cost(winner: MeasuredCell) -> str:
-    """A sentence after a space, or nothing."""
+    """What the winner's weight type costs in quality: a sentence that starts with a space, or an empty string."""
     score, weights = winner.quality.weights, winner.configuration.weights
     if score and score.perplexity_ratio:
         return f" Its {weights} weights change perplexity by {score.perplexity_ratio - 1:+.0%} against {score.against}."
     if weights in ("f32", "f16", "bf16"):
         return ""
-    return f" What its {weights} weights have cost was not measured: there are no better ones at hand."
+    return f" The quality lost to its {weights} weights was not measured, since no better weights were given."

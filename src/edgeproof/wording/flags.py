@@ -1,4 +1,4 @@
-"""A configuration in the words of the engine, llama-server, llama-cli and llama-cpp-python."""
+"""A configuration as the settings of our engine, llama-server, llama-cli and llama-cpp-python."""
 
 from collections.abc import Mapping
 
@@ -7,11 +7,12 @@ from edgeproof.results.advice import Flags
 from edgeproof.results.bench import BuildInfo, RecommendResult
 
 ALL_LAYERS = 999
+DEFAULT_BATCH = 2048  # llama.cpp cuts a larger micro-batch down to the batch size.
 NO_SPLIT = (
     "llama-server, llama-cli and llama-cpp-python cannot express a split: each holds one context for both phases. "
     "Use our engine, or search again with only the modes cpu and accel."
 )
-# ggml.h keeps these numbers for good, since files hold them.
+# From ggml.h. These numbers never change, since model files contain them.
 GGML_TYPES = {
     "f32": 0,
     "f16": 1,
@@ -26,7 +27,9 @@ GGML_TYPES = {
 
 
 def _layers(chosen: Configuration) -> int:
-    return 0 if chosen.mode == "cpu" else ALL_LAYERS if chosen.device_layers < 0 else chosen.device_layers
+    if chosen.mode == "cpu":
+        return 0
+    return ALL_LAYERS if chosen.device_layers < 0 else chosen.device_layers
 
 
 def _arguments(chosen: Configuration, model: str, context: int, cpus: list[int]) -> list[str]:
@@ -37,7 +40,8 @@ def _arguments(chosen: Configuration, model: str, context: int, cpus: list[int])
         "-t": chosen.threads,
         "-tb": chosen.prefill_threads,
     }
-    values |= {"-b": chosen.ubatch} if chosen.ubatch > 2048 else {}
+    if chosen.ubatch > DEFAULT_BATCH:
+        values["-b"] = chosen.ubatch
     values |= {
         "-ub": chosen.ubatch,
         "-fa": "on" if chosen.flash_attn else "off",
@@ -97,20 +101,30 @@ def flags_for(
     return Flags.model_validate(programs | {"environment": environment, "notes": notes})
 
 
-def with_settings(advice: RecommendResult) -> RecommendResult:
-    """The advice with its winner's .conf file and flags."""
-    if not (winner := advice.winner):
-        return advice
-    chosen, context = winner.configuration, advice.workload.context
+def _engine_options(advice: RecommendResult) -> dict[str, str]:
+    assert advice.winner
+    chosen = advice.winner.configuration
     model = advice.models[chosen.weights]
-    options = {"model": model.file, "model_bytes": str(model.bytes), "n_ctx": str(context)}
-    options |= {f"env.{name}": value for name, value in advice.environment.items()} | chosen.engine_options()
+    options = {"model": model.file, "model_bytes": str(model.bytes), "n_ctx": str(advice.workload.context)}
+    options |= {f"env.{name}": value for name, value in advice.environment.items()}
+    return options | chosen.engine_options()
+
+
+def engine_file(advice: RecommendResult, model_folder: str | None) -> str:
+    """The winner's .conf file. Without `model_folder`, the engine looks for the model beside that file."""
+    options = _engine_options(advice)
+    if model_folder:
+        options["model_folder"] = model_folder
+    return "".join(f"{key}={value}\n" for key, value in options.items())
+
+
+def winner_flags(advice: RecommendResult) -> Flags:
+    assert advice.winner
+    chosen = advice.winner.configuration
+    model, options = advice.models[chosen.weights], _engine_options(advice)
     environment = {
         key.removeprefix("env."): value for key, value in options.items() if key.startswith("env.")
     }
-    return advice.replace(
-        engine_file="".join(f"{key}={value}\n" for key, value in options.items()),
-        flags=flags_for(
-            chosen, winner.model_file or model.file, context, advice.builds[chosen.build], environment
-        ),
+    return flags_for(
+        chosen, model.path or model.file, advice.workload.context, advice.builds[chosen.build], environment
     )

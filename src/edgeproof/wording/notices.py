@@ -1,11 +1,9 @@
 """A run's notices as sentences."""
 
-from typing import TypeVar
+from collections.abc import Iterable
 
-from edgeproof.results.bench import BenchResult, Notice, RecommendResult, Run
-from edgeproof.results.record import Result
+from edgeproof.results.bench import Notice, Run
 
-R = TypeVar("R", bound=Result)
 _WHERE = "{cell.configuration.mode} on {cell.configuration.device}"
 _SENTENCES = {
     "crowded": "{amount} threads share {limit} cores here, so those cells say nothing about a machine with more.",
@@ -27,9 +25,8 @@ _SENTENCES = {
 }
 
 
-def warnings(run: Run) -> list[str]:
-    if run.notices is None:
-        return run.warnings
+def sentences(notices: Iterable[Notice], run: Run) -> list[str]:
+    """Notices that read the same give one sentence."""
     cells = {cell.id: cell for cell in run.measured}
 
     def sentence(notice: Notice) -> str:
@@ -38,16 +35,8 @@ def warnings(run: Run) -> list[str]:
             cell=cell, amount=notice.amount, limit=notice.limit, groups=len(run.groups)
         )
 
-    return list(dict.fromkeys(map(sentence, run.notices)))
+    return list(dict.fromkeys(map(sentence, notices)))
 
 
-def with_warnings(result: R) -> R:
-    """For a file: programs that were written against the first release read `warnings`."""
-    if isinstance(result, BenchResult):
-        return result.replace(warnings=warnings(result))
-    if isinstance(result, RecommendResult):
-        races = {"selection": result.selection, "confirmation": result.confirmation}
-        return result.replace(
-            **{name: race.replace(warnings=warnings(race)) for name, race in races.items() if race}
-        )
-    return result
+def warnings(run: Run) -> list[str]:
+    return run.warnings

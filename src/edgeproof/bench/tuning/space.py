@@ -1,4 +1,4 @@
-"""The configurations that are worth a look on a target, and llama.cpp's own default among them."""
+"""The configurations to search on a target when no benchmarks supply them, and llama.cpp's defaults there."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,13 +19,13 @@ def _accelerators(build: BuildInfo) -> list[str]:
 
 
 def _affinities(build: BuildInfo, all_cores: int) -> list[str]:
-    """With and without the little cores, and with one thread to a core where a core runs two."""
-    has_siblings = 0 < len(build.physical_cpus) < all_cores
-    return [
-        "auto",
-        *["all"] * bool(build.auto_cpus),
-        *["+".join(map(str, build.physical_cpus))] * has_siblings,
-    ]
+    """The values of the axis `cpus` to try."""
+    values = ["auto"]
+    if build.auto_cpus:  # `auto` leaves out the little cores, so try with them too.
+        values.append("all")
+    if 0 < len(build.physical_cpus) < all_cores:  # A core runs several threads, so try one on each.
+        values.append("+".join(map(str, build.physical_cpus)))
+    return values
 
 
 def _thread_counts(build: BuildInfo, all_cores: int) -> list[int]:
@@ -35,7 +35,7 @@ def _thread_counts(build: BuildInfo, all_cores: int) -> list[int]:
 
 
 def _micro_batches(prompt: int) -> list[int]:
-    """All sizes that hold the whole prompt compute alike."""
+    """Sizes that hold the whole prompt behave the same, so few of those are tried."""
     smaller = [size for size in (64, 128, 256) if size < prompt][-2:]
     return [*smaller, 512, *(size for size in (1024, 2048) if size // 2 < prompt)]
 
@@ -47,7 +47,7 @@ def configurations(deployment: Deployment, workload: Workload, weights: Sequence
     lists = {
         "mode": ["cpu", "accel", "split"] if devices else ["cpu"],
         "device": devices or None,
-        "kv": ["f16", "q8_0", *["q4_0"] * bool(workload.memory_mb)],
+        "kv": ["f16", "q8_0", "q4_0"] if workload.memory_mb else ["f16", "q8_0"],
         "flash_attn": [True, False],
         "threads": threads,
         "prefill_threads": given.get("threads", threads),
@@ -57,7 +57,7 @@ def configurations(deployment: Deployment, workload: Workload, weights: Sequence
     benchmark = Benchmark.model_validate(lists | given | {"phase": "request", "depth": 0})
 
     def is_crowded(each: Configuration) -> bool:
-        """By a count that the user did not ask for."""
+        """Whether it has more threads than cores. A thread count that the user asked for is exempt."""
         counts = (
             getattr(each, axis)
             for axis in ("threads", "prefill_threads")
@@ -66,13 +66,14 @@ def configurations(deployment: Deployment, workload: Workload, weights: Sequence
         return max(counts, default=0) > (len(build.pinned_cpus(each.cpus)) or all_cores)
 
     found = [cell.configuration for cell in expand(benchmark, weights, [name], deployment.cores)]
-    roomy = [each for each in found if not is_crowded(each)] or found
-    # Such as a quantized cache without flash attention. If that is all there is, the result must say why.
-    return [each for each in roomy if not deployment.why_invalid(Cell(each, workload.work))] or roomy
+    uncrowded = [each for each in found if not is_crowded(each)] or found
+    valid = [each for each in uncrowded if not deployment.why_invalid(Cell(each, workload.work))]
+    # If none is valid they are all kept, so that the result can say why each cannot run.
+    return valid or uncrowded
 
 
 def llama_cpp_defaults(deployment: Deployment, weights: str) -> Configuration:
-    """What llama-server does with only a model: all layers on a device, and an unpinned thread for each core."""
+    """What llama-server does when given only a model: all layers on a device, and one unpinned thread per core."""
     ((name, build),) = deployment.builds.items()
     threads = len(build.physical_cpus) or build.cores
     on_cpu = Configuration(

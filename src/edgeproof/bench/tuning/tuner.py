@@ -1,213 +1,311 @@
-"""From a deployment and a workload to advice: the search, a fresh race, and what the other choices would cost."""
+"""The tuner's steps in order: the search, then the races. The package's docstring defines the terms."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import combinations
+from pathlib import Path
 from time import monotonic
+from typing import Literal
 
 from edgeproof.bench.deployment import Deployment
-from edgeproof.bench.plan import Cell
-from edgeproof.bench.recommend import race
+from edgeproof.bench.measurements import Evidence, Journal, Measurements, resume
+from edgeproof.bench.plan import Cell, Pairing
 from edgeproof.bench.runner import BudgetSpent, RunnerFailed
+from edgeproof.bench.summary import summarize
+from edgeproof.bench.timing import time_cells
 from edgeproof.bench.tuning import space
-from edgeproof.bench.tuning.choices import is_finer, is_smaller
-from edgeproof.bench.tuning.field import Field, Test
-from edgeproof.bench.tuning.referee import Referee, within
-from edgeproof.bench.tuning.searcher import RACE_ENTRANTS, SettingsSearch
+from edgeproof.bench.tuning.checker import Checker, shortened_to_fit
+from edgeproof.bench.tuning.probe import ProbePlanner
+from edgeproof.bench.tuning.search import USUAL_RACE_SIZE, Searcher
 from edgeproof.config.axes import Configuration
 from edgeproof.config.schema import Quality, Workload
-from edgeproof.results.advice import Alternative, Search
-from edgeproof.results.bench import Exclusion, MeasuredCell, RecommendResult, Run
-from edgeproof.results.evidence import WeightScore
+from edgeproof.results import store
+from edgeproof.results.advice import Candidate, Exclusion, Search
+from edgeproof.results.bench import AnyCell, MeasuredCell, RecommendResult, Run
+from edgeproof.results.evidence import QualityLimits, WeightScore
+from edgeproof.system.files import content_key
 from edgeproof.system.progress import say
-from edgeproof.verdicts import placement
-from edgeproof.verdicts.choice import Standings, decide
+from edgeproof.verdicts.choice import Choice, candidates_from, is_finer, weight_scores_in
 
-# Unless a budget is given, it is the greater of these.
-USUAL_SECONDS, USUAL_REQUESTS = 100, 40
-FOR_SCORING = 0.2
-LONGEST_RACE = 1.3  # In shortest races.
+USUAL_SECONDS, USUAL_REQUESTS = 100, 40  # If no budget is given, a search gets whichever of these is longer.
+MOST_FOR_A_CHECK = 0.2  # Of the budget.
+LONGEST_RACE = 1.3  # In a search, as a multiple of the shortest possible race.
+FREE_PROBES_PER_CANDIDATE = 3  # On average. Candidates from benchmarks get these whatever the budget.
 
 
-class Tuner:
-    """Without `scores`, the weight types are scored here: against `yardstick`, which does not compete, or the largest."""
+class SearchJournal(Journal):
+    """A finished search, so that an interrupted race resumes with the same configurations."""
 
+    kind: Literal["search journal"] = "search journal"
+    search: Search
+
+
+def _all_pairs(cells: Sequence[Cell]) -> list[Pairing]:
+    return [("configuration", a, b) for a, b in combinations(cells, 2)]
+
+
+def race(
+    deployment: Deployment,
+    workload: Workload,
+    evidence: Mapping[Configuration, Evidence],
+    seconds: float,
+    journal: Path | None = None,
+) -> Run | None:
+    """Times the configurations in `evidence` on the workload, with the context that the application will have.
+
+    Returns None if the deployment's deadline came before there were enough replicates for an interval.
+    """
+    cells = [Cell(configuration, workload.work) for configuration in evidence]
+    measurements = Measurements(deployment, cells, _all_pairs, journal)
+    for cell in cells:
+        measurements[cell].evidence = evidence[cell.configuration]
+    with suppress(BudgetSpent):
+        time_cells(
+            deployment, measurements, workload.model_copy(update={"seconds": seconds}), workload.context
+        )
+    if any(len(measurements[cell].replicates) < 2 for cell in measurements.alive(cells)):
+        return None
+    return summarize(measurements)
+
+
+def _evidence_in(cell: MeasuredCell) -> Evidence:
+    assert cell.placement.buffers, "a benchmark records them for every cell that ran"
+    return Evidence(
+        graphs=cell.placement.buffers,
+        quality=store.measurements_only(cell.quality),
+        kv_bytes_per_token=cell.kv_bytes_per_token,
+        peak_bytes=cell.peak_memory_bytes,
+    )
+
+
+class _Tuner:
     def __init__(
         self,
         deployment: Deployment,
         workload: Workload,
         limits: Quality,
-        scores: Mapping[str, WeightScore] | None = None,
-        yardstick: str | None = None,
+        cells: Sequence[AnyCell] | None,
+        weight_scores: Mapping[str, WeightScore] | None,
+        reference_weights: str | None,
     ) -> None:
-        self._began = monotonic()
-        self._deployment, self._workload, self._limits, self._scores, self._yardstick = (
-            deployment,
-            workload,
-            limits,
-            scores,
-            yardstick,
-        )
-        self._weights = [weights for weights in deployment.models if weights != yardstick]
-        self._field = Field(space.configurations(deployment, workload, self._weights), workload)
-        self._searcher = SettingsSearch(deployment, workload, self._field, self._began)
-        self._referee = Referee(deployment, limits, workload.prompt_tokens, scores, yardstick)
-        self._budget = 0.0
-
-    def _allow(self, seconds: float) -> None:
-        self._budget, self._deployment.deadline = seconds, self._began + seconds
-
-    def _search(self, seconds: float | None) -> None:
-        deployment, workload, field = self._deployment, self._workload, self._field
-        if seconds is not None:
-            self._allow(seconds)
-        for each in field.configurations:
-            if reason := deployment.why_unavailable(Cell(each, workload.work)):
-                field.excluded[each] = f"unavailable: {reason}"
-        self._searcher.begin_near(
-            space.llama_cpp_defaults(deployment, min(self._weights, key=deployment.model_bytes))
-        )
-        if not field.probes:
-            self._searcher.is_settled = True
-            return
-        first = field.probes[0]
-        if seconds is None:
-            self._allow(max(USUAL_SECONDS, USUAL_REQUESTS * (first.prefill_s + first.rest_s)))
-        say(f"Searching {len(field.remaining()):,} configurations, for at most {self._budget:.0f} s")
-        types = 1 if self._scores is not None else len(deployment.models)
-        limits = within(
-            self._limits,
-            FOR_SCORING * self._budget,
-            first,
-            workload.prompt_tokens,
-            workload.output_tokens,
-            types,
-        )
-        self._referee = Referee(deployment, limits, workload.prompt_tokens, self._scores, self._yardstick)
-        self._searcher.search(self._referee, self._budget)
-
-    def _fastest_probed(self, *tests: Test) -> Configuration | None:
-        return self._field.fastest(
-            lambda each: each in self._field.counts and all(test(each) for test in tests)
-        )
-
-    def _entrants(self, first_choice: Configuration) -> list[Configuration]:
-        """As many as there is time for: the first choice, a finer tie, llama.cpp's defaults and the nearest rival."""
-        searcher, has_passed = self._searcher, self._referee.has_passed
-        finer = self._fastest_probed(has_passed, is_finer(self._deployment.model_bytes, first_choice))
-        tie = finer if finer and searcher.is_a_tie(finer, first_choice) else None
-        defaults = space.llama_cpp_defaults(self._deployment, (tie or first_choice).weights)
-        rival = self._fastest_probed(has_passed, lambda each: each not in (first_choice, tie, defaults))
-        wanted = list(dict.fromkeys(filter(None, (first_choice, tie, defaults, rival))))
-        room = round(searcher.seconds_left / searcher.racing_seconds(first_choice) - 0.15)
-        return wanted[: min(max(room, 1), RACE_ENTRANTS + 1)]
-
-    def _confirm(self, first_choice: Configuration) -> Run | None:
-        entrants = {}
-        for each in self._entrants(first_choice):
-            with suppress(RunnerFailed):  # The defaults may not run here.
-                entrants[each] = self._referee.enough_to_race(each)
-        shortest = len(entrants) * self._searcher.racing_seconds(first_choice)
-        return race(
-            self._deployment,
-            self._workload,
-            entrants,
-            min(0.9 * self._searcher.seconds_left, LONGEST_RACE * shortest),
-        )
-
-    def _alternative(
-        self, choice: Configuration | None, winner: MeasuredCell, final: Standings
-    ) -> Alternative | None:
-        raced = next((cell for cell in final.race.measured if cell.configuration == choice), None)
-        known = self._referee.knows(choice) if choice else None
-        if (
-            not choice
-            or not (raced or choice in self._field.counts)
-            or (raced and not placement.ran_as_asked(raced))
-        ):
-            return None
-        if choice == winner.configuration:
-            ratio = low = high = 1.0
+        began = monotonic()
+        self._deployment, self._workload, self._limits = deployment, workload, limits
+        self._weight_scores, self._reference_weights = weight_scores, reference_weights
+        self._weights = [weights for weights in deployment.models if weights != reference_weights]
+        self._blank = self._blank_result(cells)
+        passed = {}
+        if cells is None:
+            configurations = space.configurations(deployment, workload, self._weights)
         else:
-            speed = final.ratio(raced, winner) if raced else self._field.speed(choice, winner.configuration)
-            ratio, low, high = speed.ratio, speed.low, speed.high
-        return Alternative(
-            configuration=choice,
-            ratio=ratio,
-            low=low,
-            high=high,
-            is_raced=raced is not None,
-            peak_memory_bytes=raced.peak_memory_bytes if raced else self._field.peak_bytes(choice),
-            quality=known.quality if known else None,
+            configurations = Choice(self._blank).eligible
+            measured = {cell.configuration: cell for cell in cells if cell.status == "ok"}
+            passed = {each: _evidence_in(measured[each]) for each in configurations}
+        self._planner = ProbePlanner(configurations, workload)
+        for each in configurations:
+            if reason := deployment.why_unavailable(Cell(each, workload.work)):
+                self._planner.dropped[each] = f"unavailable: {reason}"
+        checker = Checker(
+            deployment, limits, workload.prompt_tokens, weight_scores, reference_weights, passed
         )
+        self._searcher = Searcher(deployment, workload, self._blank.models, self._planner, checker, began)
 
-    def _with_winner(self, advice: RecommendResult, first_choice: Configuration, run: Run) -> RecommendResult:
-        field = self._field
-        allowed = set(field.remaining())
-        entrants = {
-            cell.configuration: cell
-            for cell in run.measured
-            if cell.configuration in allowed and self._referee.has_passed(cell.configuration)
-        }
-        final = Standings(run, entrants, self._workload, advice.machine.cores)
-        field.excluded |= final.excluded | {
-            cell.configuration: f"{cell.status}: {cell.reason}" for cell in run.unmeasured
-        }
-        advice = advice.replace(confirmation=final.race)
-        if not final.ranking:
-            return advice
-        advice = decide(
-            advice,
-            first_choice,
-            final,
-            lambda a, b: not self._searcher.is_a_tie(a.configuration, b.configuration),
-        )
-        assert advice.winner
-        chosen = advice.winner.configuration
-        choices = {
-            "defaults": space.llama_cpp_defaults(self._deployment, chosen.weights),
-            "smaller": self._fastest_probed(is_smaller(field, chosen)),
-            "better": self._fastest_probed(is_finer(self._deployment.model_bytes, chosen)),
-        }
-        return advice.replace(
-            **{name: self._alternative(each, advice.winner, final) for name, each in choices.items()}
-        )
-
-    def _exclusions(self) -> Sequence[Exclusion]:
-        field = self._field
-        too_late = {each: reason for each in field.counts if (reason := field.past_a_limit(each))}
-        return [
-            Exclusion(configuration=each, reason=reason)
-            for each, reason in (too_late | field.excluded).items()
-        ]
-
-    def tune(self, seconds: float | None) -> RecommendResult:
-        advice = RecommendResult(
-            **self._deployment.provenance().fields(),
-            workload=Workload(**self._workload.model_dump()),
+    def _blank_result(self, cells: Sequence[AnyCell] | None) -> RecommendResult:
+        """The result before anything is timed."""
+        provenance = self._deployment.provenance()
+        for weights, model in provenance.models.items():
+            model.score = (self._weight_scores or {}).get(weights)
+        return RecommendResult(
+            **provenance.fields(),
+            workload=Workload(**self._workload.model_dump()),  # So that its defaults are written too.
+            quality_limits=QualityLimits.of(self._limits),
             environment=self._deployment.target.settings.environment,
+            from_benchmarks=cells is not None,
+            candidates=candidates_from(cells or []),
+            search=Search(
+                configurations=0,
+                probes=[],
+                dropped=[],
+                defaults=None,
+                scored=0,
+                budget_s=0,
+                seconds=0,
+                stopped="time",
+            ),
             selection=Run(cells=[], comparisons=[], groups={}),
             confirmation=None,
-            winner=None,
-            ties=[],
-            confirmed=False,
-            flags=None,
         )
-        is_finished = False
-        with suppress(BudgetSpent):
-            self._search(seconds)
-            first_choice = self._fastest_probed(self._referee.has_passed)
-            run = self._confirm(first_choice) if first_choice else None
-            is_finished = run is not None or first_choice is None
-            if first_choice and run:
-                advice = self._with_winner(advice, first_choice, run)
-        for weights, model in advice.models.items():
-            model.score = self._referee.scores.get(weights)
+
+    def _defaults(self, weights: str) -> Configuration | None:
+        """Candidates from benchmarks are compared only with each other."""
+        return None if self._blank.from_benchmarks else space.llama_cpp_defaults(self._deployment, weights)
+
+    def _result_so_far(self) -> RecommendResult:
+        planner, searcher, checker = self._planner, self._searcher, self._searcher.checker
         search = Search(
-            configurations=len(self._field.configurations),
-            probes=self._field.probes,
-            scored=len(self._referee.evidence),
-            budget_s=self._budget,
-            seconds=monotonic() - self._began,
-            stopped="settled" if is_finished and self._searcher.is_settled else "time",
+            configurations=len(planner.configurations),
+            probes=planner.probes,
+            dropped=[Exclusion(configuration=each, reason=why) for each, why in planner.dropped.items()],
+            defaults=self._defaults(self._weights[0]),
+            scored=len(checker.checked),
+            budget_s=searcher.budget,
+            seconds=searcher.seconds_spent,
+            stopped="settled" if searcher.is_settled else "time",
         )
-        return advice.replace(search=search, excluded=self._exclusions())
+        if self._blank.from_benchmarks:
+            return self._blank.replace(search=search)
+        defaults = [each for each in map(self._defaults, self._weights) if each in planner.configurations]
+        candidates = [
+            Candidate(configuration=each, graphs=evidence.graphs, quality=evidence.quality)
+            for each in dict.fromkeys([*planner.counts, *filter(None, defaults)])
+            if (evidence := checker.evidence_for(each))
+        ]
+        models = {
+            weights: model.replace(score=checker.weight_scores.get(weights))
+            for weights, model in self._blank.models.items()
+        }
+        return self._blank.replace(search=search, candidates=candidates, models=models)
+
+    def _worth_racing(self, choice: Choice) -> list[Configuration]:
+        """The most important first: the first choice, a finer one as fast, llama.cpp's defaults and the nearest rival."""
+        if not (first := choice.first_choice):
+            return []
+        finer = next(
+            (each for each in choice.fastest_first if is_finer(each, first, self._blank.models)), None
+        )
+        tie = finer if finer and not choice.was_slower(finer, first) else None
+        defaults = self._defaults((tie or first).weights)
+        rival = next((each for each in choice.fastest_first if each not in (first, tie, defaults)), None)
+        return list(dict.fromkeys(filter(None, (first, tie, defaults, rival))))
+
+    def _evidence_for(self, configurations: Sequence[Configuration]) -> dict[Configuration, Evidence]:
+        evidence = {}
+        for each in configurations:
+            with suppress(RunnerFailed):  # llama.cpp's defaults may not run on this target.
+                evidence[each] = self._searcher.checker.evidence_to_race(each)
+        return evidence
+
+    def _set_deadline(self, seconds: float) -> None:
+        self._searcher.budget = seconds
+        self._deployment.deadline = monotonic() + self._searcher.seconds_left
+
+    def _search_own_space(self, seconds: float | None) -> None:
+        deployment, planner, searcher = self._deployment, self._planner, self._searcher
+        if seconds is not None:
+            self._set_deadline(seconds)
+        smallest = min(self._weights, key=deployment.model_bytes)
+        searcher.probe_nearest(space.llama_cpp_defaults(deployment, smallest))
+        if planner.probes:
+            first = planner.probes[0]
+            if seconds is None:
+                self._set_deadline(max(USUAL_SECONDS, USUAL_REQUESTS * (first.prefill_s + first.rest_s)))
+            say(f"Searching {len(planner.remaining()):,} configurations, for at most {searcher.budget:.0f} s")
+            # The first probe tells how many tokens there is time to score.
+            scores_weights = self._weight_scores is None and len(deployment.models) > 1
+            quality = shortened_to_fit(
+                self._limits, MOST_FOR_A_CHECK * searcher.budget, first, self._workload, scores_weights
+            )
+            searcher.checker = Checker(
+                deployment,
+                quality,
+                self._workload.prompt_tokens,
+                self._weight_scores,
+                self._reference_weights,
+            )
+        searcher.search()
+
+    def _race_in_the_time_left(self, wanted: Sequence[Configuration]) -> Run | None:
+        searcher = self._searcher
+        seconds_each = searcher.race_seconds(wanted[0])
+        room = round(searcher.seconds_left / seconds_each - 0.15)  # It rounds up only from 0.65.
+        evidence = self._evidence_for(wanted[: min(max(room, 1), USUAL_RACE_SIZE + 1)])
+        seconds = min(0.9 * searcher.seconds_left, LONGEST_RACE * len(evidence) * seconds_each)
+        return race(self._deployment, self._workload, evidence, seconds)
+
+    def within_budget(self, seconds: float | None) -> RecommendResult:
+        """Work that is still running when the budget is spent is ended, and what was measured by then is kept."""
+        confirmation, is_finished = None, False
+        with suppress(BudgetSpent):
+            self._search_own_space(seconds)
+            wanted = self._worth_racing(Choice(self._result_so_far()))
+            confirmation = self._race_in_the_time_left(wanted) if wanted else None
+            is_finished = confirmation is not None or not wanted
+        if not is_finished:
+            self._searcher.is_settled = False
+        return self._result_so_far().replace(confirmation=confirmation)
+
+    def _search_candidates(self, journal: Path | None) -> None:
+        planner, searcher = self._planner, self._searcher
+        key = content_key(
+            [each.id for each in planner.configurations],
+            self._workload.model_dump(),
+            self._deployment.target.identity(),
+            self._deployment.builds,
+        )
+        if earlier := resume(SearchJournal, journal, key):
+            planner.add(earlier.search.probes)
+            planner.dropped = {each.configuration: each.reason for each in earlier.search.dropped}
+            searcher.is_settled = earlier.search.stopped == "settled"
+            return
+        say(f"Probing {len(planner.remaining()):,} configurations from the benchmarks")
+        searcher.probe_each()
+        searcher.search(FREE_PROBES_PER_CANDIDATE * len(planner.configurations))
+        if journal:
+            store.save(journal, SearchJournal(key=key, search=self._result_so_far().search))
+
+    def _race_candidates(self, wanted: Sequence[Configuration], journal: Path | None) -> Run | None:
+        if not wanted:
+            return None
+        seconds = max(self._searcher.seconds_left, 0)
+        return race(self._deployment, self._workload, self._evidence_for(wanted), seconds, journal)
+
+    def among_candidates(self, seconds: float, journal: Path | None) -> RecommendResult:
+        """There is no deadline, so each race has enough replicates to confirm a winner."""
+        journals = [journal.with_suffix(f".race{number}.json") if journal else None for number in (1, 2)]
+        self._searcher.budget = seconds
+        self._search_candidates(journal)
+        result = self._result_so_far()
+        first_race = self._race_candidates(self._worth_racing(Choice(result)), journals[0])
+        races = {"confirmation": first_race}
+        if first_race and not Choice(result.replace(**races)).recommendation().confirmed:
+            choice = Choice(result.replace(selection=first_race))
+            # If none passed the first race, the probes were misleading about the limits, so all the others race.
+            wanted = self._worth_racing(choice) if choice.selection.cells else choice.fastest_first
+            if second_race := self._race_candidates(wanted, journals[1]):
+                races = {"selection": first_race, "confirmation": second_race}
+        for path in filter(None, journals):
+            path.unlink(missing_ok=True)
+        return self._result_so_far().replace(**races)
+
+
+def tune(
+    deployment: Deployment,
+    workload: Workload,
+    limits: Quality,
+    *,
+    seconds: float | None,
+    candidates: Sequence[AnyCell] | None = None,
+    weight_scores: Mapping[str, WeightScore] | None = None,
+    reference_weights: str | None = None,
+    journal: Path | None = None,
+) -> RecommendResult:
+    """Measure what is needed to choose a configuration. Pass the result to `judge` to learn the winner.
+
+    Args:
+        deployment: The model's weight types and the llama.cpp builds, on the target.
+        workload: The request to be fast at, and the limits on memory and on the time to the first token.
+        limits: The limits on quality, and how many tokens to score.
+        seconds: The time budget. If None, it is `workload.seconds` with candidates, and otherwise 100 s or the time
+            of 40 requests.
+        candidates: The judged cells of benchmarks on this deployment. They are then the space to search, and their
+            placement and quality are not checked again.
+        weight_scores: The score of each weight type. If None, they are taken from the candidates or measured here.
+        reference_weights: A weight type of the deployment that the others are scored against, and that cannot win.
+            If None, they are scored against the largest.
+        journal: A file in which a run with candidates saves its progress, and from which it resumes.
+    """
+    if candidates is not None and weight_scores is None:
+        weight_scores = weight_scores_in(candidates)
+    tuner = _Tuner(deployment, workload, limits, candidates, weight_scores, reference_weights)
+    if candidates is None:
+        return tuner.within_budget(seconds)
+    return tuner.among_candidates(workload.seconds if seconds is None else seconds, journal)

@@ -15,7 +15,7 @@ from edgeproof.results.evidence import (
 from edgeproof.results.preflight import PreflightResult
 from edgeproof.results.store import load_intact
 from edgeproof.system.progress import tell
-from edgeproof.verdicts.benchmark import judge_benchmark
+from edgeproof.verdicts.judge import judge_under
 
 
 class BenchStep(TimingStep):
@@ -49,4 +49,4 @@ class BenchStep(TimingStep):
             return run_benchmark(deployment, self.benchmark, self.quality, JOURNALS / output.name, scores)
 
     def review(self, result: BenchResult) -> BenchResult:
-        return judge_benchmark(self.with_current_names(result), self.benchmark, self.quality)
+        return judge_under(self.with_current_names(result), self.benchmark, self.quality)

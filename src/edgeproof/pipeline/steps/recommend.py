@@ -10,7 +10,7 @@ from edgeproof.pipeline.steps.bench import BenchStep
 from edgeproof.pipeline.steps.timing import JOURNALS, TimingStep, from_each_machine
 from edgeproof.results.bench import AnyCell, BenchResult, RecommendResult
 from edgeproof.results.store import load_intact
-from edgeproof.verdicts.choice import choose
+from edgeproof.verdicts.judge import judge_under, why_tune_again
 
 
 class Measured(Spec):
@@ -35,22 +35,34 @@ class RecommendStep(TimingStep):
         own = self.model_copy(update={"benchmarks": []})
         return [*inputs_in(own), *(benchmark.output for benchmark in self.benchmarks)]
 
+    @property
+    def _quality(self) -> schema.Quality:
+        return self.benchmarks[0].step.quality
+
     def _cells(self, outputs: list[BenchResult]) -> list[AnyCell]:
         reviewed = (each.step.review(stored) for each, stored in zip(self.benchmarks, outputs, strict=True))
         return [cell for result in reviewed for cell in result.cells]
 
     def run(self, output: Path) -> RecommendResult:
-        from edgeproof.bench.recommend import recommend
+        from edgeproof.bench.tuning.tuner import tune
 
         cells = self._cells([load_intact(BenchResult, each.output.path) for each in self.benchmarks])
         with self.deployment(self.workload.timeout) as deployment:
-            return recommend(deployment, self.workload, cells, JOURNALS / output.name)
+            return tune(
+                deployment,
+                self.workload,
+                self._quality,
+                seconds=None,
+                candidates=cells,
+                journal=JOURNALS / output.name,
+            )
 
     def review(self, result: RecommendResult) -> RecommendResult | None:
         """The stored races still decide, unless changed limits let in a configuration that they left out."""
         measured = [each.on_machine(result.machine.id) for each in self.benchmarks]
         if None in measured:
             return None
-        return choose(
-            self.with_current_names(result), self.workload, self._cells(list(filter(None, measured)))
-        )
+        result, cells = self.with_current_names(result), self._cells(list(filter(None, measured)))
+        if why_tune_again(result, self.workload, self._quality, cells):
+            return None
+        return judge_under(result, self.workload, self._quality, cells)

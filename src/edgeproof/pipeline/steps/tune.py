@@ -28,11 +28,11 @@ class TuneStep(TimingStep):
     weight_scores: Input | None
 
     def run(self, output: Path) -> RecommendResult:
-        from edgeproof.bench.tuning.tuner import Tuner
+        from edgeproof.bench.tuning.tuner import tune
 
         scores = load_intact(WeightsResult, self.weight_scores.path).scores if self.weight_scores else {}
         with self.deployment(self.workload.timeout) as deployment:
-            return Tuner(deployment, self.workload, self.quality, scores).tune(self.seconds)
+            return tune(deployment, self.workload, self.quality, seconds=self.seconds, weight_scores=scores)
 
     def review(self, result: RecommendResult) -> RecommendResult:
         return self.with_current_names(result)

@@ -7,7 +7,7 @@ from edgeproof.config import schema
 from edgeproof.config.schema import UNKEYED
 from edgeproof.pipeline.steps.timing import TimingStep
 from edgeproof.results.bench import BenchResult
-from edgeproof.verdicts.benchmark import judge_benchmark
+from edgeproof.verdicts.judge import judge_under
 
 
 class UpgradeStep(TimingStep):
@@ -28,6 +28,6 @@ class UpgradeStep(TimingStep):
         assert result.upgrade
         old, new = self.names
         current = result.upgrade.replace(old=old, new=new, quality_threshold=self.upgrade.quality_threshold)
-        return judge_benchmark(
+        return judge_under(
             self.with_current_names(result).replace(upgrade=current), self.upgrade, self.quality
         )

@@ -1,0 +1,184 @@
+"""Adding the verdicts to a result. They follow from its measurements and the limits that it records, and nothing else."""
+
+from collections.abc import Sequence
+from typing import TypeVar, cast
+
+from edgeproof.config.axes import Configuration
+from edgeproof.config.schema import Method, Quality, Upgrade, Workload
+from edgeproof.results.bench import AnyCell, BenchResult, RecommendResult, Run
+from edgeproof.results.evidence import QualityLimits
+from edgeproof.results.imported import ImportResult
+from edgeproof.results.preflight import PREDICTION, PredictedCell, PreflightResult
+from edgeproof.results.record import Result
+from edgeproof.results.store import measurements_only
+from edgeproof.results.study import StudyResult
+from edgeproof.verdicts import placement
+from edgeproof.verdicts.benchmark import Criteria, judge_run
+from edgeproof.verdicts.choice import Choice, candidates_from, weight_scores_in
+from edgeproof.verdicts.soundness import faults
+from edgeproof.wording.labels import Labeller
+
+R = TypeVar("R", bound=Result)
+Timed = TypeVar("Timed", bound=BenchResult | RecommendResult)
+_WORKLOAD_LIMITS = ("memory_mb", "first_token_s", "margin")
+
+
+def _judge_benchmark(result: BenchResult) -> BenchResult:
+    settings = result.settings
+    criteria = Criteria(
+        settings.margin, settings.precision, settings.quality, result.models, result.machine.cores
+    )
+    judged = judge_run(result, criteria)
+    return judged.replace(faults=faults(judged))
+
+
+def _judge_import(result: ImportResult) -> ImportResult:
+    cells = [
+        cell.replace(
+            placement=cell.placement.replace(verdict=placement.verdict_of(cell.placement.weights_share))
+        )
+        for cell in result.cells
+    ]
+    placed = {cell.id for cell in cells if placement.ran_as_asked(cell)}
+    comparisons = [
+        each.replace(verdict="inconclusive", placed_as_asked=each.a in placed and each.b in placed)
+        for each in result.comparisons
+    ]
+    return result.replace(cells=cells, comparisons=comparisons)
+
+
+def _judge_predicted(cell: PredictedCell) -> PredictedCell:
+    graphs = cell.placement.buffers
+    where = placement.judge_graphs(graphs, "accel", "request") if graphs else placement.judge(None)
+    return cell.replace(placement=where)
+
+
+def judge(result: R) -> R:
+    """The result with every field that is marked JUDGED filled in. Any verdicts that it already has are ignored."""
+    judged: Result = result
+    if isinstance(result, StudyResult):
+        judged = result.replace(results=[judge(each) for each in result.results])
+    elif isinstance(result, BenchResult):
+        judged = _judge_benchmark(measurements_only(result))
+    elif isinstance(result, RecommendResult):
+        judged = Choice(measurements_only(result)).recommendation()
+    elif isinstance(result, ImportResult):
+        judged = _judge_import(measurements_only(result))
+    elif isinstance(result, PreflightResult):
+        judged = result.replace(cells=list(map(_judge_predicted, result.cells)), prediction=PREDICTION)
+    return cast(R, judged)
+
+
+def _benchmark_under(result: BenchResult, settings: Method, quality: Quality) -> BenchResult:
+    limits = result.settings.quality.replace(**QualityLimits.of(quality).fields())
+    recorded = result.settings.replace(margin=settings.margin, quality=limits)
+    if result.upgrade and isinstance(settings, Upgrade):
+        threshold = {"quality_threshold": settings.quality_threshold}
+        return result.replace(
+            settings=recorded.replace(**threshold), upgrade=result.upgrade.replace(**threshold)
+        )
+    return result.replace(settings=recorded)
+
+
+def _with_evidence_from(result: RecommendResult, cells: Sequence[AnyCell]) -> RecommendResult:
+    """The benchmarks' current evidence replaces the copy that the recommendation made of it."""
+    usable = [cell for cell in cells if cell.configuration.weights in result.models]
+    usable = [cell for cell in usable if cell.configuration.build in result.builds]
+    scores = weight_scores_in(usable)
+    quality = {cell.configuration: cell.quality for cell in usable if cell.status == "ok"}
+
+    def updated(race: Run) -> Run:
+        return race.replace(
+            cells=[
+                cell.replace(quality=quality.get(cell.configuration, cell.quality))
+                if cell.status == "ok"
+                else cell
+                for cell in race.cells
+            ]
+        )
+
+    return result.replace(
+        candidates=candidates_from(usable),
+        models={name: model.replace(score=scores.get(name)) for name, model in result.models.items()},
+        selection=updated(result.selection),
+        confirmation=updated(result.confirmation) if result.confirmation else None,
+    )
+
+
+def _recommendation_under(
+    result: RecommendResult, workload: Workload, quality: Quality, candidates: Sequence[AnyCell] | None
+) -> RecommendResult:
+    current = result.workload.model_dump() | workload.model_dump(include=set(_WORKLOAD_LIMITS))
+    result = result.replace(workload=Workload(**current), quality_limits=QualityLimits.of(quality))
+    return result if candidates is None else _with_evidence_from(result, candidates)
+
+
+def judge_under(
+    result: Timed, settings: Method, quality: Quality, candidates: Sequence[AnyCell] | None = None
+) -> Timed:
+    """Judge a result by other limits than those that it was measured with. The judged result records the new ones.
+
+    `settings` is the Benchmark, Upgrade or Workload that has the limits. `candidates` are the judged cells of the
+    current benchmarks, for a recommendation that was made from benchmarks.
+    """
+    if isinstance(result, BenchResult):
+        return cast(Timed, judge(_benchmark_under(result, settings, quality)))
+    assert isinstance(result, RecommendResult) and isinstance(settings, Workload)
+    return cast(Timed, judge(_recommendation_under(result, settings, quality, candidates)))
+
+
+def _is_looser(now: QualityLimits, before: QualityLimits) -> bool:
+    upper_limits = (name for name in QualityLimits.model_fields if name.startswith("max_"))
+    return now.min_top1 < before.min_top1 or any(now[name] > before[name] for name in upper_limits)
+
+
+def _why_search_again(stored: RecommendResult, current: RecommendResult) -> str | None:
+    """Limits decide where a search looks, so other limits may lead it to another winner."""
+    for name in _WORKLOAD_LIMITS:
+        if getattr(stored.workload, name) != getattr(current.workload, name):
+            return f"The search was made with another value of `{name}`."
+    dropped_for_quality = any(each.reason.startswith("quality") for each in stored.search.dropped)
+    if dropped_for_quality and _is_looser(current.quality_limits, stored.quality_limits):
+        return "The quality limits are now looser, so a configuration that the search dropped may pass."
+    if Choice(stored).eligible != Choice(current).eligible:
+        return "The quality limits have changed which of the configurations that the search tried pass."
+    return None
+
+
+def why_tune_again(
+    result: RecommendResult, workload: Workload, limits: Quality, candidates: Sequence[AnyCell] | None
+) -> str | None:
+    """Why the stored run cannot answer for the current limits and benchmarks. None if judging it again is enough.
+
+    `result` must have the limits that it was measured with, so it is not the output of `judge_under`.
+    """
+    current = _recommendation_under(result, workload, limits, candidates)
+    if result.from_benchmarks != (candidates is not None):
+        return f"It was made {'from' if result.from_benchmarks else 'without'} benchmarks."
+    if candidates is None:
+        return _why_search_again(result, current)
+    before, now = Choice(result), Choice(current)
+    label = Labeller(candidates)
+    # A benchmark may have gained weights or a build that the stored run did not have.
+    foreign: list[Configuration] = [
+        cell.configuration
+        for cell in candidates
+        if cell.status == "ok"
+        and (cell.configuration.weights not in result.models or cell.configuration.build not in result.builds)
+    ]
+    if untried := foreign + [each for each in now.eligible if each not in now.tried]:
+        return f"This configuration is now a candidate, and was never timed on the workload: {label(untried[0])}."
+    could_win = [each for each in now.fastest_first if each not in now.excluded]
+    if could_win == [each for each in before.fastest_first if each not in before.excluded]:
+        return None
+    unraced = [each for each in could_win if each not in now.confirmation.configurations]
+    if not unraced:
+        return None
+    if not now.confirmation.cells:
+        return f"No configuration that was raced passes now, and this one might: {label(unraced[0])}."
+    leader = now.confirmation.cells[0].configuration
+    for each in unraced:
+        is_new_rival = each not in before.fastest_first and not now.was_slower(each, leader)
+        if each == now.first_choice or is_new_rival:
+            return f"This configuration may now be the fastest, and was not in the last race: {label(each)}."
+    return None
