@@ -199,6 +199,7 @@ def test_a_report_of_only_outdated_results_says_so_and_shows_every_kind(stored, 
         assert [text for text in found if text not in page] == []
         assert page.count(f"Must be redone: {WHY}. What it found then") >= len(study.results)
         assert "Everything that was asked for ran" not in page and ".conf" not in page
+        assert "edgeproof run --force" not in page
     page, _, terminal = pages(tmp_path)
     assert terminal.startswith("What is out of date Every result is out of date")
     assert 'class="badge good"' not in page.partition('id="out-of-date')[0]

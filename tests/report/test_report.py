@@ -235,9 +235,9 @@ def test_break_even_is_interpolated_and_never_extrapolated():
         faster = Ratio.model_construct(verdict="faster")
         return Curve(None, [Point(100 * (i + 1), faster, saving) for i, saving in enumerate(savings)])
 
-    assert curve(-0.1, 0.3).tokens == 125 and "about 125" in curve(-0.1, 0.3).sentence
-    assert curve(-0.3, -0.1).tokens is None and "does not pay at up to 200" in curve(-0.3, -0.1).sentence
-    assert "already at 100" in curve(0.1, 0.2).sentence
+    assert curve(-0.1, 0.3).tokens == 125 and "about 125" in curve(-0.1, 0.3).phrase
+    assert curve(-0.3, -0.1).tokens is None and "no faster than the CPU at 200" in curve(-0.3, -0.1).phrase
+    assert "already at 100" in curve(0.1, 0.2).phrase
 
 
 def test_headings_say_what_was_done(record, tmp_path):
@@ -339,8 +339,8 @@ def test_each_section_opens_with_its_answer_and_a_warning_stands_once(record):
     ("logs", "words"),
     [
         ([-0.2, -0.21, -0.2, -0.19], "slower"),
-        ([-0.1, -0.3, -0.15, -0.25], "probably slower, short of a verdict"),
-        ([0.1, 0.3, 0.15, 0.25], "probably faster, short of a verdict"),
+        ([-0.1, -0.3, -0.15, -0.25], "probably slower but not conclusively"),
+        ([0.1, 0.3, 0.15, 0.25], "probably faster but not conclusively"),
         ([-0.3, 0.1, -0.2, 0.1], "not clearly different"),
     ],
 )

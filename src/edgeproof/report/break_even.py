@@ -1,4 +1,4 @@
-"""The prompt length at which `split` starts to pay, from whole requests of several lengths."""
+"""The prompt length from which `split` is faster than the CPU alone, worked out from requests of several lengths."""
 
 from typing import NamedTuple
 
@@ -7,17 +7,17 @@ from edgeproof.results.bench import BenchResult, MeasuredCell, Ratio
 
 class Point(NamedTuple):
     prompt: int
-    speed: Ratio  # Split's over the CPU's.
-    saving_s: float
+    speed: Ratio  # The split's speed divided by the CPU's.
+    saving_s: float  # How much sooner the split finishes a request.
 
 
 class Curve(NamedTuple):
-    cell: MeasuredCell  # The split configuration.
-    points: list[Point]  # By prompt length.
+    cell: MeasuredCell  # One cell of the split configuration.
+    points: list[Point]  # Sorted by prompt length.
 
     @property
     def tokens(self) -> float | None:
-        """Where the saving turns positive for good, between two measured lengths. Never extrapolated."""
+        """The length beyond which every saving is positive. None unless it lies between two measured lengths."""
         losing = [index for index, point in enumerate(self.points) if point.saving_s <= 0]
         if not losing or losing[-1] == len(self.points) - 1:
             return None
@@ -26,30 +26,30 @@ class Curve(NamedTuple):
         return float(short.prompt + share * (long.prompt - short.prompt))
 
     @property
-    def sentence(self) -> str:
+    def phrase(self) -> str:
+        """Completes a sentence that starts with the configuration's label."""
         first, last = self.points[0], self.points[-1]
         if last.saving_s <= 0:
-            return f"does not pay at up to {last.prompt} prompt tokens, the longest measured"
+            return f"is no faster than the CPU at {last.prompt} prompt tokens, the longest measured"
         doubt = "" if last.speed.verdict == "faster" else ", though the gain is within the noise"
         if self.tokens is None:
-            return f"pays already at {first.prompt} prompt tokens, the shortest measured{doubt}"
-        return f"starts to pay at about {self.tokens:.0f} prompt tokens{doubt}"
+            return f"is faster than the CPU already at {first.prompt} prompt tokens, the shortest measured{doubt}"
+        return f"is faster than the CPU from about {self.tokens:.0f} prompt tokens{doubt}"
 
 
 def curves(result: BenchResult) -> list[Curve]:
+    """One for each split configuration and depth."""
     found: dict[tuple[object, ...], Curve] = {}
     for comparison, a, b in result.compared():
-        modes = (a.configuration.mode, b.configuration.mode)
-        if (
-            comparison.work.phase == "request"
-            and set(modes) == {"cpu", "split"}
-            and comparison.placed_as_asked
-        ):
-            cpu, split, speed = (a, b, comparison) if modes[0] == "cpu" else (b, a, comparison.reversed())
-            curve = found.setdefault((split.configuration, split.work.depth), Curve(split, []))
-            curve.points.append(
-                Point(split.work.prompt, speed, (cpu.latency_s or 0) - (split.latency_s or 0))
-            )
+        is_split_against_cpu = {a.configuration.mode, b.configuration.mode} == {"cpu", "split"}
+        if comparison.work.phase != "request" or not is_split_against_cpu or not comparison.placed_as_asked:
+            continue
+        cpu, split, speed = (
+            (a, b, comparison) if a.configuration.mode == "cpu" else (b, a, comparison.reversed())
+        )
+        saving_s = (cpu.latency_s or 0) - (split.latency_s or 0)
+        curve = found.setdefault((split.configuration, split.work.depth), Curve(split, []))
+        curve.points.append(Point(split.work.prompt, speed, saving_s))
     return [
         Curve(curve.cell, sorted(curve.points, key=lambda point: point.prompt)) for curve in found.values()
     ]

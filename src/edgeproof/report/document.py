@@ -1,4 +1,4 @@
-"""The report's content, apart from its form. Every string in it is plain text, to be escaped by the template."""
+"""The records that a report is made of. Every string in them is plain text, which the templates escape."""
 
 import math
 import re
@@ -12,6 +12,7 @@ from edgeproof.results.record import Result
 
 Row = dict[str, Any]  # By column heading.
 OUT_OF_DATE = "out of date"
+# A badge is a coloured word that gives a verdict.
 _TONES = {
     "good": ("identical", "pass", "confirmed", "faster", "accelerated", "ship"),
     "bad": ("differs", "different", "fail", "failed", "refuted", "slower", "new", "incomplete", "not run"),
@@ -25,10 +26,16 @@ _TONES = {
         OUT_OF_DATE,
     ),
 }
-BADGE_COLUMNS = ("status", "verdict", "quality", "placement")
+BADGE_COLUMNS = (
+    "status",
+    "verdict",
+    "quality",
+    "placement",
+)  # The table columns whose values are shown as badges.
 
 
 def tone(word: str) -> str:
+    """The CSS class that colours a badge with this word."""
     return next((name for name, words in _TONES.items() if word in words), "plain")
 
 
@@ -41,41 +48,42 @@ class Note:
 
 @dataclass
 class Table:
-    """Also written as tables/NAME.csv, with its numbers unrounded."""
+    """A table in the page. It is also written as tables/NAME.csv, with its numbers unrounded."""
 
     type: ClassVar[str] = "table"
     name: str
     title: str
     frame: pd.DataFrame
-    formats: Mapping[str, str]
-    folded: bool = False
-    most_rows: int = 200  # In the page. With 0, it is only offered as a file.
+    formats: Mapping[str, str]  # A format specification for each column of numbers.
+    folded: bool = False  # Closed until the reader opens it.
+    max_rows: int = 200  # How many rows the page shows. The CSV file has them all.
 
     @classmethod
     def of(cls, name: str, title: str, rows: Iterable[Row], folded: bool = False, **formats: str) -> "Table":
-        """A format's keyword is the first word of its columns. Columns with nothing in them are dropped."""
+        """Empty columns are dropped. `peak=".0f"` formats every column whose heading starts with the word "peak"."""
         frame = pd.DataFrame(list(rows), dtype=object).dropna(axis="columns", how="all")
         first_words = {column: re.split(r"\W", column)[0].lower() for column in frame}
-        return cls(
-            name,
-            title,
-            frame,
-            {c: formats[word] for c, word in first_words.items() if word in formats},
-            folded,
-        )
+        by_column = {column: formats[word] for column, word in first_words.items() if word in formats}
+        return cls(name, title, frame, by_column, folded)
 
-    def showing(self, most_rows: int) -> "Table":
-        return replace(self, most_rows=most_rows)
+    def showing(self, max_rows: int) -> "Table":
+        return replace(self, max_rows=max_rows)
 
-    def shown(self, column: str, value: Any) -> str:
+    def as_download(self) -> "Table":
+        """The page then shows only a link to the CSV file."""
+        return self.showing(0)
+
+    def _formatted(self, column: str, value: Any) -> str:
         if value is None or (isinstance(value, float) and math.isnan(value)):
             return "–"
         return format(value, self.formats[column]) if column in self.formats else str(value)
 
-    def rows(self, most: int) -> list[list[tuple[str, str]]]:
-        columns = list(self.frame)
-        values = self.frame.head(most).itertuples(index=False)
-        return [[(c, self.shown(c, value)) for c, value in zip(columns, row, strict=True)] for row in values]
+    def rows(self, limit: int) -> list[list[tuple[str, str]]]:
+        """The first rows, each as a list of (column heading, text)."""
+        return [
+            [(column, self._formatted(column, value)) for column, value in zip(self.frame, row, strict=True)]
+            for row in self.frame.head(limit).itertuples(index=False)
+        ]
 
 
 @dataclass
@@ -84,11 +92,13 @@ class Figure:
     title: str
     svg: str
     caption: str
-    results: Sequence[Result]  # Those that hold its raw samples.
+    results: Sequence[Result]  # The results that hold its raw samples.
 
 
 @dataclass
 class Difference:
+    """A hunt's finding: its cause, its smallest input, and both tokenizers' answers."""
+
     type: ClassVar[str] = "difference"
     id: str
     status: str
@@ -98,16 +108,18 @@ class Difference:
     code_points: str
     expected: list[str]
     actual: list[str]
-    first: int
+    first: int  # The index of the first token at which `expected` and `actual` differ.
     notes: list[str]
     remedy: str | None
-    prompts: Sequence[Sequence[tuple[str, bool]]]  # Both sides', in stretches that differ or not.
+    prompts: Sequence[
+        Sequence[tuple[str, bool]]
+    ]  # For a conversation: both prompts, in pieces of (text, differs).
     bug_report: str
 
 
 @dataclass
 class Listing:
-    """Lines to copy."""
+    """Lines for the reader to copy, such as a command."""
 
     type: ClassVar[str] = "listing"
     title: str
@@ -120,7 +132,7 @@ Block = Note | Table | Figure | Difference | Listing
 
 @dataclass
 class Section:
-    """It opens with its answer. Its figures come next, and then its tables."""
+    """The evidence for one topic. It is shown in this order: the answer, the blocks, the parts."""
 
     title: str
     answer: str = ""
@@ -141,13 +153,15 @@ class Verdict:
     badge: str
     subject: str
     detail: str = ""
-    section: str = ""  # The title of its evidence, where that is not its card's.
+    section: str = ""  # The title of the section that it links to, if its card has no such link.
 
 
 @dataclass
 class Card:
+    """One box of the first screen."""
+
     title: str
-    section: str
+    section: str  # The title of the section that it links to, or empty.
     verdicts: list[Verdict]
     is_wide: bool = False
     opening: str = ""  # A sentence above its lines.

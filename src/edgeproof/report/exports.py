@@ -1,15 +1,24 @@
-"""The report's files for programs: CSV and plot data."""
+"""The report's files for other programs: CSV tables, and the metrics and plot data that DVC reads."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from edgeproof.system.files import Json
+from edgeproof.config.axes import AXES, Configuration
+from edgeproof.results.bench import MeasuredCell
+from edgeproof.results.record import SCHEMA_VERSION
+from edgeproof.system.files import MIB, Json
 from edgeproof.system.text import printable
 from edgeproof.verdicts import placement
-from edgeproof.verdicts.study import Study
+from edgeproof.verdicts.claims import ClaimVerdict
+from edgeproof.verdicts.quality import worst_kl
+from edgeproof.verdicts.soundness import advice_status
+from edgeproof.verdicts.study import Study, Subject
 from edgeproof.wording.labels import work_label
 
 
-def _inert(value: object) -> object:
+def _escape_formula(value: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
     if not isinstance(value, str):
         return value
@@ -18,32 +27,101 @@ def _inert(value: object) -> object:
 
 
 def to_csv(frame: pd.DataFrame) -> str:
-    return str(frame.map(_inert).to_csv(index=False, lineterminator="\n"))
+    return str(frame.map(_escape_formula).to_csv(index=False, lineterminator="\n"))
 
 
-def labelled_rates(study: Study) -> Json:
-    rates: Json = {}
+def _rates_by_label(study: Study) -> dict[str, float]:
+    rates = {}
     for subject in study.subjects:
+        prefix = f"{subject.name} " if len(study.subjects) > 1 else ""
         for result in subject.benchmarks:
-            cells = {
-                f"{study.label(c)}; {work_label(c.work)}": c.tokens_per_s
-                for c in result.measured
-                if placement.ran_as_asked(c)
-            }
-            rates.setdefault(subject.name, {})[result.benchmark] = cells
+            for cell in filter(placement.ran_as_asked, result.measured):
+                rates[f"{prefix}{result.benchmark}: {study.label(cell)}; {work_label(cell.work)}"] = (
+                    cell.tokens_per_s
+                )
     return rates
 
 
 def plot_data(study: Study) -> dict[str, str]:
-    rates = [
-        (f"{subject if len(study.subjects) > 1 else ''} {benchmark}: {cell}".strip(), rate)
-        for subject, benchmarks in labelled_rates(study).items()
-        for benchmark, cells in benchmarks.items()
-        for cell, rate in cells.items()
-    ]
-    checks = [(t.name, t.check) for t in study.tokenizers if t.check]
-    shares = [(name, check.identical / check.total) for name, check in checks]
+    """The files that dvc.yaml plots, by their path in the report's folder."""
+    rates = list(_rates_by_label(study).items())
+    shares = [(each.name, each.check.identical / each.check.total) for each in study.tokenizers if each.check]
     return {
         "plots/throughput.csv": to_csv(pd.DataFrame(rates, columns=["cell", "tokens_per_s"])),
         "plots/conformance.csv": to_csv(pd.DataFrame(shares, columns=["check", "identical_share"])),
+    }
+
+
+def _configuration_key(configuration: Configuration, all_threads: int) -> str:
+    """The device, the weights and the KV type, then each setting that is not at its default."""
+    defaults = vars(Configuration("", "installed")) | {
+        "threads": all_threads,
+        "prefill_threads": configuration.threads,
+    }
+    settings = vars(configuration.resolved())
+    device = configuration.device
+    where = {"cpu": "cpu", "accel": device}.get(configuration.mode, f"split@{device}")
+    changed = (
+        f"{AXES[name].tag or name}={int(value) if isinstance(value, bool) else value}"
+        for name, value in settings.items()
+        if name not in ("mode", "device", "weights", "kv") and value != defaults[name]
+    )
+    return "-".join([where, settings["weights"], settings["kv"], *changed])
+
+
+def _cell_key(cell: MeasuredCell, all_threads: int) -> str:
+    """Such as `tg-d2048-cpu-q4_0-q8_0`. It depends on no other cell, so it stays when the study's axes change."""
+    work = cell.work
+    prompt, output = f"pp{work.prompt}", f"tg{work.output}"
+    name = {"prefill": prompt, "decode": "tg"}.get(work.phase, f"{prompt}+{output}")
+    return f"{name}-d{work.depth}-{_configuration_key(cell.configuration, all_threads)}"
+
+
+def _keyed_cells(subject: Subject) -> Iterator[tuple[str, MeasuredCell]]:
+    advice = subject.recommendation
+    if advice and advice.winner:
+        yield "ship" if advice_status(advice) == "ship" else "unconfirmed", advice.winner
+    for result in subject.benchmarks:
+        cells = (cell for cell in result.measured if placement.ran_as_asked(cell) and not cell.twin)
+        yield from ((_cell_key(cell, subject.all_threads), cell) for cell in cells)
+
+
+def _cell_metrics(study: Study) -> Json:
+    """By measure, subject and cell. If two benchmarks have the same cell, the first one's value is used."""
+    measures: Json = defaultdict(lambda: defaultdict(dict))
+    names = set()
+    for subject in study.subjects:
+        name = f"{subject.model}@{subject.target}"
+        if name in names:  # The same target was measured on a second machine.
+            name += f"-{subject.machine.id[:6]}"
+        names.add(name)
+        for key, cell in _keyed_cells(subject):
+            values = {
+                "speed": cell.tokens_per_s,
+                "latency": cell.latency_s,
+                "memory": cell.peak_memory_bytes / MIB,
+                "quality": worst_kl(cell),
+            }
+            for measure, value in values.items():
+                if value is not None:
+                    measures[measure][name].setdefault(key, value)
+    return measures
+
+
+def metrics(study: Study, claims: Sequence[ClaimVerdict]) -> Json:
+    """The contents of metrics.json."""
+    conformance = {}
+    for tokenizer in study.tokenizers:
+        check = tokenizer.check
+        cases = {"total": check.total, "identical": check.identical} if check else {}
+        conformance[tokenizer.name] = cases | {
+            "causes": len(tokenizer.causes),
+            "new_causes": len(tokenizer.new_causes),
+        }
+    return {
+        "schema_version": SCHEMA_VERSION,
+        **_cell_metrics(study),
+        "mismatches": {each.name: each.mismatches for each in study.tokenizers if each.check},
+        "conformance": conformance,
+        "claims": {each.claim.text: each.verdict for each in claims},
     }

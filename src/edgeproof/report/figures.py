@@ -1,11 +1,11 @@
-"""Drawing. Every figure is narrow enough for a phone, so long labels go above their rows."""
+"""Draws figures as SVG. Each is narrow enough for a phone's screen, so long labels go above their rows."""
 
 import io
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -14,22 +14,25 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from edgeproof.report.styles import Style
+from edgeproof.config.axes import Configuration
 from edgeproof.results.bench import Ratio
 from edgeproof.system.text import printable
 
-WIDTH = 4.3
+WIDTH = 4.3  # In inches.
+# Paul Tol's colour-blind-safe "muted" scheme. Once the colours repeat, the markers tell configurations apart.
+COLOURS = ("#332288", "#CC6677", "#117733", "#DDAA33", "#44AA99", "#AA4499", "#66AACC", "#882255", "#999933")
+MARKERS = "osD^vPX"
 INK, MUTED, GRID, GREY = "#1d2430", "#5b6472", "#e3e6ea", "#eceef1"
 BLUE, ORANGE = "#2166ac", "#c8570a"
 NEUTRAL = "#fbfaf5"
-TOO_CLOSE = 0.05  # Single runs that differ by less say nothing.
+MIN_DIFFERENCE = 0.05  # Between two single runs, a smaller difference may be noise.
 _SETTINGS: Any = {
     "font.size": 9.5,
     "font.family": "sans-serif",
     "font.sans-serif": ["DejaVu Sans", "Verdana"],
     "svg.fonttype": "none",  # The reader's browser has fonts for every script.
     "svg.hashsalt": "edgeproof",
-    "text.parse_math": False,  # A dollar sign in a name stays one.
+    "text.parse_math": False,  # Otherwise a dollar sign in a name would start a formula.
     "text.color": INK,
     "axes.edgecolor": MUTED,
     "axes.spines.top": False,
@@ -41,6 +44,32 @@ _SETTINGS: Any = {
 }
 
 
+class Style(NamedTuple):
+    label: str
+    colour: str
+    marker: str
+
+
+def numbered_style(label: str, number: int) -> Style:
+    return Style(label, COLOURS[number % len(COLOURS)], MARKERS[number % len(MARKERS)])
+
+
+class Palette:
+    """Gives each configuration one colour and marker for the whole report."""
+
+    def __init__(
+        self, label: Callable[[Configuration], str], configurations: Iterable[Configuration]
+    ) -> None:
+        self._label = label
+        self._styles: dict[str, Style] = {}
+        for configuration in configurations:
+            self.style(configuration)
+
+    def style(self, configuration: Configuration) -> Style:
+        label = self._label(configuration)
+        return self._styles.setdefault(label, numbered_style(label, len(self._styles)))
+
+
 def _short(text: str, width: int) -> str:
     text = printable(text)
     return text[: width - 1] + "…" if len(text) > width else text
@@ -48,6 +77,7 @@ def _short(text: str, width: int) -> str:
 
 @contextmanager
 def _canvas(height: float, svg: io.StringIO) -> Iterator[Axes]:
+    """Axes to draw on. When the block ends, the figure is written to `svg`."""
     with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         figure = Figure(figsize=(WIDTH, height), layout="constrained")
@@ -79,16 +109,24 @@ def _label_rows(axes: Axes, labels: Sequence[str], lines: int) -> None:
         )
 
 
+def _ratio_axis_limits(speeds: Sequence[Ratio]) -> tuple[float, float]:
+    """They cover 0.8 to 1.25 and every interval, but cut off an interval that is very wide."""
+    low = min(0.85, *(speed.low for speed in speeds)) / 1.08
+    high = max(1.18, *(speed.high for speed in speeds)) * 1.08
+    low = max(low, min(speed.ratio for speed in speeds) / 3)
+    high = min(high, max(speed.ratio for speed in speeds) * 3)
+    return min(low, 0.8), max(high, 1.25)
+
+
 def ratios(rows: Sequence[tuple[str, Style, Ratio]]) -> str:
+    """One speed ratio with its interval in each row, on a logarithmic axis."""
     svg = io.StringIO()
     with _canvas(0.7 + 0.58 * len(rows), svg) as axes:
         axes.axvline(1, color=INK, linewidth=1, zorder=1)
         for row, (_, style, comparison) in enumerate(rows):
             axes.plot([comparison.low, comparison.high], [row, row], color=style.colour, linewidth=2.5)
             axes.plot(comparison.ratio, row, marker=style.marker, color=style.colour, markersize=7)
-        low = max(min(0.85, *(c.low for _, _, c in rows)) / 1.08, min(c.ratio for _, _, c in rows) / 3)
-        high = min(max(1.18, *(c.high for _, _, c in rows)) * 1.08, max(c.ratio for _, _, c in rows) * 3)
-        low, high = min(low, 0.8), max(high, 1.25)
+        low, high = _ratio_axis_limits([speed for _, _, speed in rows])
         ticks = (
             (0.5, 0.7, 0.8, 0.9, 1, 1.1, 1.25, 1.5, 2)
             if high / low < 3
@@ -104,7 +142,7 @@ def ratios(rows: Sequence[tuple[str, Style, Ratio]]) -> str:
 def lines(
     series: dict[Style, list[tuple[float, ...]]], x_label: str, y_label: str, level: float | None = None
 ) -> str:
-    """Points are (x, y) or (x, y, low, high)."""
+    """A line chart. Points are (x, y) or (x, y, low, high). `level` adds a horizontal line."""
     svg = io.StringIO()
     with _canvas(2.7 + 0.2 * len(series), svg) as axes:
         for style, points in series.items():
@@ -126,7 +164,7 @@ def _tint(colour: str, strength: float) -> str:
 
 
 def request_times(rows: Sequence[tuple[str, Style, Sequence[float]]]) -> str:
-    """Each row has its seconds of prefill, handoff and decode."""
+    """Stacked bars. Each row has the seconds of its prefill, handoff and decode."""
     svg = io.StringIO()
     with _canvas(1.05 + 0.44 * len(rows), svg) as axes:
         for row, (_, style, parts) in enumerate(rows):
@@ -151,10 +189,11 @@ def request_times(rows: Sequence[tuple[str, Style, Sequence[float]]]) -> str:
 
 
 def trade_off(points: Sequence[tuple[Style, float, float, float | None]]) -> str:
-    """Points are (style, MiB, tokens a second, KL divergence)."""
+    """Speed against memory, beside speed against quality. Points are (style, MiB, tokens/s, KL divergence)."""
     svg = io.StringIO()
     with _canvas(2.8 + 0.2 * len(points), svg) as memory:
-        memory.set_subplotspec((grid := memory.figure.add_gridspec(1, 2))[0])
+        grid = memory.figure.add_gridspec(1, 2)
+        memory.set_subplotspec(grid[0])
         quality = memory.figure.add_subplot(grid[1], sharey=memory)
         for style, mib, rate, kl in points:
             memory.plot(mib, rate, marker=style.marker, color=style.colour, markersize=7)
@@ -176,7 +215,7 @@ def trade_off(points: Sequence[tuple[Style, float, float, float | None]]) -> str
 
 
 def ratio_colour(ratio: float) -> str:
-    if abs(ratio - 1) < TOO_CLOSE:
+    if abs(ratio - 1) < MIN_DIFFERENCE:
         return NEUTRAL
     return _tint(BLUE if ratio >= 1 else ORANGE, 0.12 + 0.88 * min(abs(math.log2(ratio)) / 2.5, 1))
 
@@ -185,10 +224,17 @@ def share_colour(share: float) -> str:
     return _tint(BLUE, 0.14) if share == 1 else _tint(ORANGE, 0.3 + 0.7 * (1 - share))
 
 
+def _text_colour(background: str) -> str:
+    if background == GREY:
+        return MUTED
+    is_dark = sum(to_rgb(background)) < 1.55
+    return "white" if is_dark else INK
+
+
 def matrix(
     rows: Sequence[str], columns: Sequence[str], cells: dict[tuple[str, str], tuple[str, str]], unit: str
 ) -> str:
-    """Each cell is (text, colour). The number is always written, so nothing rests on colour alone."""
+    """A heat map. `cells` gives (text, colour) by (row, column), so it can be read without the colours."""
     svg = io.StringIO()
     with _canvas(1.1 + 0.27 * len(rows), svg) as axes:
         for (row, column), (text, colour) in cells.items():
@@ -196,8 +242,9 @@ def matrix(
             axes.add_patch(
                 Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=colour, edgecolor="white", linewidth=1.5)
             )
-            ink = MUTED if colour == GREY else "white" if sum(to_rgb(colour)) < 1.55 else INK
-            axes.text(x, y, text, ha="center", va="center", size=8, color=ink, in_layout=False)
+            axes.text(
+                x, y, text, ha="center", va="center", size=8, color=_text_colour(colour), in_layout=False
+            )
         axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(rows) - 0.5, -0.5), xlabel=unit)
         axes.xaxis.tick_top()
         axes.set_xticks(

@@ -1,56 +1,201 @@
-"""The report's section on results that other tools measured elsewhere. Their HTP runs are shown with ours."""
+"""Results that other tools measured elsewhere. Their HTP runs go in the section "HTP against CPU" instead."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from pathlib import PurePath
+from statistics import median
+from typing import NamedTuple
 
-from edgeproof.report.document import Block, Note, Row, Section, Table
-from edgeproof.report.imported_devices import (
-    MOST_TABLE_ROWS,
-    against_cpu,
-    device_answer,
-    device_blocks,
-    median_speeds,
-    ratio_table,
-)
-from edgeproof.results.imported import ImportedCell, ImportResult
+from edgeproof.report import figures
+from edgeproof.report.document import Block, Figure, Note, Row, Section, Table
+from edgeproof.results.imported import ImportedCell, ImportedComparison, ImportResult
 from edgeproof.verdicts.study import Study
 from edgeproof.wording import first_few, plural
 from edgeproof.wording.imports import skipped_sentences
 from edgeproof.wording.labels import Labeller, work_label
 
 TITLE = "Measured elsewhere"
+MAX_FIGURE_ROWS, MAX_FIGURE_COLUMNS, MAX_FIGURES, MAX_TABLE_ROWS = 24, 9, 6, 5000
+# In a figure, what follows a ratio that cannot be credited to the device. By placement.
+_MARKS = {"partial": "*", "cpu": "†", "unknown": "?"}
 
 
-def _fastest(cells: list[ImportedCell]) -> dict[str, ImportedCell]:
-    """By phase."""
-    measured = sorted((cell for cell in cells if cell.tokens_per_s), key=lambda cell: cell.tokens_per_s or 0)
-    return dict(sorted({cell.work.phase: cell for cell in measured}.items(), reverse=True))
+class ImportedPair(NamedTuple):
+    """Two cells of one file. The comparison's ratio is the speed of `changed` divided by that of `base`."""
+
+    comparison: ImportedComparison
+    base: ImportedCell
+    changed: ImportedCell
 
 
-def _finding(result: ImportResult) -> str:
-    """What its KV types did, or else its highest rates."""
-    by_types = defaultdict(list)
-    for comparison, a, b in result.compared():
-        if comparison.kind == "kv":
-            by_types[a.configuration.kv, b.configuration.kv].append((comparison, a, b))
-    if by_types:
-        base, this = min(by_types, key=lambda types: (types != ("f16", "q8_0"), -len(by_types[types])))
-        return f"With {this} KV, {median_speeds(by_types[base, this])} the speed with {base}."
-    rates = [f"{cell.tokens_per_s:.1f} tokens/s in {phase}" for phase, cell in _fastest(result.cells).items()]
-    return f"The highest: {', '.join(rates)}." if rates else "Every run failed."
+def _pairs(result: ImportResult) -> list[ImportedPair]:
+    return [ImportedPair(*each) for each in result.compared()]
 
 
-def _answer(result: ImportResult) -> str:
-    machines = first_few(
-        list(dict.fromkeys(cell.machine or "an unnamed machine" for cell in result.cells)), 3
+def _against_cpu(result: ImportResult, on_htp: bool) -> dict[str, list[ImportedPair]]:
+    """The pairs of a device and the CPU, by device: either the HTPs or all other devices."""
+    by_device = defaultdict(list)
+    for pair in _pairs(result):
+        device = pair.changed.configuration.device
+        if pair.comparison.kind == "mode" and ("HTP" in device.upper()) == on_htp:
+            by_device[device].append(pair)
+    return by_device
+
+
+def _median_speeds(pairs: list[ImportedPair]) -> str:
+    """Such as "prefill ran at 1.48× and decode ran at 0.90×"."""
+    by_phase = defaultdict(list)
+    for pair in pairs:
+        by_phase[pair.comparison.work.phase].append(pair.comparison.ratio)
+    return " and ".join(
+        f"{phase} ran at {ratios[0]:.2f}×"
+        if len(ratios) == 1
+        else f"{phase} ran at a median {median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})"
+        for phase, ratios in by_phase.items()
     )
+
+
+def _runs_by_placement(pairs: list[ImportedPair]) -> Counter[str]:
+    """A run has a cell for each phase, and is counted once."""
+    by_run = {pair.changed.source.index: pair.changed.placement.verdict for pair in pairs}
+    return Counter(by_run.values())
+
+
+def _device_answer(device: str, pairs: list[ImportedPair]) -> str:
+    runs = _runs_by_placement(pairs)
+    asked = f"{plural(runs.total(), 'run')} that asked for {device}"
+    if runs["accelerated"]:
+        accelerated = [pair for pair in pairs if pair.comparison.placed_as_asked]
+        used = f"Of {asked}, {runs['accelerated']} had at least half of their weights on it."
+        return f"{used} In those, {_median_speeds(accelerated)} the CPU's speed."
+    doubt = "Nothing shows where they really ran" if runs["unknown"] else "They ran mostly on the CPU"
+    return (
+        f"In {asked}, {_median_speeds(pairs)} the CPU's speed. {doubt}, so there is no result for {device}."
+    )
+
+
+def _text_and_colour(pair: ImportedPair) -> tuple[str, str]:
+    """A gain is coloured only if it ran on the device. A loss always is, since the user gets it wherever it ran."""
+    ratio, mark = pair.comparison.ratio, _MARKS.get(pair.changed.placement.verdict, "")
+    text = f"{ratio:.2f}".removeprefix("0") if ratio < 0.995 else f"{ratio:.1f}"
+    is_loss = ratio <= 1 - figures.MIN_DIFFERENCE
+    return text + mark, figures.GREY if mark and not is_loss else figures.ratio_colour(ratio)
+
+
+def _matrices(device: str, work: str, pairs: list[ImportedPair], result: ImportResult) -> Iterator[Figure]:
+    """Each row is a model. Each column is a weight type, or a whole label if the weights alone are ambiguous."""
+    on_device = [pair.changed for pair in pairs]
+    label = Labeller(on_device)
+    files = {(cell.model, cell.configuration.weights) for cell in on_device if cell.configuration.weights}
+
+    def column_of(cell: ImportedCell) -> str:
+        if len(files) == len(pairs):
+            return str(cell.configuration.weights)
+        return label(cell).partition(", ")[2]  # Without the device, which is in the title.
+
+    entries = {(pair.changed.model, column_of(pair.changed)): _text_and_colour(pair) for pair in pairs}
+    unmarked = Counter(column for (_, column), (text, _) in entries.items() if text[-1].isdigit())
+    all_columns = sorted({column for _, column in entries}, key=lambda column: (-unmarked[column], column))
+    columns, models = all_columns[:MAX_FIGURE_COLUMNS], sorted({model for model, _ in entries})
+    caption = (
+        "Blue is over 5% faster than the CPU, and orange is over 5% slower. A number with a mark does not count for "
+        f"{device}: under half of the weights were on it (*), under 5% (†), or nothing shows where they were (?)."
+    )
+    for start in range(0, len(models), MAX_FIGURE_ROWS):
+        rows = models[start : start + MAX_FIGURE_ROWS]
+        drawn = {key: value for key, value in entries.items() if key[0] in rows and key[1] in columns}
+        svg = figures.matrix(rows, columns, drawn, "speed relative to CPU (×)")
+        rest = " The table has the rest." if len(drawn) < len(pairs) else ""
+        yield Figure(f"{device} against CPU: {work}", svg, caption + rest, [result])
+
+
+def _ratio_table(
+    name: str, title: str, pairs: list[ImportedPair], result: ImportResult, folded: bool = False
+) -> Table:
+    label = Labeller(result.cells)
+    rows = (
+        {
+            "model": changed.model,
+            "work": work_label(changed.work),
+            "configuration": label(changed),
+            "compared with": label(base),
+            "ratio": comparison.ratio,
+            "placement": changed.placement.verdict if changed.configuration.mode != "cpu" else None,
+        }
+        for comparison, base, changed in pairs
+    )
+    return Table.of(name, title, rows, folded, ratio=".2f").showing(MAX_TABLE_ROWS)
+
+
+def _device_notes(device: str, pairs: list[ImportedPair]) -> Iterator[Note]:
+    runs = _runs_by_placement(pairs)
+    if runs.total() > runs["unknown"]:
+        yield Note(
+            f"Under half of the weights were on {device} in {plural(runs['partial'], 'run')}, "
+            f"and under 5% in {runs['cpu']} more. "
+            "Each share is a lower bound, because buffer sizes include the embedding table, which always stays on the CPU."
+        )
+    if any(pair.base.configuration.flash_attn != pair.changed.configuration.flash_attn for pair in pairs):
+        yield Note(f"Flash attention was set differently on {device} and on the CPU.", warning=True)
+
+
+def _device_blocks(device: str, pairs: list[ImportedPair], result: ImportResult) -> list[Block]:
+    by_work = defaultdict(list)
+    for pair in pairs:
+        by_work[work_label(pair.comparison.work)].append(pair)
+    drawn = (figure for work, group in by_work.items() for figure in _matrices(device, work, group, result))
+    name = f"imported {device} {PurePath(result.source).name}"
+    table = _ratio_table(name, f"Each run on {device} against the CPU", pairs, result, folded=len(pairs) > 20)
+    return [*islice(drawn, MAX_FIGURES), table, *_device_notes(device, pairs)]
+
+
+def htp_parts(study: Study) -> list[Section]:
+    return [
+        Section(
+            f"Measured elsewhere: {PurePath(result.source).name}",
+            f"Measured elsewhere, by {result.tool}. {_device_answer(device, pairs)}",
+            _device_blocks(device, pairs, result),
+        )
+        for result in study.imports
+        for device, pairs in _against_cpu(result, on_htp=True).items()
+    ]
+
+
+def _fastest_by_phase(cells: list[ImportedCell]) -> dict[str, ImportedCell]:
+    """Prefill comes before decode."""
+    measured = sorted((cell for cell in cells if cell.tokens_per_s), key=lambda cell: cell.tokens_per_s or 0)
+    fastest = {cell.work.phase: cell for cell in measured}
+    return {phase: fastest[phase] for phase in sorted(fastest, reverse=True)}
+
+
+def _main_finding(result: ImportResult) -> str:
+    """The effect of the KV type if the file compares two, and otherwise its highest rates."""
+    by_types = defaultdict(list)
+    for pair in _pairs(result):
+        if pair.comparison.kind == "kv":
+            by_types[pair.base.configuration.kv, pair.changed.configuration.kv].append(pair)
+    if by_types:
+        most_compared = max(by_types, key=lambda types: len(by_types[types]))
+        base, changed = ("f16", "q8_0") if ("f16", "q8_0") in by_types else most_compared
+        return f"With {changed} KV, {_median_speeds(by_types[base, changed])} the speed with {base}."
+    fastest = _fastest_by_phase(result.cells)
+    rates = [f"{cell.tokens_per_s:.1f} tokens/s in {phase}" for phase, cell in fastest.items()]
+    return f"The highest rates: {', '.join(rates)}." if rates else "Every run failed."
+
+
+def _file_answer(result: ImportResult) -> str:
+    machines = list(dict.fromkeys(cell.machine or "an unnamed machine" for cell in result.cells))
     models = plural(len({cell.model for cell in result.cells}), "model")
     cells = plural(len(result.cells), "cell")
-    origin = f"{PurePath(result.source).name} has {cells} of {models}, from {result.tool} on {machines}."
-    skipped = f" {plural(len(result.skipped), 'row')} could not be read." * bool(result.skipped)
-    return f"{origin} {_finding(result)}{skipped}"
+    answer = (
+        f"{PurePath(result.source).name} has {cells} of {models}, from {result.tool} on {first_few(machines, 3)}. "
+        f"{_main_finding(result)}"
+    )
+    if result.skipped:
+        answer += f" {plural(len(result.skipped), 'row')} could not be read."
+    return answer
 
 
 def _model_rows(result: ImportResult) -> Iterator[Row]:
@@ -59,10 +204,10 @@ def _model_rows(result: ImportResult) -> Iterator[Row]:
         by_model[cell.model].append(cell)
     for model, cells in by_model.items():
         label, row = Labeller(cells), {"model": model, "cells": len(cells)}
-        for phase, cell in _fastest(cells).items():
-            asked = "" if cell.configuration.mode != "accel" else f" (placement {cell.placement.verdict})"
+        for phase, cell in _fastest_by_phase(cells).items():
+            placement = f" (placement {cell.placement.verdict})" if cell.configuration.mode == "accel" else ""
             row[f"highest {phase} (tokens/s)"] = cell.tokens_per_s
-            row[f"its {phase}"] = f"{label(cell)}{asked}; {work_label(cell.work)}"
+            row[f"its {phase}"] = f"{label(cell)}{placement}; {work_label(cell.work)}"
         yield row
 
 
@@ -84,36 +229,42 @@ def _cell_rows(result: ImportResult) -> Iterator[Row]:
 
 def _file_section(result: ImportResult, folded: bool) -> Section:
     name, is_long = PurePath(result.source).name, len(result.cells) > 25
-    pairs = list(result.compared())
-    others = [pair for pair in pairs if pair[0].kind != "mode"]
-    models = Table.of(f"imported models {name}", "Each model", _model_rows(result), highest=".1f", cells="d")
+    pairs = _pairs(result)
+    settings = [pair for pair in pairs if pair.comparison.kind != "mode"]
+    blocks: list[Block] = []
+    if is_long:
+        models = Table.of(
+            f"imported models {name}", "Each model", _model_rows(result), highest=".1f", cells="d"
+        )
+        blocks.append(models.showing(MAX_TABLE_ROWS))
     cells = Table.of(
         f"imported cells {name}",
         "Every imported cell",
         _cell_rows(result),
-        is_long,
+        folded=is_long,
         tokens=".1f",
         share=".0%",
     )
-    blocks: list[Block] = [
-        *([models.showing(MOST_TABLE_ROWS)] if is_long else []),
-        ratio_table(
-            f"imported settings {name}", "Each change of one setting", others, result, len(others) > 25
+    blocks += [
+        _ratio_table(
+            f"imported settings {name}", "Each change of one setting", settings, result, len(settings) > 25
         ),
-        cells.showing(MOST_TABLE_ROWS),
-        ratio_table(f"imported ratios {name}", "Every ratio within the file", pairs, result).showing(0),
+        cells.showing(MAX_TABLE_ROWS),
+        _ratio_table(f"imported ratios {name}", "Every ratio within the file", pairs, result).as_download(),
         *(Note(text, warning=True) for text in skipped_sentences(result.skipped)),
     ]
     devices = [
-        Section(f"{device} against CPU", device_answer(device, some), device_blocks(device, some, result))
-        for device, some in against_cpu(result, on_htp=False).items()
+        Section(f"{device} against CPU", _device_answer(device, group), _device_blocks(device, group, result))
+        for device, group in _against_cpu(result, on_htp=False).items()
     ]
-    return Section(name, _answer(result), blocks, devices, folded)
+    return Section(name, _file_answer(result), blocks, devices, folded)
 
 
 def section(study: Study) -> Section:
-    files = [_file_section(result, len(study.imports) > 3) for result in study.imports]
-    if len(files) < 2:
-        return replace(files[0], title=TITLE) if files else Section(TITLE)
-    answer, files[0].answer = files[0].answer, ""
-    return Section(TITLE, f"{answer} The other files follow; nothing is compared across them.", parts=files)
+    files = [_file_section(result, folded=len(study.imports) > 3) for result in study.imports]
+    if not files:
+        return Section(TITLE)
+    if len(files) == 1:
+        return replace(files[0], title=TITLE)
+    answer, files[0].answer = files[0].answer, ""  # The first file's answer moves up to open the section.
+    return Section(TITLE, f"{answer} The other files follow. Nothing is compared across files.", parts=files)

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 from edgeproof.system.text import printable
 from edgeproof.verdicts.gate import Item
 
+# The XML element for each outcome. A pass has none.
 _ELEMENTS = {"fail": "failure", "accepted": "skipped", "unchecked": "skipped"}
 
 
@@ -15,11 +16,17 @@ def junit(items: Sequence[Item]) -> str:
     for item in items:
         by_suite[printable(item.suite)].append(item)
     root = ElementTree.Element("testsuites", name="edgeproof")
-    for name, own in by_suite.items():
-        counts = Counter(_ELEMENTS.get(item.outcome) for item in own)
-        totals = {"tests": len(own), "failures": counts["failure"], "errors": 0, "skipped": counts["skipped"]}
-        suite = ElementTree.SubElement(root, "testsuite", {k: str(n) for k, n in totals.items()}, name=name)
-        for item in own:
+    for name, suite_items in by_suite.items():
+        counts = Counter(_ELEMENTS.get(item.outcome) for item in suite_items)
+        totals = {
+            "tests": len(suite_items),
+            "failures": counts["failure"],
+            "errors": 0,
+            "skipped": counts["skipped"],
+        }
+        attributes = {key: str(count) for key, count in totals.items()}
+        suite = ElementTree.SubElement(root, "testsuite", attributes, name=name)
+        for item in suite_items:
             case = ElementTree.SubElement(suite, "testcase", classname=name, name=printable(item.name))
             if element := _ELEMENTS.get(item.outcome):
                 outcome = ElementTree.SubElement(case, element, message=printable(item.message))

@@ -1,4 +1,4 @@
-"""File names and anchors made from users' names."""
+"""File names and HTML anchors, made from the names that users chose."""
 
 import re
 
@@ -7,15 +7,14 @@ from edgeproof.verdicts.study import Subject
 
 
 def file_stem(*names: str) -> str:
-    """Plain names stay readable. Any other gets a key, so that two never share a file."""
+    """A name that is safe in a path. Unusual or long names get a short hash, so that they stay distinct."""
     text = " ".join(names).strip()
     stem = re.sub(r"[^a-z0-9_]+", "-", text.lower()).strip("-")
-    return (
-        stem
-        if re.fullmatch(r"[a-z0-9_ -]{1,60}", text)
-        else f"{stem[:60]}-{content_key(text)[:6]}".lstrip("-")
-    )
+    if re.fullmatch(r"[a-z0-9_ -]{1,60}", text):
+        return stem
+    return f"{stem[:60]}-{content_key(text)[:6]}".lstrip("-")
 
 
 def engine_file_name(subject: Subject) -> str:
+    """The path, in the report's folder, of the settings that are recommended for the subject."""
     return f"engine/{file_stem(subject.model, subject.target)}-{subject.machine.id[:6]}.conf"

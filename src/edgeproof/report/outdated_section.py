@@ -9,13 +9,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from edgeproof.report import (
-    htp_section,
+    comparison_sections,
     imported_section,
-    kv_section,
     provenance_section,
     quality_section,
     rates_section,
-    settings_section,
     ship_section,
     tokenizer_section,
 )
@@ -41,7 +39,7 @@ from edgeproof.wording import advice, plural, sentence
 from edgeproof.wording.labels import work_label
 
 TITLE = "Out of date"
-_WHAT_TO_DO = "To replace them, run `edgeproof run` in the study's folder."
+_WHAT_TO_DO = "Run the study again to replace them."
 
 
 class Outdated(NamedTuple):
@@ -70,16 +68,21 @@ def _what_it_found(result: Result, alone: Study) -> tuple[str, list[Section]]:
     """A sentence or two, and the sections that would show the result if it were current."""
     if isinstance(result, TokenizerResult):
         (tokenizer,) = alone.tokenizers
-        return tokenizer_section.found_by(result, tokenizer), [tokenizer_section.evidence(tokenizer)]
+        evidence = Section(tokenizer.name, blocks=list(tokenizer_section.evidence(tokenizer)))
+        return tokenizer_section.found_by(result, tokenizer), [evidence]
     benchmarks = Benchmarks(alone)
     if isinstance(result, RecommendResult):
         race = replace(ship_section.section(benchmarks), answer="")  # Its answer says to ship the winner.
         return _recommended(result), [race, quality_section.section(alone)]
-    htp, _ = htp_section.section(benchmarks)
+    htp, _ = comparison_sections.htp(benchmarks)
     if isinstance(result, BenchResult):
         rates, upgrade = rates_section.section(benchmarks), ship_section.section(benchmarks)
         found = upgrade.answer if result.upgrade else rates.answer + _quickest_request(alone)
-        comparisons = [htp, kv_section.section(benchmarks), settings_section.section(benchmarks)]
+        comparisons = [
+            htp,
+            comparison_sections.kv_cache(benchmarks),
+            comparison_sections.other_settings(benchmarks),
+        ]
         rates.answer = upgrade.answer = ""
         return found, [upgrade, rates, *comparisons, quality_section.section(alone)]
     if isinstance(result, ImportResult):
@@ -107,7 +110,8 @@ def _marked_blocks(section: Section) -> Iterator[Block]:
 
 
 def _shown(result: Result, study: Study) -> Outdated:
-    as_if_current = result.replace(outdated=None)
+    # Its command is dropped, because it names an output that the study no longer makes.
+    as_if_current = result.replace(outdated=None, command=None)
     alone = Study(study.record.replace(results=[as_if_current], missing=[], claims=[], accept={}, pinned={}))
     found, sections = _what_it_found(as_if_current, alone)
     sections.append(replace(provenance_section.section(alone), answer=""))

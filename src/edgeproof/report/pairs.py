@@ -1,4 +1,4 @@
-"""Our own comparisons, sorted by the section that shows them, with their sentences and their table."""
+"""Pairs of cells that edgeproof timed against each other: which section shows each, and in what words."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -13,53 +13,53 @@ from edgeproof.verdicts.quality import worst_kl
 from edgeproof.verdicts.study import Study, Subject
 from edgeproof.wording.labels import Labeller, work_label
 
+# The section that shows a pair.
 Topic = Literal["upgrade", "htp", "kv", "other"]
 RATIO_FORMATS = {"ratio": ".2f", "low": ".2f", "high": ".2f"}
 _SPEED_WORDS = {"equivalent": "as fast", "inconclusive": "not clearly different"}
 
 
 class CellPair(NamedTuple):
-    """`this` over `base`. Where one of the two is the CPU or F16, that one is the base."""
+    """`speed` is the rate of `changed` divided by that of `base`. The CPU, or F16 KV, is always the base."""
 
     subject: Subject
     result: BenchResult
     label: Labeller
     topic: Topic
     base: MeasuredCell
-    this: MeasuredCell
+    changed: MeasuredCell
     speed: Ratio
 
     @property
     def ran_as_asked(self) -> bool:
-        return placement.ran_as_asked(self.base) and placement.ran_as_asked(self.this)
+        return placement.ran_as_asked(self.base) and placement.ran_as_asked(self.changed)
 
     @property
-    def speaks_for_a_device(self) -> bool:
-        return self.ran_as_asked and not any(map(placement.is_loopback, (self.base, self.this)))
+    def ran_on_real_devices(self) -> bool:
+        return self.ran_as_asked and not any(map(placement.is_loopback, (self.base, self.changed)))
 
     @property
     def memory_change_mib(self) -> float:
-        return (self.this.peak_memory_bytes - self.base.peak_memory_bytes) / MIB
+        return (self.changed.peak_memory_bytes - self.base.peak_memory_bytes) / MIB
 
 
 def _pairs_in(subject: Subject, result: BenchResult) -> Iterator[CellPair]:
     label = Labeller(result.cells)
     for comparison, a, b in result.compared():
-        kind = comparison.kind
-        is_reversed = (kind, b.configuration.mode) == ("mode", "cpu") or (kind, b.configuration.kv) == (
-            "kv",
-            "f16",
+        axis = comparison.kind
+        is_b_the_base = (axis == "mode" and b.configuration.mode == "cpu") or (
+            axis == "kv" and b.configuration.kv == "f16"
         )
-        base, this, speed = (b, a, comparison.reversed()) if is_reversed else (a, b, comparison)
-        is_htp_against_cpu = base.configuration.mode == "cpu" and is_htp(this.configuration.device)
+        base, changed, speed = (b, a, comparison.reversed()) if is_b_the_base else (a, b, comparison)
+        is_htp_against_cpu = base.configuration.mode == "cpu" and is_htp(changed.configuration.device)
         topic: Topic = "other"
         if result.upgrade:
             topic = "upgrade"
-        elif kind == "kv":
+        elif axis == "kv":
             topic = "kv"
         elif is_htp_against_cpu and comparison.placed_as_asked:
             topic = "htp"
-        yield CellPair(subject, result, label, topic, base, this, speed)
+        yield CellPair(subject, result, label, topic, base, changed, speed)
 
 
 def pairs_of(study: Study) -> list[CellPair]:
@@ -71,31 +71,34 @@ def pairs_of(study: Study) -> list[CellPair]:
     ]
 
 
+def _work_size(pair: CellPair) -> tuple[int, int]:
+    return pair.changed.work.depth, pair.changed.work.prompt
+
+
 def headline_pairs(pairs: Iterable[CellPair]) -> list[list[CellPair]]:
-    """For each two configurations, the deepest and longest work of each phase. Decode comes first."""
+    """The pairs that an answer quotes, grouped by the two configurations that they compare.
+
+    A group has one pair for each phase, decode first: the one with the greatest depth, then the longest prompt.
+    """
     groups: dict[object, dict[str, CellPair]] = defaultdict(dict)
     for pair in pairs:
-        if pair.speaks_for_a_device:
-            phases = groups[pair.subject.name, pair.base.configuration, pair.this.configuration]
-            rivals = (phases.get(pair.this.work.phase, pair), pair)
-            phases[pair.this.work.phase] = max(
-                rivals, key=lambda each: (each.this.work.depth, each.this.work.prompt)
-            )
+        if pair.ran_on_real_devices:
+            phases = groups[pair.subject.name, pair.base.configuration, pair.changed.configuration]
+            phase = pair.changed.work.phase
+            phases[phase] = max(phases.get(phase, pair), pair, key=_work_size)
     return [[phases[name] for name in sorted(phases)] for phases in groups.values()]
 
 
 def speed_word(speed: Ratio) -> str:
-    """A verdict asks more than the 95% interval that is shown beside it, so the two can seem to disagree."""
+    """A verdict uses a wider interval than the 95% one shown, so it can be inconclusive though that one excludes 1."""
     if speed.verdict == "inconclusive" and not speed.low <= 1 <= speed.high:
-        return f"probably {'slower' if speed.high < 1 else 'faster'}, short of a verdict"
+        return f"probably {'slower' if speed.high < 1 else 'faster'} but not conclusively"
     return _SPEED_WORDS.get(speed.verdict, speed.verdict)
 
 
 def speed_phrase(pair: CellPair) -> str:
-    work, speed = pair.this.work, pair.speed
-    what = {"prefill": "prefill", "decode": "decode"}.get(
-        work.phase, f"a request of {work.prompt}+{work.output} tokens"
-    )
+    work, speed = pair.changed.work, pair.speed
+    what = f"a request of {work.prompt}+{work.output} tokens" if work.phase == "request" else work.phase
     word = speed_word(speed)
     return (
         f"{what} at depth {work.depth} is {word}, at {speed.ratio:.2f}× ({speed.low:.2f} to {speed.high:.2f})"
@@ -105,30 +108,29 @@ def speed_phrase(pair: CellPair) -> str:
 def quality_phrase(cell: MeasuredCell) -> str:
     quality, kl = cell.quality, worst_kl(cell)
     if quality.verdict == "pass" and kl is not None:
-        return f"its output passes, with a KL divergence of {kl:.4f}"
-    what = "its output fails" if quality.verdict == "fail" else "its quality is unknown"
+        return f"its output passes the quality check, with a KL divergence of {kl:.4f}"
+    what = "its output fails the quality check" if quality.verdict == "fail" else "its quality is unknown"
     return f"{what}: {quality.reason or 'it was not scored'}"
 
 
-def ratio_columns(seen: Ratio) -> Row:
-    return {"ratio": seen.ratio, "low": seen.low, "high": seen.high}
+def ratio_columns(speed: Ratio) -> Row:
+    return {"ratio": speed.ratio, "low": speed.low, "high": speed.high}
 
 
 def _row(pair: CellPair, names_subject: bool) -> Row:
-    base, this, is_kv = pair.base, pair.this, pair.topic == "kv"
+    base, changed = pair.base, pair.changed
+    kv_sizes = f"{changed.kv_bytes_per_token:,} vs {base.kv_bytes_per_token:,}"
     return {
         "measured": pair.subject.name if names_subject else None,
-        "work": work_label(this.work),
-        "this": pair.label(this),
-        "over that": pair.label(base),
+        "work": work_label(changed.work),
+        "configuration": pair.label(changed),
+        "compared with": pair.label(base),
         **ratio_columns(pair.speed),
         "verdict": pair.speed.verdict if pair.ran_as_asked else "mostly on CPU",
         "memory change (MiB)": pair.memory_change_mib,
-        "KV bytes per token": f"{this.kv_bytes_per_token:,} vs {base.kv_bytes_per_token:,}"
-        if is_kv
-        else None,
-        "quality": this.quality.verdict,
-        "KL (nats)": worst_kl(this) if pair.topic != "other" else None,
+        "KV bytes per token": kv_sizes if pair.topic == "kv" else None,
+        "quality": changed.quality.verdict,
+        "KL (nats)": worst_kl(changed) if pair.topic != "other" else None,
         "processes": pair.speed.replicates,
     }
 

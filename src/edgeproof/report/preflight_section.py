@@ -1,4 +1,4 @@
-"""The report's part on what is predicted for an HTP."""
+"""What `preflight` predicts for an HTP. These are parts of the section "HTP against CPU"."""
 
 from collections.abc import Iterator
 
@@ -42,32 +42,35 @@ def _fallback_rows(result: PreflightResult) -> Iterator[Row]:
             }
 
 
-def _confrontation_notes(study: Study, result: PreflightResult) -> Iterator[Note]:
-    confronted = confront(study, result)
+def _notes_on_real_runs(study: Study, result: PreflightResult) -> Iterator[Note]:
+    """Whether the cells that were really run on an HTP agree with the prediction."""
+    tried = confront(study, result)
     contradictions = dict.fromkeys(
         f"{each.subject} contradicts the prediction for {predicted_label(each.predicted)}: {each.contradiction}."
-        for each in confronted
+        for each in tried
         if each.contradiction
     )
     yield from (Note(text, warning=True) for text in contradictions)
-    if confronted:
-        agreeing = sum(not each.contradiction for each in confronted)
+    if tried:
+        agreeing = sum(not each.contradiction for each in tried)
         yield Note(
-            f"In loading and placement, {agreeing} of the {len(confronted)} cells that were tried agree with it."
+            f"In loading and placement, {agreeing} of the {len(tried)} cells that were tried agree with the prediction."
         )
 
 
 def _blocks(study: Study, result: PreflightResult, name: str) -> Iterator[Block]:
     title = (
-        f"With a context of {result.context:,} tokens. A hand-over passes from HTP to CPU or back, and the handoff "
-        f"is what a split copies after {result.prompt:,} tokens"
+        f"With a context of {result.context:,} tokens. A hand-over is a switch between the HTP and the CPU. "
+        f"The handoff is the KV cache that a split copies after {result.prompt:,} tokens"
     )
     yield Table.of(
         name, title, map(_cell_row, result.cells), share=".1%", hand="d", memory=".1f", handoff=".1f"
     )
-    yield Table.of(f"{name} fallbacks", "What stays with the CPU", _fallback_rows(result), True, count="d")
+    yield Table.of(
+        f"{name} fallbacks", "Operations that stay on the CPU", _fallback_rows(result), folded=True, count="d"
+    )
     yield Note(result.prediction, warning=True)
-    yield from _confrontation_notes(study, result)
+    yield from _notes_on_real_runs(study, result)
 
 
 def _answer(result: PreflightResult) -> str:
@@ -78,8 +81,8 @@ def _answer(result: PreflightResult) -> str:
         return f"{opening} {count}. With {predicted_label(result.cells[0])}, {result.cells[0].reason}."
     first = loading[0]
     prefill, decode = (phase.matmuls_share or 0 for phase in (first.prefill, first.decode) if phase)
-    shares = f"{prefill:.0%} of prefill and {decode:.0%} of decode would run there"
-    return f"{opening} {count}, and with {predicted_label(first)}, {shares}. That says nothing of speed."
+    shares = f"{prefill:.0%} of prefill and {decode:.0%} of decode would run on the HTP"
+    return f"{opening} {count}. With {predicted_label(first)}, {shares}. Speed is not predicted."
 
 
 def parts(study: Study) -> list[Section]:

@@ -13,6 +13,8 @@ from edgeproof.system.commands import shareable
 from edgeproof.verdicts.study import Study
 from edgeproof.wording import plural
 
+TITLE = "Provenance"
+
 
 def _software(name: str, build: BuildInfo) -> str:
     archive = f", from {build.archive} sha256 {build.archive_sha256}" if build.archive else ""
@@ -20,17 +22,14 @@ def _software(name: str, build: BuildInfo) -> str:
 
 
 def _origin(result: Reported) -> Row:
+    """The columns that depend on the kind of result."""
     if isinstance(result, ImportResult):
         return {"of": result.source, "input": result.sha256, "software": result.tool}
     if isinstance(result, ImpactResult):
         return {"of": result.check, "input": f"{result.model} sha256 {result.model_sha256}"}
     if isinstance(result, ConformanceResult):
         software = None if isinstance(result, AuditResult) else result.reference.software
-        return {
-            "of": result.check,
-            "input": result.tokenizer,
-            "software": software or None,
-        }
+        return {"of": result.check, "input": result.tokenizer, "software": software or None}
     files = "; ".join(f"{model.file} sha256 {model.sha256}" for model in result.models.values())
     if isinstance(result, PreflightResult):
         return {
@@ -54,12 +53,17 @@ def _current_results(study: Study) -> list[Reported]:
 def _provenance_rows(study: Study) -> Iterator[Row]:
     for result in _current_results(study):
         command = result.command and shareable(result.command)
-        columns = dict.fromkeys(("kind", "of", "input", "software", "machine", "when"))
+        columns = dict.fromkeys(("kind", "of", "input", "software", "machine", "when"))  # Fixes their order.
         yield columns | {"kind": result.kind, **_origin(result), "command that repeats it": command}
 
 
 def section(study: Study) -> Section:
     count = len(_current_results(study))
-    answer = f"This report rests on {plural(count, 'result')}. Run a command in the folder in which it was first run."
+    if not count:
+        return Section(TITLE)
+    answer = (
+        f"This report is based on {plural(count, 'result')}. "
+        "To repeat one, run its command in the folder where it was first run."
+    )
     table = Table.of("provenance", "Where each result comes from", _provenance_rows(study))
-    return Section("Provenance", answer * bool(count), [table])
+    return Section(TITLE, answer, [table])

@@ -1,4 +1,4 @@
-"""Whether the output is still right: what weights and settings cost, and what really ran on the device."""
+"""The section on how weights and settings change the output, and on what really ran on the device."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ def _failures(subject: Subject) -> str | None:
 
 
 def verdicts(study: Study) -> list[Verdict]:
-    """A recommendation speaks for its own subject."""
+    """A line for each subject with cells that fail quality, unless it has a recommendation: that avoids such cells."""
     unadvised = (subject for subject in study.subjects if not subject.recommendation)
     return [
         Verdict("fail", subject.name, text, TITLE) for subject in unadvised if (text := _failures(subject))
@@ -30,17 +30,15 @@ def verdicts(study: Study) -> list[Verdict]:
 
 def _answer(subject: Subject) -> str:
     counts = Counter(cell.quality.verdict for cell in subject.measured)
-    unknown = f", and that of {counts['unknown']} is unknown" * bool(counts["unknown"])
-    passing = f"the output of {counts['pass']} of {plural(counts.total(), 'cell')} passes{unknown}."
+    unknown = f", and the quality of {counts['unknown']} is unknown" if counts["unknown"] else ""
+    passing = f"{counts['pass']} of {plural(counts.total(), 'cell')} pass the quality check{unknown}."
     return f"For {subject.name}, {_failures(subject) or passing}{weights_cost(subject.measured[-1])}"
 
 
 def _weights_rows(subject: Subject) -> Iterator[Row]:
+    results = [*subject.benchmarks, subject.recommendation] if subject.recommendation else subject.benchmarks
     scores = {
-        weights: model.score
-        for result in [*subject.benchmarks, *filter(None, [subject.recommendation])]
-        for weights, model in result.models.items()
-        if model.score
+        weights: model.score for result in results for weights, model in result.models.items() if model.score
     }
     sanity = {
         cell.configuration.weights: bits_per_byte(cell.quality.sanity)
@@ -50,7 +48,7 @@ def _weights_rows(subject: Subject) -> Iterator[Row]:
     for weights, score in scores.items():
         yield {
             "weights": weights,
-            "against": score.against or "nothing better",
+            "against": score.against or "no better weights",
             "KL (nats)": score.kl,
             "top-1 agreement": score.top1,
             "perplexity": score.perplexity,
@@ -63,12 +61,14 @@ def _weights_rows(subject: Subject) -> Iterator[Row]:
 
 def _settings_title(subject: Subject) -> str:
     on_text = {cell.quality.real_text for cell in subject.measured}
-    kinds = [name for is_real, name in ((True, "real text"), (False, "random tokens")) if is_real in on_text]
-    return f"What the settings cost: output against CPU with F16 KV, on {' or '.join(kinds) or 'real text'}"
+    inputs = "real text"
+    if False in on_text:
+        inputs = "real text or random tokens" if True in on_text else "random tokens"
+    return f"What the settings cost in quality, compared with the CPU and F16 KV, on {inputs}"
 
 
 def _evidence_rows(study: Study, subject: Subject) -> tuple[list[Row], list[Row]]:
-    """Of quality and of placement. Cells that share their evidence share a row."""
+    """The rows of the quality table and of the placement table. Cells that differ only in threads share a row."""
     quality, placed = {}, {}
     for cell in subject.measured:
         name = study.label(cell.configuration, without=("threads", "prefill_threads"))
@@ -103,15 +103,20 @@ def _evidence_rows(study: Study, subject: Subject) -> tuple[list[Row], list[Row]
 def _subject_section(study: Study, subject: Subject) -> Section | None:
     if not subject.measured:
         return None
-    name, (quality, placed) = table_suffix(study, subject), _evidence_rows(study, subject)
+    name = table_suffix(study, subject)
+    quality, placed = _evidence_rows(study, subject)
     formats = {"kl": ".4f", "top": ".1%", "perplexity": ".3f"}
     weights_formats = formats | {"tokens": ",", "bits": ".2f"}
     settings_formats = formats | {"bytes": ",", "weights": ".3f", "depth": "d", "non": "d"}
     blocks: list[Block] = [
         Table.of(
-            f"weights {name}", "What each weight type costs", _weights_rows(subject), False, **weights_formats
+            f"weights {name}",
+            "What each weight type costs",
+            _weights_rows(subject),
+            folded=False,
+            **weights_formats,
         ),
-        Table.of(f"quality {name}", _settings_title(subject), quality, False, **settings_formats),
+        Table.of(f"quality {name}", _settings_title(subject), quality, folded=False, **settings_formats),
         Table.of(f"placement {name}", "What really ran on the device", placed, share=".0%"),
     ]
     return Section(subject.name, _answer(subject), blocks)

@@ -1,4 +1,4 @@
-"""Every cell's rate, and the raw samples."""
+"""The section that lists every cell's rate, and offers the raw samples."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,9 +15,10 @@ from edgeproof.wording import plural
 from edgeproof.wording.labels import Labeller, work_label
 
 TITLE = "Rates"
-_FORMATS = {"tokens": ".1f", "low": ".1f", "high": ".1f", "handoff": ".1f"} | dict.fromkeys(
-    ("first", "latency", "load", "peak"), ".0f"
-)
+_FORMATS = {
+    **dict.fromkeys(("tokens", "low", "high", "handoff"), ".1f"),
+    **dict.fromkeys(("first", "latency", "load", "peak"), ".0f"),
+}
 
 
 def _milliseconds(seconds: float | None) -> float | None:
@@ -41,7 +42,7 @@ def _timing_columns(cell: MeasuredCell) -> Row:
 
 
 def _cell_rows(subject: Subject) -> list[Row]:
-    """Those with a rate come first."""
+    """The cells that have a rate come first."""
     measured, unmeasured = [], []
     for result in subject.benchmarks:
         label = Labeller(result.cells)
@@ -60,11 +61,13 @@ def _cell_rows(subject: Subject) -> list[Row]:
 
 
 def _sample_rows(subject: Subject) -> Iterator[Row]:
-    runs: list[tuple[str, Run | None]] = [(result.benchmark, result) for result in subject.benchmarks]
+    runs: list[tuple[str, Run]] = [(result.benchmark, result) for result in subject.benchmarks]
     if advice := subject.recommendation:
-        runs += [("selection", advice.selection), ("confirmation", advice.confirmation)]
+        runs.append(("selection", advice.selection))
+        if advice.confirmation:
+            runs.append(("confirmation", advice.confirmation))
     for name, run in runs:
-        for cell in run.cells if run else ():
+        for cell in run.cells:
             for process, replicate in enumerate(cell.replicates):
                 shared = {"run": name, "cell": cell.id, "process": process, "tokens": cell.work.tokens}
                 yield from (shared | {"seconds": seconds} for seconds in replicate.seconds)
@@ -92,15 +95,15 @@ def _answer(study: Study, subject: Subject) -> str:
         if phase != "request"
     )
     count = f"For {subject.name}, {len(cells)} of {plural(total, 'cell')} have a rate."
-    return count + f" The highest: {fastest}." * bool(fastest)
+    return f"{count} The highest rates: {fastest}." if fastest else count
 
 
 def _subject_section(study: Study, subject: Subject, pairs: list[CellPair]) -> Section:
     name = table_suffix(study, subject)
     blocks: list[Block] = [
-        Table.of(f"cells {name}", "Every cell", _cell_rows(subject), False, **_FORMATS),
-        pair_table(f"comparisons {name}", "Every comparison", pairs).showing(0),
-        Table.of(f"samples {name}", "Raw samples", _sample_rows(subject)).showing(0),
+        Table.of(f"cells {name}", "Every cell", _cell_rows(subject), folded=False, **_FORMATS),
+        pair_table(f"comparisons {name}", "Every comparison", pairs).as_download(),
+        Table.of(f"samples {name}", "Raw samples", _sample_rows(subject)).as_download(),
     ]
     return Section(subject.name, _answer(study, subject), blocks)
 
@@ -109,6 +112,7 @@ def section(benchmarks: Benchmarks) -> Section:
     study, pairs = benchmarks.study, defaultdict(list)
     for pair in benchmarks.pairs:
         pairs[pair.subject.name].append(pair)
-    found = by_subject(TITLE, study, lambda subject: _subject_section(study, subject, pairs[subject.name]))
-    found.blocks = [*benchmarks.figures(None), *found.blocks, *benchmarks.notes(None)]
-    return found
+    rates = by_subject(TITLE, study, lambda subject: _subject_section(study, subject, pairs[subject.name]))
+    # A benchmark that compares nothing belongs to no other section, so its figures and notes go here.
+    rates.blocks = [*benchmarks.figures(None), *rates.blocks, *benchmarks.notes(None)]
+    return rates

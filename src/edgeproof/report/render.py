@@ -1,6 +1,7 @@
-"""From a study's results to the files in reports/."""
+"""Writes a study's report: the page, its Markdown and text versions, and the files for other programs."""
 
 import base64
+import html
 import json
 import os
 import re
@@ -13,9 +14,8 @@ import jinja2
 
 from edgeproof.report import exports
 from edgeproof.report.contents import Contents, contents
-from edgeproof.report.document import BADGE_COLUMNS, tone
+from edgeproof.report.document import BADGE_COLUMNS, Block, tone
 from edgeproof.report.junit import junit
-from edgeproof.report.metrics import metrics
 from edgeproof.report.names import engine_file_name, file_stem
 from edgeproof.results.bench import RecommendResult
 from edgeproof.results.store import sealed
@@ -26,26 +26,33 @@ from edgeproof.system.text import printable
 from edgeproof.verdicts import claims, gate
 from edgeproof.verdicts.study import Study
 
-PULL_REQUEST_CHARACTERS = 60_000  # GitHub takes 65,536.
+PULL_REQUEST_CHARACTERS = 60_000  # GitHub accepts a comment of up to 65,536.
+# The folders whose files depend on the results, each with the pattern of the files that we write there.
 _GENERATED = {"tables": "*.csv", "plots": "*.csv", "engine": "*.conf"}
 
 
-def _markdown(text: object) -> str:
-    """Inert on GitHub too: no markup, no link, and no mention of a person or an issue."""
-    text = (
-        re.sub(r"[\\`*_\[\]|~$!#]", r"\\\g<0>", printable(text))
-        .replace("&", "&amp;")
-        .replace("<", "&lt;")
-        .replace(">", "&gt;")
-    )
+def _escape_markdown(value: object) -> str:
+    """Text that GitHub shows as it is: no markup, no link, and no mention of a person or an issue."""
+    text = re.sub(r"[\\`*_\[\]|~$!#]", r"\\\g<0>", printable(value))
+    text = html.escape(text, quote=False)
+    # A zero-width space stops GitHub from making a link.
     return re.sub(r"(@|#|:(?=//)|\bwww(?=\.))", "\\1&#8203;", text)
 
 
-_ESCAPES: dict[str, Callable[[object], str]] = {".html": printable, ".md": _markdown, ".txt": printable}
+_ESCAPES: dict[str, Callable[[object], str]] = {
+    ".html": printable,
+    ".md": _escape_markdown,
+    ".txt": printable,
+}
 
 
 def _data_uri(text: str, media_type: str) -> str:
     return f"data:{media_type};base64,{base64.b64encode(text.encode(errors='backslashreplace')).decode()}"
+
+
+def _group_by_type(blocks: list[Block]) -> list[tuple[str, list[Block]]]:
+    """Neighbouring blocks of one type are laid out together."""
+    return [(kind, list(group)) for kind, group in groupby(blocks, lambda block: block.type)]
 
 
 def _page(name: str, **content: object) -> str:
@@ -53,7 +60,7 @@ def _page(name: str, **content: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("edgeproof.report"),
         autoescape=name.endswith(".html"),
-        # Every value passes through this, so none can be forgotten. Only what a template has made is let by.
+        # Escapes every value that a template prints, except for markup that a template made itself.
         finalize=lambda value: value if hasattr(value, "__html__") else escape(value),
         trim_blocks=True,
         lstrip_blocks=True,
@@ -65,10 +72,8 @@ def _page(name: str, **content: object) -> str:
         "shareable": shareable,
         "data_uri": _data_uri,
         "BADGE_COLUMNS": BADGE_COLUMNS,
+        "group_by_type": _group_by_type,
     }
-    environment.globals["runs"] = lambda blocks: [
-        (kind, list(run)) for kind, run in groupby(blocks, lambda block: block.type)
-    ]
     return environment.get_template(f"{name}.j2").render(**content)
 
 
@@ -89,7 +94,7 @@ def _markdown_page(title: str, report: Contents) -> str:
 
 
 def _engine_file(advice: RecommendResult, folder: Path, model_files: Mapping[tuple[str, str], Path]) -> str:
-    """It also says where the study keeps the model, so that it loads from where it is written."""
+    """The recommended settings, with the model's folder relative to the file, so that the file loads in place."""
     text, winner = advice.engine_file or "", advice.winner
     path = winner and model_files.get((advice.model, advice.models[winner.configuration.weights].file))
     return f"{text}model_folder={os.path.relpath(path.parent, folder / 'engine')}\n" if path else text
@@ -98,17 +103,20 @@ def _engine_file(advice: RecommendResult, folder: Path, model_files: Mapping[tup
 def render(
     record: StudyResult, folder: Path, model_files: Mapping[tuple[str, str], Path] | None = None
 ) -> None:
-    """`model_files` are by the model's name and the file's."""
+    """Writes the report into `folder`, in place of any earlier one.
+
+    `model_files` gives the path of each model file, by the model's name in the study and the file's name.
+    """
     study = Study(record)
-    rulings = [claims.judge(claim, study) for claim in record.claims]
-    report = contents(study, rulings)
+    claim_verdicts = [claims.judge(claim, study) for claim in record.claims]
+    report = contents(study, claim_verdicts)
     files = exports.plot_data(study) | {"junit.xml": junit(gate.examine(study))}
     for table in (table for section in report.sections for table in section.tables()):
         stem = file_stem(table.name)
-        table.name = (
-            f"tables/{stem}.csv" if f"tables/{stem}.csv" not in files else f"tables/{stem}-{len(files)}.csv"
-        )
-        files[table.name] = "\ufeff" + exports.to_csv(table.frame)  # Without the mark, Excel misreads UTF-8.
+        if f"tables/{stem}.csv" in files:
+            stem += f"-{len(files)}"
+        table.name = f"tables/{stem}.csv"
+        files[table.name] = "\ufeff" + exports.to_csv(table.frame)  # Excel needs the byte-order mark.
     for subject in study.subjects:
         if (advice := subject.recommendation) and advice.engine_file:
             files[engine_file_name(subject)] = _engine_file(advice, folder, model_files or {})
@@ -118,15 +126,16 @@ def render(
     files["results.json"] = json.dumps(sealed(record).to_dict(), allow_nan=False) + "\n"
     files["index.html"] = _page("index.html", **content)
     _remove_earlier_files(folder, files)
-    write_json(folder / "metrics.json", metrics(study, rulings))
+    write_json(folder / "metrics.json", exports.metrics(study, claim_verdicts))
     for name, text in files.items():
         write_text(folder / name, text)
 
 
 def _remove_earlier_files(folder: Path, files: dict[str, str]) -> None:
+    """Deletes what an earlier report wrote and this one does not. A folder that held no report loses nothing."""
     was_a_report = (folder / "results.json").exists()
     for name, pattern in _GENERATED.items():
         (folder / name).mkdir(parents=True, exist_ok=True)
-        for path in (folder / name).glob(pattern) if was_a_report else ():
-            if f"{name}/{path.name}" not in files:
+        for path in (folder / name).glob(pattern):
+            if was_a_report and f"{name}/{path.name}" not in files:
                 path.unlink()

@@ -1,35 +1,32 @@
-"""The figures of speed. Rates in one figure always come from one interleaved run."""
+"""Chooses what each figure of speed shows. The rates in one figure always come from the same run."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from edgeproof.report import break_even, figures
 from edgeproof.report.document import Figure
+from edgeproof.report.figures import Palette, Style, numbered_style
 from edgeproof.report.pairs import CellPair
-from edgeproof.report.styles import Palette, Style, numbered_style
-from edgeproof.results.bench import (
-    BenchResult,
-    MeasuredCell,
-    Run,
-)
+from edgeproof.results.bench import BenchResult, MeasuredCell, Run
 from edgeproof.results.record import Result
 from edgeproof.system.files import MIB
 from edgeproof.verdicts import placement
 from edgeproof.verdicts.quality import worst_kl
 from edgeproof.wording.labels import Labeller, work_label
 
-MOST_ROWS = 12
-MOST_SERIES = 8
+MAX_ROWS = 12
+MAX_SERIES = 8
 Series = dict[Style, list[tuple[float, ...]]]
 
 
 def drawable(result: Run) -> list[MeasuredCell]:
-    """A rate that the accelerator did not earn is never drawn under its name."""
+    """Leaves out cells that fell back to the CPU, and twins: cells that repeat another to measure the noise."""
     return [cell for cell in result.measured if placement.ran_as_asked(cell) and not cell.twin]
 
 
-def _cut(count: int, most: int) -> str:
-    return f" The first {most} of {count} are drawn; the tables have them all." if count > most else ""
+def _limit_note(count: int, limit: int) -> str:
+    """A sentence for the caption, if not everything is drawn."""
+    return f" The first {limit} of {count} are drawn; the tables have them all." if count > limit else ""
 
 
 def _sources(pairs: list[CellPair]) -> list[Result]:
@@ -39,22 +36,25 @@ def _sources(pairs: list[CellPair]) -> list[Result]:
 def ratios(palette: Palette, pairs: list[CellPair]) -> Figure:
     rows = [
         (
-            f"{pair.label.contrast(pair.this, pair.base)}\n"
-            f"{work_label(pair.this.work)}: {pair.speed.ratio:.2f}×, {pair.speed.verdict}",
-            palette.style(pair.this.configuration),
+            f"{pair.label.contrast(pair.changed, pair.base)}\n"
+            f"{work_label(pair.changed.work)}: {pair.speed.ratio:.2f}×, {pair.speed.verdict}",
+            palette.style(pair.changed.configuration),
             pair.speed,
         )
-        for pair in pairs[:MOST_ROWS]
+        for pair in pairs[:MAX_ROWS]
     ]
-    caption = "Bars are 95% intervals over fresh processes." + _cut(len(pairs), MOST_ROWS)
+    caption = "Bars are 95% intervals over repeated runs, each in a new process." + _limit_note(
+        len(pairs), MAX_ROWS
+    )
     return Figure("What the change does to speed", figures.ratios(rows), caption, _sources(pairs))
 
 
 def ratios_against_depth(pairs: list[CellPair]) -> Figure | None:
+    """None if no comparison was made at more than one depth."""
     points: dict[tuple[str, str], list[tuple[float, ...]]] = defaultdict(list)
     for pair in pairs:
-        work, speed = pair.this.work, pair.speed
-        name = f"{work_label(work).partition(',')[0]}: {pair.label.contrast(pair.this, pair.base)}"
+        work, speed = pair.changed.work, pair.speed
+        name = f"{work_label(work).partition(',')[0]}: {pair.label.contrast(pair.changed, pair.base)}"
         points[pair.result.benchmark, name].append((work.depth, speed.ratio, speed.low, speed.high))
     if all(len(each) == 1 for each in points.values()):
         return None
@@ -62,9 +62,11 @@ def ratios_against_depth(pairs: list[CellPair]) -> Figure | None:
         numbered_style(name, index): each for index, ((_, name), each) in enumerate(points.items())
     }
     svg = figures.lines(
-        dict(list(series.items())[:MOST_SERIES]), "context depth (tokens)", "speed ratio (×)", 1
+        dict(list(series.items())[:MAX_SERIES]), "context depth (tokens)", "speed ratio (×)", 1
     )
-    caption = "Below the line at 1 is slower. Bars are 95% intervals." + _cut(len(series), MOST_SERIES)
+    caption = "Points below the line at 1 are slower. Bars are 95% intervals." + _limit_note(
+        len(series), MAX_SERIES
+    )
     return Figure("What the change does to speed, by depth", svg, caption, _sources(pairs))
 
 
@@ -76,8 +78,8 @@ def _lines(
     result: Result,
     level: float | None = None,
 ) -> Figure:
-    svg = figures.lines(dict(list(series.items())[:MOST_SERIES]), *axes, level)
-    return Figure(title, svg, caption + _cut(len(series), MOST_SERIES), [result])
+    svg = figures.lines(dict(list(series.items())[:MAX_SERIES]), *axes, level)
+    return Figure(title, svg, caption + _limit_note(len(series), MAX_SERIES), [result])
 
 
 def _against_depth(palette: Palette, result: BenchResult) -> Iterator[Figure]:
@@ -100,12 +102,16 @@ def _against_depth(palette: Palette, result: BenchResult) -> Iterator[Figure]:
             )
 
 
+def _request_label(cell: MeasuredCell, label: Labeller) -> str:
+    text = f"{label(cell)}; {cell.work.prompt}+{cell.work.output} tokens"
+    return f"{text} at depth {cell.work.depth}" if cell.work.depth else text
+
+
 def requests(palette: Palette, title: str, cells: list[MeasuredCell], result: Result) -> Iterator[Figure]:
     label = Labeller(cells)
     rows = [
         (
-            f"{label(cell)}; {cell.work.prompt}+{cell.work.output} tokens"
-            + f" at depth {cell.work.depth}" * bool(cell.work.depth),
+            _request_label(cell, label),
             palette.style(cell.configuration),
             (
                 cell.time_to_first_token_s or 0,
@@ -117,29 +123,22 @@ def requests(palette: Palette, title: str, cells: list[MeasuredCell], result: Re
         if cell.work.phase == "request"
     ]
     if rows:
-        caption = "Prompt and output tokens. The first token comes at the end of prefill." + _cut(
-            len(rows), MOST_ROWS
-        )
-        yield Figure(title, figures.request_times(rows[:MOST_ROWS]), caption, [result])
+        caption = "Labels give prompt + output tokens. The first output token comes at the end of prefill."
+        caption += _limit_note(len(rows), MAX_ROWS)
+        yield Figure(title, figures.request_times(rows[:MAX_ROWS]), caption, [result])
 
 
 def _break_even(palette: Palette, result: BenchResult) -> Iterator[Figure]:
     if curves := [curve for curve in break_even.curves(result) if len(curve.points) > 1]:
         series: Series = {
-            palette.style(c.cell.configuration): [
-                (p.prompt, p.speed.ratio, p.speed.low, p.speed.high) for p in c.points
+            palette.style(curve.cell.configuration): [
+                (point.prompt, point.speed.ratio, point.speed.low, point.speed.high) for point in curve.points
             ]
-            for c in curves
+            for curve in curves
         }
-        axes = ("prompt length (tokens)", "split's speed over CPU's (×)")
-        yield _lines(
-            "When split pays",
-            series,
-            axes,
-            "Split pays above the line at 1.",
-            result,
-            1,
-        )
+        axes = ("prompt length (tokens)", "split's speed relative to CPU (×)")
+        caption = "Above the line at 1, split is faster than the CPU alone."
+        yield _lines("When split is faster", series, axes, caption, result, level=1)
 
 
 def _sustained(palette: Palette, result: BenchResult) -> Iterator[Figure]:
@@ -148,10 +147,12 @@ def _sustained(palette: Palette, result: BenchResult) -> Iterator[Figure]:
         ("temperature_c", "Temperature while decoding", "temperature (°C)"),
     ):
         traces: Series = {
-            palette.style(t.configuration): [
-                (w.at_s, value) for w in t.windows if (value := getattr(w, key)) is not None
+            palette.style(trace.configuration): [
+                (window.at_s, value)
+                for window in trace.windows
+                if (value := getattr(window, key)) is not None
             ]
-            for t in result.sustained
+            for trace in result.sustained
         }
         if series := {style: points for style, points in traces.items() if points}:
             yield _lines(
@@ -167,11 +168,11 @@ def trade_off(palette: Palette, cells: list[MeasuredCell], result: Result) -> It
     if len(cells) > 1:
         points = [
             (palette.style(c.configuration), c.peak_memory_bytes / MIB, c.tokens_per_s, worst_kl(c))
-            for c in cells[:MOST_SERIES]
+            for c in cells[:MAX_SERIES]
         ]
         caption = (
-            f"For {work_label(cells[0].work)}. Up and left is better; KL is against CPU with F16 KV."
-            + _cut(len(cells), MOST_SERIES)
+            f"For {work_label(cells[0].work)}. Higher and further left is better. "
+            "KL divergence is measured against the CPU with F16 KV." + _limit_note(len(cells), MAX_SERIES)
         )
         yield Figure("Speed against memory and quality", figures.trade_off(points), caption, [result])
 

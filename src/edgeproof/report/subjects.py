@@ -1,4 +1,4 @@
-"""A section that has a part for each model on each machine."""
+"""Builds a section that has one part for each subject."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,14 +8,17 @@ from edgeproof.verdicts.study import Study, Subject
 
 
 def table_suffix(study: Study, subject: Subject) -> str:
+    """Keeps the file names of several subjects' tables apart."""
     return subject.name if len(study.subjects) > 1 else ""
 
 
 def by_subject(title: str, study: Study, part_of: Callable[[Subject], Section | None]) -> Section:
-    """The first part's answer opens the section. A part that is alone is the section."""
+    """The first part's answer opens the section. If there is only one part, it becomes the section."""
     parts = list(filter(None, map(part_of, study.subjects)))
-    if len(parts) < 2:
-        return replace(parts[0], title=title) if parts else Section(title)
+    if not parts:
+        return Section(title)
+    if len(parts) == 1:
+        return replace(parts[0], title=title)
     first, *others = parts
     folded = [replace(part, folded=len(parts) > 2) for part in others]
     answer = f"{first.answer} The other models and machines follow."

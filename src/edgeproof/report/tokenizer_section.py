@@ -1,4 +1,4 @@
-"""The report's section on conformance."""
+"""The section on tokenizers: whether each candidate gives its reference's ids, and why not."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -25,6 +25,7 @@ from edgeproof.wording.impact import changes, headline, notes, rows
 
 TITLE = "Tokenizers"
 MATRIX_COLUMNS = 8
+# The worst first.
 _STATUSES = ("differs", "incomplete", "partly checked", "accepted", "identical")
 
 
@@ -43,9 +44,9 @@ def _facts(tokenizer: Tokenizer) -> Iterator[str]:
     if tokenizer.ordinary_share:
         yield f"wrong on {tokenizer.ordinary_share:.0%} of ordinary sentences"
     elif hunt and not tokenizer.findings:
-        yield f"nothing found in {plural(hunt.cases, 'more input')}"
+        yield f"a hunt found no disagreement in {plural(hunt.cases, 'input')}"
     if tokenizer.missing:
-        yield f"no current result of its {' or '.join(tokenizer.missing)}"
+        yield f"no current result for: {', '.join(tokenizer.missing)}"
     elif not tokenizer.has_compared_ids:
         yield "no ids were compared"
     if tokenizer.lacks_segment_ids:
@@ -72,6 +73,7 @@ def found_by(result: TokenizerResult, tokenizer: Tokenizer) -> str:
 
 
 def _with_extent(text: str, tokenizer: Tokenizer) -> str:
+    """Adds how far the tokenizer's faults reach, such as "rare inputs only"."""
     return f"{text}, {tokenizer.extent}" if tokenizer.extent else text
 
 
@@ -104,12 +106,12 @@ def _overview_row(tokenizer: Tokenizer) -> Row:
 
 
 def _percent(counts: Counts) -> str:
-    """Rounded towards the news: one mismatch never shows as 100."""
+    """Rounded down, so that a single mismatch never shows as 100."""
     return str(100 * counts.identical // counts.total)
 
 
 def _matrices(study: Study) -> Iterator[Block]:
-    checks = {t.name: t.check for t in study.tokenizers if t.check}
+    checks = {each.name: each.check for each in study.tokenizers if each.check}
     for start in range(0, len(checks), MATRIX_COLUMNS):
         names = list(checks)[start : start + MATRIX_COLUMNS]
         cells = {
@@ -120,7 +122,10 @@ def _matrices(study: Study) -> Iterator[Block]:
         categories = list(dict.fromkeys(category for category, _ in cells))
         svg = figures.matrix(categories, names, cells, "cases identical (%)")
         yield Figure(
-            "Where each tokenizer differs", svg, "A blank has no cases.", [checks[name] for name in names]
+            "Where each tokenizer differs",
+            svg,
+            "A blank means that the check has no cases in that category.",
+            [checks[name] for name in names],
         )
 
 
@@ -131,32 +136,40 @@ def _by_category(study: Study) -> Table:
         if tokenizer.check
         for category, counts in tokenizer.check.categories.items()
     )
-    return Table.of("categories", "Cases by category", rows).showing(0)
+    return Table.of("categories", "Cases by category", rows).as_download()
 
 
-def _objections(tokenizer: Tokenizer, id: str) -> list[str]:
-    """Why a cause fails although the user has accepted something under its id."""
+def _why_not_accepted(tokenizer: Tokenizer, id: str) -> list[str]:
+    """A sentence if the cause fails although the user has accepted its id, and otherwise none."""
     was_accepted = not {*tokenizer.accept, *tokenizer.pinned}.isdisjoint(tokenizer.causes[id].names)
-    return (
-        [f"Not accepted: {tokenizer.new_causes[id]}."] if was_accepted and id in tokenizer.new_causes else []
-    )
+    if was_accepted and id in tokenizer.new_causes:
+        return [f"Not accepted: {tokenizer.new_causes[id]}."]
+    return []
+
+
+def _cause_status(tokenizer: Tokenizer, id: str) -> str:
+    return "new" if id in tokenizer.new_causes else "accepted"
 
 
 def _difference(finding: Finding, tokenizer: Tokenizer) -> Difference:
-    harm = tokenizer.harm_of(finding)
-    alone = [f"Alone, it changes {changes(harm, tokenizer.impact)}."] if harm and tokenizer.impact else []
+    remarks = _why_not_accepted(tokenizer, finding.id)
+    if tokenizer.impact and (harm := tokenizer.harm_of(finding)):
+        remarks.append(f"This fault alone changes {changes(harm, tokenizer.impact)}.")
+    expected, actual, first = wording.aligned(finding)
     return Difference(
-        finding.id,
-        "new" if finding.id in tokenizer.new_causes else "accepted",
-        f"{finding.stage} · {plural(finding.count, 'failing input')}",
-        sentence(finding.cause),
-        finding.description,
-        ", ".join(finding.code_points),
-        *wording.aligned(finding),
-        [*_objections(tokenizer, finding.id), *alone, *wording.reach(finding)],
-        finding.remedy,
-        wording.marked_prompts(finding),
-        bug_report(tokenizer.hunt, finding) if tokenizer.hunt else "",
+        id=finding.id,
+        status=_cause_status(tokenizer, finding.id),
+        heading=f"{finding.stage} · {plural(finding.count, 'failing input')}",
+        cause=sentence(finding.cause),
+        input=finding.description,
+        code_points=", ".join(finding.code_points),
+        expected=expected,
+        actual=actual,
+        first=first,
+        notes=[*remarks, *wording.reach(finding)],
+        remedy=finding.remedy,
+        prompts=wording.marked_prompts(finding),
+        bug_report=bug_report(tokenizer.hunt, finding) if tokenizer.hunt else "",
     )
 
 
@@ -168,9 +181,11 @@ def _findings_by_harm(tokenizer: Tokenizer) -> list[Finding]:
     return sorted(tokenizer.findings, key=rank, reverse=True)
 
 
-def _harm(impact: ImpactResult) -> Iterator[Block]:
+def _impact_blocks(impact: ImpactResult) -> Iterator[Block]:
     yield Table.of(
-        f"impact {impact.check}", f"What it does to {impact.model.partition('@')[0]}", rows(impact)
+        f"impact {impact.check}",
+        f"How it changes the output of {impact.model.partition('@')[0]}",
+        rows(impact),
     )
     yield Note(" ".join(notes(impact)))
     replies = (example.to_dict() for example in impact.examples)
@@ -178,8 +193,10 @@ def _harm(impact: ImpactResult) -> Iterator[Block]:
 
 
 def _mismatch_row(mismatch: Mismatch) -> Row:
-    shown = wording.aligned(mismatch)[:2] if mismatch.expected_tokens else ([], [])
-    expected, actual = (" | ".join(tokens) for tokens in shown)
+    expected = actual = ""
+    if mismatch.expected_tokens:
+        expected_tokens, actual_tokens, _ = wording.aligned(mismatch)
+        expected, actual = " | ".join(expected_tokens), " | ".join(actual_tokens)
     return {
         "line": mismatch.line,
         "input": mismatch.description,
@@ -188,51 +205,47 @@ def _mismatch_row(mismatch: Mismatch) -> Row:
     }
 
 
-def evidence(tokenizer: Tokenizer) -> Section:
-    """Its findings, mismatches, audit and impact, with no verdict."""
-    blocks: list[Block] = list(_harm(tokenizer.impact)) if tokenizer.impact else []
-    if hunt := tokenizer.hunt:
-        blocks.append(Note(wording.coverage(hunt)))
-    if caveat := wording.segment_caveat(tokenizer.segment_ids):
-        blocks.append(Note(caveat, warning=True))
+def _cause_blocks(tokenizer: Tokenizer) -> Iterator[Block]:
+    """A hunt's findings come with an example. The causes that only a check or an audit saw get a note."""
     seen = {name for cause in tokenizer.causes.values() for name in cause.names}
-    if gone := [id for id in [*tokenizer.accept, *tokenizer.pinned] if id not in seen]:
-        blocks.append(Note(f"Accepted, but not seen in this run: {', '.join(gone)}."))
-    blocks += [_difference(f, tokenizer) for f in _findings_by_harm(tokenizer)]
-    shown = {finding.id for finding in tokenizer.findings}
-    blocks += [
-        Note(
-            " ".join([f"{id}: {cause.text.removesuffix('.')}.", *_objections(tokenizer, id)]),
-            id in tokenizer.new_causes,
-        )
-        for id, cause in tokenizer.causes.items()
-        if id not in shown
-    ]
-    check = tokenizer.check
-    mismatches = map(_mismatch_row, (check.examples or check.mismatches[:10]) if check else [])
-    blocks.append(
-        Table.of(
-            f"mismatches {tokenizer.name}",
-            "Some mismatches with the reference TSV",
-            mismatches,
-            folded=True,
-        )
-    )
-    items = tokenizer.audit.items if tokenizer.audit else []
-    audit = (
-        {"item": item.item, "status": item.status, "detail": wording.audit_detail(item) or None}
-        for item in items
-    )
-    blocks.append(
-        Table.of(f"audit {tokenizer.name}", "The GGUF against the original tokenizer", audit, folded=True)
-    )
-    return Section(tokenizer.name, blocks=blocks)
+    if unseen := [id for id in [*tokenizer.accept, *tokenizer.pinned] if id not in seen]:
+        yield Note(f"Accepted, but not seen in this run: {', '.join(unseen)}.")
+    yield from (_difference(finding, tokenizer) for finding in _findings_by_harm(tokenizer))
+    hunted = {finding.id for finding in tokenizer.findings}
+    for id, cause in tokenizer.causes.items():
+        if id not in hunted:
+            sentences = [f"{id}: {cause.text.removesuffix('.')}.", *_why_not_accepted(tokenizer, id)]
+            yield Note(" ".join(sentences), warning=id in tokenizer.new_causes)
 
 
-def _details(tokenizer: Tokenizer, many: bool) -> Section:
-    blocks = evidence(tokenizer).blocks
+def evidence(tokenizer: Tokenizer) -> Iterator[Block]:
+    """Its impact, findings, mismatches and audit, with no verdict on the tokenizer."""
+    if tokenizer.impact:
+        yield from _impact_blocks(tokenizer.impact)
+    if tokenizer.hunt:
+        yield Note(wording.coverage(tokenizer.hunt))
+    if caveat := wording.segment_caveat(tokenizer.segment_ids):
+        yield Note(caveat, warning=True)
+    yield from _cause_blocks(tokenizer)
+    if check := tokenizer.check:
+        mismatches = map(_mismatch_row, check.examples or check.mismatches[:10])
+        yield Table.of(
+            f"mismatches {tokenizer.name}", "Some mismatches with the reference TSV", mismatches, folded=True
+        )
+    if audit := tokenizer.audit:
+        items = (
+            {"item": item.item, "status": item.status, "detail": wording.audit_detail(item) or None}
+            for item in audit.items
+        )
+        yield Table.of(
+            f"audit {tokenizer.name}", "The GGUF against the original tokenizer", items, folded=True
+        )
+
+
+def _details(tokenizer: Tokenizer, is_one_of_many: bool) -> Section:
     title = _with_extent(f"{tokenizer.name}: {tokenizer.status}", tokenizer)
-    return Section(title, _answer(tokenizer), blocks, folded=many or not tokenizer.new_causes)
+    folded = is_one_of_many or not tokenizer.new_causes
+    return Section(title, _answer(tokenizer), list(evidence(tokenizer)), folded=folded)
 
 
 def _counted(status: str, count: int) -> str:
@@ -248,9 +261,22 @@ def _overall(tokenizers: list[Tokenizer]) -> str:
     verdict = _with_extent(f"{worst.name}: {worst.status}", worst)
     if len(tokenizers) == 1:
         return f"{verdict}."
-    return f"Of {len(tokenizers)} checks, {outcomes}." + f" The worst is {verdict}." * (
-        worst.status != "identical"
-    )
+    answer = f"Of {len(tokenizers)} checks, {outcomes}."
+    return answer if worst.status == "identical" else f"{answer} The worst is {verdict}."
+
+
+def _cause_rows(tokenizers: list[Tokenizer]) -> Iterator[Row]:
+    for tokenizer in tokenizers:
+        for finding in _findings_by_harm(tokenizer):
+            yield {
+                "check": tokenizer.name,
+                "id": finding.id,
+                "status": _cause_status(tokenizer, finding.id),
+                "stage": finding.stage,
+                "count": finding.count,
+                "input": finding.description,
+                "cause": finding.cause,
+            }
 
 
 def section(study: Study) -> Section:
@@ -267,20 +293,8 @@ def section(study: Study) -> Section:
         new="d",
         accepted="d",
     )
-    causes = (
-        {
-            "check": t.name,
-            "id": f.id,
-            "status": "new" if f.id in t.new_causes else "accepted",
-            "stage": f.stage,
-            "count": f.count,
-            "input": f.description,
-            "cause": f.cause,
-        }
-        for t in tokenizers
-        for f in _findings_by_harm(t)
+    causes = Table.of("causes", "Every cause", _cause_rows(tokenizers), count=",").as_download()
+    details = [_details(tokenizer, is_one_of_many=len(tokenizers) > 8) for tokenizer in tokenizers]
+    return Section(
+        TITLE, _overall(tokenizers), [*_matrices(study), overview, _by_category(study), causes], details
     )
-    drawn, tables = list(_matrices(study)), [overview, _by_category(study)]
-    tables.append(Table.of("causes", "Every cause", causes, count=",").showing(0))
-    details = [_details(tokenizer, len(tokenizers) > 8) for tokenizer in tokenizers]
-    return Section(TITLE, _overall(tokenizers), [*drawn, *tables], details)

@@ -1,15 +1,15 @@
-"""Holding users' claims against the measurements."""
+"""Tests the claims in params.yaml against the study's benchmarks.
+
+A claim says how the speed of some cells (its `subject`) compares with that of others (`against`), within the cells
+that `where` selects. It gives either a `ratio` with a tolerance, or the verdict to `expect`.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from edgeproof.config.axes import ALL_CORES
 from edgeproof.config.schema import Claim, Selector
-from edgeproof.results.bench import (
-    AnyCell,
-    BenchResult,
-    Ratio,
-)
+from edgeproof.results.bench import AnyCell, BenchResult, Ratio
 from edgeproof.verdicts import placement
 from edgeproof.verdicts.benchmark import is_crowded, most_threads
 from edgeproof.verdicts.outdated import has_outdated_result, missing_jobs
@@ -17,12 +17,9 @@ from edgeproof.verdicts.study import Study, Subject
 from edgeproof.wording import plural
 from edgeproof.wording.labels import Labeller, work_label
 
-CONFIRMED, REFUTED, INCONCLUSIVE, NOT_MEASURABLE = (
-    "confirmed",
-    "refuted",
-    "inconclusive",
-    "not measurable here",
-)
+CONFIRMED, REFUTED, INCONCLUSIVE = "confirmed", "refuted", "inconclusive"
+NOT_MEASURABLE = "not measurable here"
+# For each value of `expect`, the verdicts on speed that confirm it.
 _CONFIRMING = {
     "faster": ["faster"],
     "slower": ["slower"],
@@ -31,34 +28,35 @@ _CONFIRMING = {
 }
 
 
-class Exhibit(NamedTuple):
-    """One comparison that bears on a claim."""
+class Evidence(NamedTuple):
+    """One comparison that a claim covers, with the verdict that it alone would give."""
 
     verdict: str
     comparison: str
     ratio: Ratio
-    measured: str
+    subject: str  # The model and the machine.
 
 
-class Ruling(NamedTuple):
+class ClaimVerdict(NamedTuple):
     claim: Claim
     verdict: str
     reason: str
-    evidence: list[Exhibit]
-    deciding: Exhibit | None = None
+    evidence: list[Evidence]
+    deciding: Evidence | None = None  # The comparison that `reason` quotes.
 
 
 def _matches(cell: AnyCell, subject: Subject, *selectors: Selector) -> bool:
     """A later selector overrides an earlier one."""
     wanted = {key: value for selector in selectors for key, value in selector.given().items()}
-    wanted |= {
-        key: subject.all_threads for key in ("threads", "prefill_threads") if wanted.get(key) == ALL_CORES
-    }
+    for key in ("threads", "prefill_threads"):
+        if wanted.get(key) == ALL_CORES:
+            wanted[key] = subject.all_threads
     facts = vars(cell.configuration) | vars(cell.work) | {"model": subject.model, "target": subject.target}
     return all(str(facts[key]).lower() == str(value).lower() for key, value in wanted.items())
 
 
-def _obstacle(claim: Claim, subject: Subject, cell: AnyCell) -> str | None:
+def _why_unusable(claim: Claim, subject: Subject, cell: AnyCell) -> str | None:
+    """Why the cell cannot be evidence for the claim, or None if it can."""
     if cell.status != "ok":
         return cell.reason
     if is_crowded(cell, cores := subject.machine.cores):
@@ -73,28 +71,30 @@ def _obstacle(claim: Claim, subject: Subject, cell: AnyCell) -> str | None:
     return "the configuration fails quality" if cell.quality.verdict == "fail" else None
 
 
-def _outcome(claim: Claim, seen: Ratio) -> str:
+def _verdict(claim: Claim, speed: Ratio) -> str:
     if claim.ratio:
         least, most = claim.ratio - claim.tolerance, claim.ratio + claim.tolerance
-        if least <= seen.verdict_low and seen.verdict_high <= most:
+        if least <= speed.verdict_low and speed.verdict_high <= most:
             return CONFIRMED
-        return REFUTED if seen.verdict_high < least or seen.verdict_low > most else INCONCLUSIVE
-    if seen.verdict == "inconclusive":
+        is_outside = speed.verdict_high < least or speed.verdict_low > most
+        return REFUTED if is_outside else INCONCLUSIVE
+    if speed.verdict == "inconclusive":
         return INCONCLUSIVE
-    return CONFIRMED if seen.verdict in _CONFIRMING[str(claim.expect)] else REFUTED
+    return CONFIRMED if speed.verdict in _CONFIRMING[str(claim.expect)] else REFUTED
 
 
-def _evidence(claim: Claim, subject: Subject, result: BenchResult) -> Iterator[Exhibit]:
+def _evidence(claim: Claim, subject: Subject, result: BenchResult) -> Iterator[Evidence]:
     label = Labeller(result.cells)
     for comparison, a, b in result.compared():
-        for this, that, seen in ((b, a, comparison), (a, b, comparison.reversed())):
-            is_subject = _matches(this, subject, claim.where, claim.subject)
-            is_rival = _matches(that, subject, claim.where, claim.against) and not _matches(
-                that, subject, claim.subject
+        for this, that, speed in ((b, a, comparison), (a, b, comparison.reversed())):
+            is_covered = (
+                _matches(this, subject, claim.where, claim.subject)
+                and _matches(that, subject, claim.where, claim.against)
+                and not _matches(that, subject, claim.subject)
             )
-            if is_subject and is_rival and not any(_obstacle(claim, subject, cell) for cell in (this, that)):
+            if is_covered and not any(_why_unusable(claim, subject, cell) for cell in (this, that)):
                 text = f"{label.contrast(this, that)}; {work_label(this.work)}"
-                yield Exhibit(_outcome(claim, seen), text, seen, subject.name)
+                yield Evidence(_verdict(claim, speed), text, speed, subject.name)
 
 
 def _cells(study: Study, *selectors: Selector) -> Iterator[tuple[Subject, AnyCell]]:
@@ -105,19 +105,16 @@ def _cells(study: Study, *selectors: Selector) -> Iterator[tuple[Subject, AnyCel
 
 def _missing_benchmarks(claim: Claim, study: Study) -> Iterator[str]:
     for job in missing_jobs(study.record):
-        if (
-            job.kind == "bench"
-            and claim.where.model in (None, job.model)
-            and claim.where.target in (None, job.target)
-        ):
+        is_covered = claim.where.model in (None, job.model) and claim.where.target in (None, job.target)
+        if job.kind == "bench" and is_covered:
             state = "is out of date" if has_outdated_result(job, study.record) else "has no result"
             yield f"the benchmark {job.benchmark} {state}"
 
 
 def _why_no_evidence(claim: Claim, study: Study) -> str:
     for subject, cell in _cells(study, claim.where, claim.subject):
-        if obstacle := _obstacle(claim, subject, cell):
-            return obstacle
+        if why := _why_unusable(claim, subject, cell):
+            return why
     missing = list(_missing_benchmarks(claim, study))
     if len(missing) > 1:
         return (
@@ -129,23 +126,23 @@ def _why_no_evidence(claim: Claim, study: Study) -> str:
 
 
 def _gaps(claim: Claim, study: Study) -> Iterator[str]:
-    """What the claim covers and has no evidence for. An absent device or an invalid setting is no such gap."""
+    """What the claim covers but has no evidence for. An absent device or an invalid setting does not count."""
     yield from _missing_benchmarks(claim, study)
     for side in (claim.subject, claim.against):
         failed = (cell for _, cell in _cells(study, claim.where, side) if cell.status == "failed")
         yield from (f"a cell that it covers failed: {cell.reason}" for cell in failed)
     for subject, cell in _cells(study, claim.where, claim.subject):
-        is_real = (
+        should_count = (
             cell.status == "ok"
             and not placement.is_loopback(cell)
             and not is_crowded(cell, subject.machine.cores)
         )
-        if is_real and (obstacle := _obstacle(claim, subject, cell)):
-            yield f"elsewhere {obstacle}"
+        if should_count and (why := _why_unusable(claim, subject, cell)):
+            yield f"in another cell that it covers, {why}"
 
 
-def judge(claim: Claim, study: Study) -> Ruling:
-    """One counter-example refutes a claim. To confirm it, every matching comparison must."""
+def judge(claim: Claim, study: Study) -> ClaimVerdict:
+    """One comparison can refute a claim. It is confirmed only if every comparison confirms it and none is missing."""
     evidence = [
         each
         for subject in study.subjects
@@ -153,12 +150,14 @@ def judge(claim: Claim, study: Study) -> Ruling:
         for each in _evidence(claim, subject, result)
     ]
     if not evidence:
-        return Ruling(claim, NOT_MEASURABLE, _why_no_evidence(claim, study), [])
-    verdict = min((each.verdict for each in evidence), key=(REFUTED, INCONCLUSIVE, CONFIRMED).index)
+        return ClaimVerdict(claim, NOT_MEASURABLE, _why_no_evidence(claim, study), [])
+    worst_first = (REFUTED, INCONCLUSIVE, CONFIRMED)
+    verdict = min((each.verdict for each in evidence), key=worst_first.index)
     deciding = [each for each in evidence if each.verdict == verdict]
-    seen = deciding[0].ratio
-    reason = f"measured {seen.ratio:.2f}× ({seen.low:.2f} to {seen.high:.2f})"
-    reason += f", in {len(deciding)} of {len(evidence)} comparisons" if len(evidence) > 1 else ""
+    speed = deciding[0].ratio
+    reason = f"measured {speed.ratio:.2f}× ({speed.low:.2f} to {speed.high:.2f})"
+    if len(evidence) > 1:
+        reason += f", in {len(deciding)} of {len(evidence)} comparisons"
     if verdict == CONFIRMED and (gap := next(_gaps(claim, study), None)):
-        return Ruling(claim, INCONCLUSIVE, f"{reason}, but {gap}", evidence, deciding[0])
-    return Ruling(claim, verdict, reason, evidence, deciding[0])
+        return ClaimVerdict(claim, INCONCLUSIVE, f"{reason}, but {gap}", evidence, deciding[0])
+    return ClaimVerdict(claim, verdict, reason, evidence, deciding[0])
