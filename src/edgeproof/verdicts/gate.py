@@ -1,4 +1,4 @@
-"""Whether a study is in order, with no baseline. `edgeproof gate` and the JUnit file both show these items."""
+"""Decides whether one study passes, item by item. `edgeproof gate` and junit.xml both show these items."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -16,13 +16,16 @@ from edgeproof.wording.imports import skipped_sentences
 from edgeproof.wording.labels import place
 from edgeproof.wording.preflight import predicted_label
 
-STUDY = "study"
+STUDY = "study"  # The suite of the items that are about the study as a whole.
 
 
 class Item(NamedTuple):
-    """What is `unchecked` was not asked for, or cannot run here. It is named, and is no pass and no failure."""
+    """One line of the gate, and one test case in junit.xml.
 
-    suite: str
+    An `unchecked` item was not asked for, or cannot run here. It is listed, but neither passes nor fails.
+    """
+
+    suite: str  # What it is about, such as a tokenizer, or a model on a machine.
     name: str
     outcome: Literal["pass", "accepted", "unchecked", "fail"]
     message: str = ""
@@ -37,7 +40,7 @@ def _tokenizer_items(tokenizer: Tokenizer) -> Iterator[Item]:
         else:
             yield Item(suite, id, "accepted", cause.text, cause.example)
     if tokenizer.missing:
-        return
+        return  # Each missing job is a failing item of its own.
     if not tokenizer.has_compared_ids:
         yield Item(suite, "ids", "fail", "no ids were compared")
     elif not tokenizer.causes:
@@ -45,11 +48,11 @@ def _tokenizer_items(tokenizer: Tokenizer) -> Iterator[Item]:
     if caveat := segment_caveat(tokenizer.segment_ids):
         yield Item(suite, "segment ids", "unchecked", caveat)
     if not tokenizer.hunt:
-        yield Item(suite, "hunt", "unchecked", "checked on a fixed list only")
-    audit = tokenizer.audit
-    for item in audit.items if audit and not audit.identical else ():
-        if item.status == "not compared":
-            yield Item(suite, f"audit of the {item.item}", "unchecked", item.reason)
+        yield Item(suite, "hunt", "unchecked", "checked only on a fixed list of inputs")
+    if tokenizer.audit and not tokenizer.audit.identical:
+        for item in tokenizer.audit.items:
+            if item.status == "not compared":
+                yield Item(suite, f"audit of the {item.item}", "unchecked", item.reason)
 
 
 def _subject_items(subject: Subject) -> Iterator[Item]:
@@ -73,25 +76,34 @@ def _subject_items(subject: Subject) -> Iterator[Item]:
             yield Item(subject.name, "recommendation", "pass" if status == "ship" else "fail", status)
 
 
+def _preflight_items(study: Study) -> Iterator[Item]:
+    """A prediction never fails the gate. The configurations that would not load are listed."""
+    for result in study.preflights:
+        for cell in result.cells:
+            if cell.reason:
+                yield Item(f"preflight of {result.model}", predicted_label(cell), "unchecked", cell.reason)
+
+
+def _import_items(study: Study) -> Iterator[Item]:
+    for result in study.imports:
+        if result.skipped:
+            why = " ".join(skipped_sentences(result.skipped))
+            yield Item(result.source, plural(len(result.skipped), "row"), "unchecked", why)
+
+
+def _claim_items(study: Study) -> Iterator[Item]:
+    for claim in study.record.claims:
+        judged = claims.judge(claim, study)
+        holds = judged.verdict == claims.CONFIRMED
+        yield Item("claims", claim.text, "pass" if holds else "fail", f"{judged.verdict}: {judged.reason}")
+
+
 def examine(study: Study) -> list[Item]:
+    """The study passes if no item fails. A study in which nothing was checked fails."""
     items = [item for tokenizer in study.tokenizers for item in _tokenizer_items(tokenizer)]
     items += [item for subject in study.subjects for item in _subject_items(subject)]
-    for result in study.preflights:
-        for cell in (cell for cell in result.cells if cell.reason):
-            items.append(
-                Item(f"preflight of {result.model}", predicted_label(cell), "unchecked", cell.reason or "")
-            )
-    for imported in (each for each in study.imports if each.skipped):
-        why = " ".join(skipped_sentences(imported.skipped))
-        items.append(Item(imported.source, plural(len(imported.skipped), "row"), "unchecked", why))
-    for claim in study.record.claims:
-        ruling = claims.judge(claim, study)
-        holds = ruling.verdict == claims.CONFIRMED
-        items.append(
-            Item("claims", claim.text, "pass" if holds else "fail", f"{ruling.verdict}: {ruling.reason}")
-        )
-    for job in missing_jobs(study.record):
-        items.append(Item(job.check or STUDY, job.name, "fail", job.reason))
+    items += [*_preflight_items(study), *_import_items(study), *_claim_items(study)]
+    items += [Item(job.check or STUDY, job.name, "fail", job.reason) for job in missing_jobs(study.record)]
     if all(item.outcome == "unchecked" for item in items):
         items.append(Item(STUDY, "evidence", "fail", "nothing was checked or measured"))
     return items

@@ -1,25 +1,23 @@
-"""Several studies as one, without lending one tokenizer the results or the acceptance of another."""
+"""Merges several studies into one.
 
-from collections.abc import Iterable, Sequence
+Two studies may use the same name for different tokenizers. The later one is then renamed, to "NAME (2)" and so on,
+so that it takes neither the results nor the accepted causes of the first.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from pydantic import BaseModel
 
-from edgeproof.results.conformance import (
-    AuditResult,
-    CheckResult,
-    HuntResult,
-    TokenizerResult,
-)
+from edgeproof.results.conformance import AuditResult, CheckResult, HuntResult, TokenizerResult
 from edgeproof.results.impact import ImpactResult
 from edgeproof.results.study import MissingJob, StudyResult
 
 M = TypeVar("M", bound=BaseModel)
-Row = list[TokenizerResult]
 
 
-def _subject(result: TokenizerResult) -> tuple[str, str | None]:
-    """What a result is about. A reference TSV need not say which tokenizer it came from."""
+def _candidate_and_reference(result: TokenizerResult) -> tuple[str, str | None]:
+    """The reference is its hash, or None for a TSV that does not say which tokenizer wrote it."""
     if isinstance(result, AuditResult):
         return result.candidate or result.model, result.tokenizer_sha256
     if isinstance(result, ImpactResult):
@@ -28,53 +26,56 @@ def _subject(result: TokenizerResult) -> tuple[str, str | None]:
     return result.candidate, result.reference.tokenizer_sha256
 
 
-def _belong_together(row: Row, results: Row) -> bool:
-    """Single commands on one candidate and one reference make one row. Checks from studies stand alone."""
-    if not row or not results:
+def _may_share_a_name(earlier: list[TokenizerResult], later: list[TokenizerResult]) -> bool:
+    """True for copies of the same results, and for different commands' results on one candidate and reference."""
+    if not earlier or not later:
         return False
-    if all(result in row for result in results):
+    if all(result in earlier for result in later):
         return True
-    both = [*row, *results]
-    are_single = not any("check" in each.model_fields_set for each in both)
+    both = [*earlier, *later]
+    are_from_commands = not any(
+        "check" in each.model_fields_set for each in both
+    )  # Only a study sets a name.
     are_of_different_kinds = len({each.kind for each in both}) == len(both)
-    return are_single and are_of_different_kinds and len(set(map(_subject, both))) == 1
+    are_about_one_tokenizer = len(set(map(_candidate_and_reference, both))) == 1
+    return are_from_commands and are_of_different_kinds and are_about_one_tokenizer
 
 
-def _rows_for(study: StudyResult, rows: dict[str, Row]) -> dict[str, str]:
-    """The row that each of the study's checks goes to. They are entered in `rows`."""
-    own: dict[str, Row] = {
-        name: [] for name in [*study.accept, *filter(None, (job.check for job in study.missing))]
-    }
+def _assign_names(study: StudyResult, taken: dict[str, list[TokenizerResult]]) -> dict[str, str]:
+    """The name in the merged study for each of this study's checks. Adds them, with their results, to `taken`."""
+    checks = [*study.accept, *(job.check for job in study.missing if job.check)]
+    by_check: dict[str, list[TokenizerResult]] = {check: [] for check in checks}
     for result in study.results:  # Outdated ones too: they are renamed with their check.
         if isinstance(result, TokenizerResult):
-            own.setdefault(result.check, []).append(result)
+            by_check.setdefault(result.check, []).append(result)
     names = {}
-    for check, results in own.items():
-        name, copy = check, 1
-        while name in rows and not _belong_together(rows[name], results):
-            copy += 1
-            name = f"{check} ({copy})"
-        rows.setdefault(name, []).extend(results)
+    for check, results in by_check.items():
+        name, number = check, 1
+        while name in taken and not _may_share_a_name(taken[name], results):
+            number += 1
+            name = f"{check} ({number})"
+        taken.setdefault(name, []).extend(results)
         names[check] = name
     return names
 
 
-def _renamed(entries: Iterable[M], names: dict[str, str]) -> Iterable[M]:
+def _renamed(entries: Iterable[M], names: dict[str, str]) -> Iterator[M]:
     for entry in entries:
         check = entry.check if isinstance(entry, TokenizerResult | MissingJob) else None
         yield entry.model_copy(update={"check": names[check]}) if check and names[check] != check else entry
 
 
-def _once(entries: Iterable[M]) -> list[M]:
+def _without_duplicates(entries: Iterable[M]) -> list[M]:
     return list({entry.model_dump_json(): entry for entry in entries}.values())
 
 
 def merge_studies(studies: Sequence[StudyResult]) -> StudyResult:
-    """The first study gives the title. A result that several hold appears once."""
-    rows: dict[str, Row] = {}
+    """The first study gives the title. A result that several studies hold appears once."""
+    taken: dict[str, list[TokenizerResult]] = {}
     merged = StudyResult(title=studies[0].title, claims=[], accept={}, pinned={}, missing=[], results=[])
     for study in studies:
-        names = _rows_for(study, rows)
+        names = _assign_names(study, taken)
+        # If two studies share a name, the earlier one decides what is accepted.
         merged.accept = {names[check]: ids for check, ids in study.accept.items()} | merged.accept
         merged.pinned = {
             names.get(check, check): pins for check, pins in study.pinned.items()
@@ -83,5 +84,7 @@ def merge_studies(studies: Sequence[StudyResult]) -> StudyResult:
         merged.missing += _renamed(study.missing, names)
         merged.results += _renamed(study.results, names)
     return merged.replace(
-        claims=_once(merged.claims), missing=_once(merged.missing), results=_once(merged.results)
+        claims=_without_duplicates(merged.claims),
+        missing=_without_duplicates(merged.missing),
+        results=_without_duplicates(merged.results),
     )
