@@ -1,15 +1,10 @@
-"""Benchmark results as text for a terminal."""
+"""The results of `bench`, `upgrade` and `import` as text for a terminal."""
 
 from click import echo
 from tabulate import tabulate
 
-from edgeproof.results.bench import (
-    AnyCell,
-    BenchResult,
-)
-from edgeproof.results.imported import (
-    ImportResult,
-)
+from edgeproof.results.bench import AnyCell, BenchResult
+from edgeproof.results.imported import ImportResult
 from edgeproof.system.files import MIB
 from edgeproof.system.text import escape, printable
 from edgeproof.verdicts.features import feature_warnings
@@ -29,39 +24,38 @@ def _details(cell: AnyCell) -> str:
     if cell.configuration.mode != "cpu":
         details.append(f"placement {cell.placement.verdict}")
     if cell.latency_s:
-        details.append(f"first token {cell.time_to_first_token_s:.3f} s, whole {cell.latency_s:.3f} s")
+        details.append(
+            f"first token {cell.time_to_first_token_s:.3f} s, whole request {cell.latency_s:.3f} s"
+        )
     if cell.first_request_s:
-        details.append(f"first after a load {cell.first_request_s:.3f} s")
+        details.append(f"first request after loading {cell.first_request_s:.3f} s")
     if handoff := cell.handoff:
         details.append(f"handoff {handoff.bytes / MIB:.1f} MiB in {handoff.seconds * 1000:.1f} ms")
     return ", ".join(details)
 
 
-def show_bench(result: BenchResult) -> None:
-    cells = {cell.id: cell for cell in result.cells}
-    label = Labeller(cells.values())
+def _show_comparisons(result: BenchResult, label: Labeller) -> None:
     rows = [
-        (work_label(cell.work), label(cell), cell.tokens_per_s, _details(cell)) for cell in cells.values()
-    ]
-    echo(tabulate(rows, ("work", "configuration", "tokens/s", ""), floatfmt=".1f", missingval="-"))
-    ratios = [
         (
-            work_label(c.work),
-            label(cells[c.b]),
-            label(cells[c.a]),
-            c.ratio,
-            f"{c.low:.3f} to {c.high:.3f}",
-            c.verdict,
+            work_label(each.work),
+            label(b),
+            label(a),
+            each.ratio,
+            f"{each.low:.3f} to {each.high:.3f}",
+            each.verdict,
         )
-        for c in result.comparisons
+        for each, a, b in result.compared()
     ]
-    if ratios:
-        echo(
-            "\n"
-            + tabulate(
-                ratios, ("work", "this", "over that", "ratio", "95% interval", "verdict"), floatfmt=".3f"
-            )
-        )
+    if rows:
+        headings = ("work", "configuration", "compared with", "ratio", "95% interval", "verdict")
+        echo("\n" + tabulate(rows, headings, floatfmt=".3f"))
+
+
+def show_bench(result: BenchResult) -> None:
+    label = Labeller(result.cells)
+    rows = [(work_label(cell.work), label(cell), cell.tokens_per_s, _details(cell)) for cell in result.cells]
+    echo(tabulate(rows, ("work", "configuration", "tokens/s", ""), floatfmt=".1f", missingval="-"))
+    _show_comparisons(result, label)
     for weights, model in result.models.items():
         score = model.score
         if score and score.perplexity_ratio:
@@ -70,7 +64,7 @@ def show_bench(result: BenchResult) -> None:
         elif weights not in ("f32", "f16", "bf16"):
             echo(f"\nWhat the {weights} weights have cost was not measured; see --unquantized.")
     for trace in result.sustained:
-        windows = [(w.at_s, w.tokens_per_s, w.temperature_c, "") for w in trace.windows]
+        windows = [(each.at_s, each.tokens_per_s, each.temperature_c, "") for each in trace.windows]
         echo(f"\nSustained: {label(trace.configuration)} {trace.reason or ''}")
         echo(tabulate(windows, ("seconds", "tokens/s", "°C", ""), floatfmt=".1f", missingval="-"))
     for warning in [*feature_warnings(result), *warnings(result)]:
@@ -82,7 +76,7 @@ def show_upgrade(result: BenchResult) -> None:
         (name, ratio, f"{low:.3f} to {high:.3f}", outcome)
         for name, (ratio, low, high), outcome in speeds(result)
     ]
-    echo(tabulate(rows, ("", "new speed over old", "95% interval", ""), floatfmt=".3f"))
+    echo(tabulate(rows, ("", "new speed / old speed", "95% interval", ""), floatfmt=".3f"))
     for warning in warnings(result):
         echo(f"Warning: {warning}", err=True)
     for fault in result.faults:
@@ -102,16 +96,10 @@ def show_import(result: ImportResult) -> None:
         )
         for cell in result.cells
     ]
-    echo(
-        tabulate(
-            rows,
-            ("model", "configuration", "work", "tokens/s", "placement"),
-            floatfmt=".1f",
-            missingval="failed",
-        )
-    )
+    headings = ("model", "configuration", "work", "tokens/s", "placement")
+    echo(tabulate(rows, headings, floatfmt=".1f", missingval="failed"))
     echo(f"{plural(len(rows), 'cell')}, measured elsewhere by {result.tool}")
     if any(cell.configuration.mode != "cpu" and cell.placement.verdict != "unknown" for cell in result.cells):
-        echo("Placement rests on buffer sizes, which give a lower bound of the device's share.")
+        echo("Placement is judged from buffer sizes, which give only a lower bound of the device's share.")
     for sentence in skipped_sentences(result.skipped):
         echo(printable(f"Warning: {sentence}"), err=True)

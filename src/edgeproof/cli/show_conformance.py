@@ -1,4 +1,4 @@
-"""Conformance results as text for a terminal."""
+"""The results of `check`, `hunt` and `audit` as text for a terminal."""
 
 from click import echo
 

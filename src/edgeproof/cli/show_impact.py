@@ -1,4 +1,4 @@
-"""A tokenizer's harm as text for a terminal."""
+"""The result of `impact` as text for a terminal."""
 
 from click import echo
 
@@ -8,15 +8,15 @@ from edgeproof.wording import impact as wording
 
 
 def show_impact(result: ImpactResult) -> None:
-    causes = ["", *(cause.cause for cause in result.causes)]
+    causes = ["", *(cause.cause for cause in result.causes)]  # The first row is the whole candidate.
     for row, cause in zip(wording.rows(result), causes, strict=True):
         echo(f"{row.pop('fault')}: {cause}".rstrip())
         for name, value in row.items():
             echo(f"  {name}: {value}")
     for example in result.examples:
-        echo(
-            f"{example.prompt}\n  reference: {escape(example.reference)}\n  candidate: {escape(example.candidate)}"
-        )
+        echo(example.prompt)
+        echo(f"  reference: {escape(example.reference)}")
+        echo(f"  candidate: {escape(example.candidate)}")
     for note in wording.notes(result):
         echo(note)
     echo(wording.headline(result))

@@ -1,4 +1,4 @@
-"""Sentences about conformance results, shared by the terminal and the report."""
+"""Sentences about the results of `check`, `hunt` and `audit`, and the display of two differing answers."""
 
 from collections.abc import Iterator
 from itertools import zip_longest
@@ -9,13 +9,14 @@ from edgeproof.system.differences import hunks
 from edgeproof.system.text import SHOWN_CHARACTERS, escape, quoted
 from edgeproof.wording import first_few
 
-TOKENS_BEFORE, TOKENS_AFTER = 3, 8
+TOKENS_BEFORE, TOKENS_AFTER = 3, 8  # How many are shown around the first difference.
+# How many characters of a prompt are shown beside a difference, and of the difference itself.
 PROMPT_CONTEXT, PROMPT_DIFFERENCE = 60, 240
 SHOWN_HUNKS = 8
 
 
 def aligned(finding: Mismatch) -> tuple[list[str], list[str], int]:
-    """Both sequences around their first difference, and that difference's position among them."""
+    """The expected and the actual tokens around their first difference, and its index in those two lists."""
     first = finding.first_difference
     start, end = max(first - TOKENS_BEFORE, 0), first + TOKENS_AFTER
 
@@ -26,20 +27,31 @@ def aligned(finding: Mismatch) -> tuple[list[str], list[str], int]:
             f"{escape(token, 40)} {id}".strip()
             for token, id in zip(tokens[start:end], answer[start:end], strict=False)
         ]
-        return ["..."] * (start > 0) + shown + ["..."] * (len(answer) > end)
+        if start > 0:
+            shown.insert(0, "...")
+        if len(answer) > end:
+            shown.append("...")
+        return shown
 
     expected = window(finding.expected, finding.expected_tokens)
     actual = [finding.error] if finding.error else window(finding.actual, finding.actual_tokens)
-    return expected, actual, 0 if isinstance(finding.expected, str) else first - start + (start > 0)
+    if isinstance(finding.expected, str):  # Decoded text is shown as one piece.
+        return expected, actual, 0
+    index = first - start
+    if start > 0:
+        index += 1  # For the "..." in front.
+    return expected, actual, index
 
 
 def reach(finding: Finding) -> Iterator[str]:
+    """Sentences on how certain a finding is, and on how much text it affects."""
     ordinary = finding.ordinary_text
     if finding.is_symptom:
         yield "This is a symptom: no rule that we tried predicts it, so its cause is unknown."
     if predicted := finding.predictions:
         yield f"Confirmed on {predicted.inside:,} fresh inputs inside this set and {predicted.outside:,} outside it."
-    if ordinary.sentences or (finding.document is None and isinstance(finding.expected, list)):
+    is_about_encoding_one_text = finding.document is None and isinstance(finding.expected, list)
+    if ordinary.sentences or is_about_encoding_one_text:
         languages = f" ({first_few(ordinary.languages, 8)})" if ordinary.languages else ""
         yield f"Ordinary text: {len(ordinary.sentences)} of {ordinary.total} sentences{languages}."
     if finding.scripts:
@@ -53,25 +65,26 @@ def reach(finding: Finding) -> Iterator[str]:
 
 
 def segment_caveat(state: SegmentState | None) -> str | None:
-    mend = "It takes a six-column TSV, and a candidate that gives them."
+    """A warning if the segment ids of pairs were not checked."""
+    remedy = "To check them, use a six-column TSV and a candidate that prints them."
     return {
-        "unchecked": f"Segment ids were not checked, though this model has them. {mend}",
-        "unknown": f"Segment ids were not checked, if this model has them. {mend}",
+        "unchecked": f"Segment ids were not checked, though this model has them. {remedy}",
+        "unknown": f"Segment ids were not checked, if this model has them. {remedy}",
     }.get(state or "")
 
 
 def coverage(hunt: HuntResult) -> str:
+    """What the hunt tried."""
     covered = hunt.coverage
     ending = "Every planned input was tried." if hunt.complete else "Not every planned input was tried."
-    unexamined = (
-        f" {hunt.unexamined:,} more failing inputs were not sorted by cause." if hunt.unexamined else ""
-    )
+    if hunt.unexamined:
+        ending += f" {hunt.unexamined:,} more failing inputs were not sorted by cause."
     if all(mode.task == "chat" for mode in hunt.modes):
-        return f"{hunt.cases:,} conversations in {hunt.seconds:.0f} s. {ending}{unexamined}"
+        return f"{hunt.cases:,} conversations in {hunt.seconds:.0f} s. {ending}"
     entries = f" and {covered.vocabulary_share:.1%} of the vocabulary" if covered.vocabulary_size else ""
     return (
         f"{hunt.cases:,} inputs in {hunt.seconds:.0f} s reached {covered.code_points:,} of 1,112,064 code "
-        f"points{entries}. {ending}{unexamined}"
+        f"points{entries}. {ending}"
     )
 
 
@@ -81,52 +94,59 @@ def audit_conclusion(audit: AuditResult) -> str:
     left_out = ", ".join(item.item for item in audit.items if item.status == "not compared")
     if not audit.identical:
         return f"No difference was found, but the audit is incomplete; not compared: {left_out}."
-    but = f" Not compared: {left_out}." if left_out else ""
-    return f"The file matches the original, so any mismatch in ids comes from the algorithm.{but}"
+    conclusion = "The file matches the original, so any mismatch in ids comes from the algorithm."
+    return f"{conclusion} Not compared: {left_out}." if left_out else conclusion
 
 
 def audit_detail(item: AuditItem) -> str:
     if item.status != "different":
         return item.reason
-    examples = [
-        ("" if e.at is None else f"{e.at}: ") + f"original {_value(e.expected)}, stored {_value(e.actual)}"
-        for e in item.examples[:3]
-    ]
+    examples = []
+    for example in item.examples[:3]:
+        where = "" if example.at is None else f"{example.at}: "
+        examples.append(f"{where}original {_value(example.expected)}, stored {_value(example.actual)}")
     return f"{item.count:,} of {item.compared:,}. " + "; ".join(examples)
 
 
 def _value(value: object) -> str:
-    return "none" if value is None else f'"{escape(value, 40)}"' if isinstance(value, str) else str(value)
+    if isinstance(value, str):
+        return f'"{escape(value, 40)}"'
+    return "none" if value is None else str(value)
 
 
-class Stretch(NamedTuple):
+class Span(NamedTuple):
+    """A piece of a prompt."""
+
     text: str
     differs: bool = False
 
 
-def _shared(text: str, keeps_start: bool, keeps_end: bool) -> Stretch:
-    head, tail = text[: PROMPT_CONTEXT * keeps_start], text[len(text) - PROMPT_CONTEXT * keeps_end :]
-    return Stretch(escape(text) if len(text) <= 2 * PROMPT_CONTEXT else f"{escape(head)}...{escape(tail)}")
+def _shared(text: str, keeps_start: bool, keeps_end: bool) -> Span:
+    """Text that both prompts have. If it is long, only the ends that touch a difference are kept."""
+    if len(text) <= 2 * PROMPT_CONTEXT:
+        return Span(escape(text))
+    head = text[:PROMPT_CONTEXT] if keeps_start else ""
+    tail = text[-PROMPT_CONTEXT:] if keeps_end else ""
+    return Span(f"{escape(head)}...{escape(tail)}")
 
 
-def marked_prompts(mismatch: Mismatch) -> list[list[Stretch]]:
-    """The reference's and the candidate's, escaped and shortened. None unless a conversation's two texts differ."""
+def marked_prompts(mismatch: Mismatch) -> list[list[Span]]:
+    """The reference's prompt and the candidate's, escaped and shortened. Empty unless two prompts differ."""
     expected, actual = mismatch.expected_prompt, mismatch.actual_prompt
     if expected is None or actual is None or expected == actual:
         return []
-    right: list[Stretch] = []
-    built: list[Stretch] = []
+    reference: list[Span] = []
+    candidate: list[Span] = []
     found, done = hunks(expected, actual), 0
     for hunk in found[:SHOWN_HUNKS]:
         start = len("".join(hunk.before))
-        shared = _shared(expected[done:start], keeps_start=bool(right), keeps_end=True)
-        right += [shared, Stretch(escape(hunk.old, PROMPT_DIFFERENCE), True)]
-        built += [shared, Stretch(escape(hunk.new, PROMPT_DIFFERENCE), True)]
+        shared = _shared(expected[done:start], keeps_start=bool(reference), keeps_end=True)
+        reference += [shared, Span(escape(hunk.old, PROMPT_DIFFERENCE), True)]
+        candidate += [shared, Span(escape(hunk.new, PROMPT_DIFFERENCE), True)]
         done = start + len(hunk.old)
-    rest = (
-        Stretch("...") if found[SHOWN_HUNKS:] else _shared(expected[done:], keeps_start=True, keeps_end=False)
-    )
-    return [[*right, rest], [*built, rest]]
+    has_more = len(found) > SHOWN_HUNKS
+    rest = Span("...") if has_more else _shared(expected[done:], keeps_start=True, keeps_end=False)
+    return [[*reference, rest], [*candidate, rest]]
 
 
 def answer_lines(mismatch: Mismatch) -> Iterator[str]:
@@ -136,8 +156,7 @@ def answer_lines(mismatch: Mismatch) -> Iterator[str]:
     expected, actual, first = aligned(mismatch)
     widths = [max(map(len, column)) for column in zip_longest(expected, actual, fillvalue="")]
     for name, row in (("expected:", expected), ("actual:  ", actual)):
-        yield (
-            f"{name} "
-            + " | ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=False)).rstrip()
-        )
-    yield " " * (10 + sum(widths[:first]) + 3 * first) + "^"
+        padded = (token.ljust(width) for token, width in zip(row, widths, strict=False))
+        yield f"{name} " + " | ".join(padded).rstrip()
+    indent = len("expected: ") + sum(widths[:first]) + len(" | ") * first
+    yield " " * indent + "^"

@@ -1,4 +1,4 @@
-"""Sentences and rows about a tokenizer's harm, shared by the terminal and the report."""
+"""Sentences and table rows for `impact`: how a tokenizer's faults change a model's output."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ from edgeproof.results.impact import Estimate, Harm, ImpactResult
 from edgeproof.wording.conformance import segment_caveat
 
 
-def estimate(value: Estimate, style: str = ".3f") -> str:
+def _with_interval(value: Estimate, style: str = ".3f") -> str:
     interval = "" if value.low is None else f" ({value.low:{style}} to {value.high:{style}})"
     return f"{value.mean:{style}}{interval}"
 
@@ -18,13 +18,13 @@ def changes(harm: Harm, impact: ImpactResult) -> str:
 
 
 def headline(impact: ImpactResult) -> str:
-    whose = "" if impact.queries_file else ", on the built-in model-written queries"
+    which = "" if impact.queries_file else ", on the built-in model-written queries"
     if not impact.differing:
-        return f"It encodes all {impact.queries:,} queries as the reference does{whose}."
-    return f"It changes {changes(impact, impact)}{whose}."
+        return f"It encodes all {impact.queries:,} queries as the reference does{which}."
+    return f"It changes {changes(impact, impact)}{which}."
 
 
-def row(harm: Harm, impact: ImpactResult) -> dict[str, str]:
+def _row(harm: Harm, impact: ImpactResult) -> dict[str, str]:
     """By column heading."""
     figures = {
         "rank agreement": (harm.rank_agreement, ".2f"),
@@ -36,25 +36,26 @@ def row(harm: Harm, impact: ImpactResult) -> dict[str, str]:
     return {
         "encodings that differ": f"{harm.differing:,} of {impact.encodings:,}",
         "changed": changes(harm, impact),
-        "share": estimate(harm.changed_share, ".0%"),
-        **{name: estimate(value, style) for name, (value, style) in figures.items() if value},
+        "share": _with_interval(harm.changed_share, ".0%"),
+        **{name: _with_interval(value, style) for name, (value, style) in figures.items() if value},
     }
 
 
 def rows(impact: ImpactResult) -> list[dict[str, str]]:
-    alone = ({"fault": f"{cause.id} alone", **row(cause, impact)} for cause in impact.causes)
-    return [{"fault": "the candidate", **row(impact, impact)}, *alone]
+    """A row for the candidate as it is, then one for each of its faults alone."""
+    alone = ({"fault": f"{cause.id} alone", **_row(cause, impact)} for cause in impact.causes)
+    return [{"fault": "the candidate", **_row(impact, impact)}, *alone]
 
 
 def notes(impact: ImpactResult) -> Iterator[str]:
-    right, given = impact.reference, impact.candidate
-    if right and given and right.mrr is not None:
+    reference, candidate = impact.reference, impact.candidate
+    if reference and candidate and reference.mrr is not None:
         yield (
-            f"On {impact.labelled:,} labelled queries, MRR goes from {right.mrr:.3f} to {given.mrr:.3f}, "
-            f"and nDCG from {right.ndcg:.3f} to {given.ndcg:.3f}."
+            f"On {impact.labelled:,} labelled queries, MRR goes from {reference.mrr:.3f} to {candidate.mrr:.3f}, "
+            f"and nDCG from {reference.ndcg:.3f} to {candidate.ndcg:.3f}."
         )
     if impact.unexplained:
-        yield f"{impact.unexplained:,} differing encodings have a cause that is unknown, and so is not listed."
+        yield f"{impact.unexplained:,} encodings differ for an unknown cause, which has no row of its own."
     if segment_caveat(impact.segment_ids):
-        yield "The candidate gives no segment ids, so the right ones were used."
-    yield "Brackets hold 95% intervals over queries."
+        yield "The candidate gives no segment ids, so the reference's were used."
+    yield "The numbers in brackets are 95% intervals over queries."

@@ -1,4 +1,4 @@
-"""What an import left out, in words."""
+"""Sentences about the rows that an import could not read."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from edgeproof.results.imported import SkippedRow
 from edgeproof.wording import first_few
 
-MOST_REASONS, MOST_PLACES = 10, 20
+MAX_REASONS, MAX_PLACES = 10, 20
 
 
 def skipped_sentences(skipped: Sequence[SkippedRow]) -> list[str]:
-    """One for each reason."""
+    """One sentence for each reason, naming the lines or runs."""
     places = defaultdict(list)
     for each in skipped:
         places[each.reason].append(f"line {each.line}" if each.run is None else f"run {each.run}")
-    sentences = [f"Skipped {first_few(at, MOST_PLACES)}: {reason}." for reason, at in places.items()]
-    rest = sum(map(len, list(places.values())[MOST_REASONS:]))
-    return sentences[:MOST_REASONS] + [f"Skipped {rest:,} more rows, for other reasons."] * bool(rest)
+    sentences = [f"Skipped {first_few(at, MAX_PLACES)}: {reason}." for reason, at in places.items()]
+    if len(sentences) <= MAX_REASONS:
+        return sentences
+    rest = sum(map(len, list(places.values())[MAX_REASONS:]))
+    return [*sentences[:MAX_REASONS], f"Skipped {rest:,} more rows, for other reasons."]

@@ -1,4 +1,4 @@
-"""Short names for configurations: only the settings that vary are spelled out."""
+"""Short labels for configurations and for work."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -10,14 +10,14 @@ from edgeproof.results.imported import SEQUENCES, UNKNOWN, ImportedCell, Importe
 
 AnyConfiguration = Configuration | ImportedConfiguration
 Labelled = CellRecord | ImportedCell | AnyConfiguration
-_OF_THE_MODEL = {"file", "size", "params", "model_size", "model_n_params"}
+# Columns of an imported file that describe the model, and are not settings.
+_MODEL_COLUMNS = {"file", "size", "params", "model_size", "model_n_params"}
 
 
 def place(configuration: AnyConfiguration) -> str:
-    device = configuration.device
-    return {"cpu": "CPU", "split": f"split on {device}", UNKNOWN: "unknown device"}.get(
-        configuration.mode, device
-    )
+    """Where the configuration is asked to run."""
+    by_mode = {"cpu": "CPU", "split": f"split on {configuration.device}", UNKNOWN: "unknown device"}
+    return by_mode.get(configuration.mode, configuration.device)
 
 
 def _configuration_of(item: Labelled) -> AnyConfiguration:
@@ -25,25 +25,26 @@ def _configuration_of(item: Labelled) -> AnyConfiguration:
 
 
 def _other_settings(configuration: AnyConfiguration) -> dict[str, str]:
-    """The columns of an import that are no axis of ours."""
+    """The settings in an imported file that are not among our axes."""
     others = configuration.other_settings if isinstance(configuration, ImportedConfiguration) else {}
-    return {name: value for name, value in others.items() if name not in _OF_THE_MODEL}
+    return {name: value for name, value in others.items() if name not in _MODEL_COLUMNS}
 
 
 class Labeller:
-    """Labels that tell these cells or configurations apart. The KV type is always named."""
+    """Labels cells or configurations with their device, their KV type, and each setting that varies among `items`."""
 
     def __init__(self, items: Iterable[Labelled]) -> None:
         configurations = list(map(_configuration_of, items))
         settings = list(map(vars, configurations))
         others = {setting for each in configurations for setting in _other_settings(each).items()}
-        self._values_of_others = Counter(name for name, _ in others)
+        self._other_value_counts = Counter(name for name, _ in others)
         varying = {name for name in AXES if len({each.get(name) for each in settings}) > 1}
         self._shown = {
             name: axis.label for name, axis in AXES.items() if axis.label and name in {"kv", *varying}
         }
 
     def __call__(self, item: Labelled, without: Iterable[str] = ()) -> str:
+        """The label, leaving out the settings named in `without`."""
         configuration = _configuration_of(item)
         settings = vars(configuration) | dict.fromkeys(without)
         if settings.get("prefill_threads") == configuration.threads:
@@ -54,19 +55,22 @@ class Labeller:
         others = (
             f"{name} {value}"
             for name, value in _other_settings(configuration).items()
-            if self._values_of_others[name] > 1 or (name == SEQUENCES and value != "1")
+            if self._other_value_counts[name] > 1 or (name == SEQUENCES and value != "1")
         )
-        is_twin = isinstance(item, CellRecord) and item.twin
-        return ", ".join(filter(None, [place(configuration), *parts, *others])) + " (again)" * is_twin
+        text = ", ".join(filter(None, [place(configuration), *parts, *others]))
+        if isinstance(item, CellRecord) and item.twin:  # It repeats another cell, to measure the noise.
+            text += " (again)"
+        return text
 
     def contrast(self, this: Labelled, that: Labelled) -> str:
-        """`this` in full, and of `that` only what differs."""
-        mine = self(this).split(", ")
-        theirs = [part for part in self(that).split(", ") if part not in mine]
-        return f"{self(this)} vs {', '.join(theirs) or self(that)}"
+        """Such as "CPU, q8_0 KV vs f16 KV": the whole label of `this`, then only what differs in `that`."""
+        shown = self(this).split(", ")
+        differing = [part for part in self(that).split(", ") if part not in shown]
+        return f"{self(this)} vs {', '.join(differing) or self(that)}"
 
 
 def work_label(work: Work | ImportedWork) -> str:
+    """Such as "prefill 64, depth 0" or "request 256+32, depth 512"."""
     sizes = {"prefill": [work.prompt], "request": [work.prompt, work.output]}.get(work.phase, [])
     size = "" if None in sizes else "+".join(map(str, sizes))
     return f"{work.phase} {size}".rstrip() + f", depth {UNKNOWN if work.depth is None else work.depth}"

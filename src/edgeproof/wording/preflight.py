@@ -1,10 +1,10 @@
-"""A preflight's findings in words."""
+"""Labels and phrases for what `preflight` predicts. A *fallback* is an operation that would stay on the CPU."""
 
 from edgeproof.results.preflight import Fallback, PredictedCell
 
 _CAUSES = {
-    "embedding": "llama.cpp always keeps the input embedding table with the CPU",
-    "not offloaded": "the HTP could run it, but its weights or its neighbours are with the CPU",
+    "embedding": "llama.cpp always keeps the input embedding table on the CPU",
+    "not offloaded": "the HTP could run it, but its weights or the operations next to it are on the CPU",
     "type": "the HTP does not take {type} here",
     "shape": "the HTP does not take a {type} matrix with this many rows",
     "refused": "the HTP has no kernel for it, or none for this shape or these parameters",
