@@ -17,7 +17,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 find_package(Threads REQUIRED)
 
-# llama.cpp's own CMake package wants every backend's SDK; the three libraries are all that we need.
+# llama.cpp's own CMake package needs every backend's SDK, so we find the three libraries ourselves.
 add_library(llama_cpp INTERFACE)
 find_path(LLAMA_INCLUDE_DIR llama.h HINTS "${LLAMA_PREFIX}/include" NO_CMAKE_FIND_ROOT_PATH REQUIRED)
 target_include_directories(llama_cpp SYSTEM INTERFACE "${LLAMA_INCLUDE_DIR}")
@@ -50,7 +50,7 @@ add_library(core STATIC core/backend.cpp core/compat.cpp core/context.cpp core/c
 target_compile_definitions(core PRIVATE EDGEPROOF_HAS_BATCH_EXT=$<BOOL:${batch_ext}>
                            EDGEPROOF_HAS_OUTPUTS_MAX=$<BOOL:${outputs_max}>)
 include(amx.cmake)
-if(EDGEPROOF_RPC AND COMPILER_BREAKS_AMX)  # pip compiled LLAMA_PREFIX here, so with this compiler.
+if(EDGEPROOF_RPC AND COMPILER_BREAKS_AMX)  # pip compiled LLAMA_PREFIX on this machine, with this compiler.
   target_compile_definitions(core PRIVATE EDGEPROOF_AVOID_AMX)
 endif()
 target_link_libraries(core PUBLIC text Threads::Threads ${CMAKE_DL_LIBS})
@@ -61,7 +61,7 @@ if(JSON_INCLUDE_DIR)
   add_library(json INTERFACE)
   target_include_directories(json SYSTEM INTERFACE "${JSON_INCLUDE_DIR}")
   add_executable(edgeproof-runner runner/command.cpp runner/fallbacks.cpp runner/main.cpp runner/memory.cpp
-                 runner/placement.cpp runner/quality.cpp runner/workbench.cpp)
+                 runner/placement.cpp runner/quality.cpp runner/runner.cpp)
   target_link_libraries(edgeproof-runner PRIVATE core json)
 else()
   message(STATUS "Without LLAMA_SOURCE or an installed nlohmann/json, the runner and the C binding are left out")
@@ -79,10 +79,10 @@ endif()
 
 add_library(prompt STATIC engine/prompt.cpp engine/template.cpp)
 target_link_libraries(prompt PUBLIC text)
-add_library(engine STATIC engine/engine.cpp engine/outbox.cpp engine/prefiller.cpp engine/sampler.cpp)
+add_library(engine STATIC engine/engine.cpp engine/prompt_feeder.cpp engine/reply_buffer.cpp engine/sampler.cpp)
 target_link_libraries(engine PUBLIC core prompt)
 if(LLAMA_SOURCE)
-  # It needs nothing else of llama.cpp, so it works whichever version LLAMA_PREFIX holds.
+  # The Jinja interpreter needs nothing else of llama.cpp, so it works whichever version LLAMA_PREFIX holds.
   set(jinja_sources jinja/lexer jinja/parser jinja/runtime jinja/string jinja/value json unicode)
   list(TRANSFORM jinja_sources REPLACE ".+" "${LLAMA_SOURCE}/common/\\0.cpp")
   add_library(jinja STATIC ${jinja_sources})

@@ -4,7 +4,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 
-/** A loaded model. Calls from several threads take turns, except {@link #cancel}. It needs Java 8. */
+/** A loaded model. One call runs at a time, except for {@link #cancel}. It needs Java 8. */
 public final class Engine implements AutoCloseable {
     public enum Stop { END_OF_GENERATION, MAX_TOKENS, CONTEXT_FULL, CANCELLED, STOP_STRING }
 
@@ -23,7 +23,7 @@ public final class Engine implements AutoCloseable {
         }
     }
 
-    /** What is not set stays as the engine was loaded, which by default is greedy. */
+    /** A setting that is left unset keeps the value that the engine was loaded with. The default is greedy. */
     public static final class Settings {
         private int maxTokens = 256;
         private final List<String> sampling = new ArrayList<>();
@@ -89,8 +89,8 @@ public final class Engine implements AutoCloseable {
     private boolean isGenerating;
 
     /**
-     * Loads a GGUF, or a .conf file that names one, and throws the reason if it cannot. An {@code nCtx} of 0 keeps
-     * the file's, or else the model's. Each option is {@code key=value}.
+     * Loads a GGUF, or a .conf file that names one, and throws if it cannot. With an {@code nCtx} of 0, the context
+     * size is the .conf file's, or else the model's. Each option is {@code key=value}.
      */
     public Engine(String path, int nCtx, String... options) {
         handle = EngineJni.open(path, nCtx, options);
@@ -115,7 +115,7 @@ public final class Engine implements AutoCloseable {
         return generate(null, new String[] {prompt}, settings, listener);
     }
 
-    /** From any thread. The running generation returns what it has. */
+    /** Stops the running generation, which returns the text that it has so far. Any thread may call this. */
     public void cancel() {
         EngineJni.cancel(handle);
     }

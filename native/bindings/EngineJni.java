@@ -1,7 +1,7 @@
 package com.kazeia.llm;
 
 /**
- * The methods that libedgeproof-jni.so provides. An app may declare those that it uses itself, static or not.
+ * The methods that libedgeproof-jni.so provides. An app may instead declare the ones it uses, static or not.
  * Engine.java is the easier way to call them.
  */
 public final class EngineJni {
@@ -24,7 +24,7 @@ public final class EngineJni {
     /** Does nothing for 0 or for a handle that is already freed. */
     public static native void free(long handle);
 
-    /** As {@code load}, but it throws the reason. Each option is {@code key=value}. */
+    /** As {@code load}, but it throws on failure. Each option is {@code key=value}. */
     public static native long open(String path, int nCtx, String[] options);
 
     public static native String mode(long handle);
@@ -41,7 +41,7 @@ public final class EngineJni {
     /** The text of one more token, which may be empty; null once the generation has ended. */
     public static native String next(long handle);
 
-    /** From any thread. The running generation returns what it has. */
+    /** Stops the running generation, which returns the text that it has so far. Any thread may call this. */
     public static native void cancel(long handle);
 
     public static native String lastStop(long handle);

@@ -1,4 +1,4 @@
-// The engine for ctypes.
+// The engine's C interface, which Python calls through ctypes.
 #include "bindings/reply.h"
 #include "core/error.h"
 #include "engine/engine.h"
@@ -100,7 +100,7 @@ const char* edgeproof_start(Engine* engine, const llama_token* prompt, int count
     });
 }
 
-// Gives `text`, or the finished generation's record.
+// Returns the next piece as `text`, or the generation's record once it has ended.
 const char* edgeproof_next(Engine* engine) {
     return reply([&] {
         std::string piece;

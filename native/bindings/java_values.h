@@ -16,9 +16,11 @@ struct JavaError : Error {
     const char* name;
 };
 
-// Through UTF-16 both ways: JNI's "UTF" functions use modified UTF-8, which corrupts NUL and emoji.
+// These convert through UTF-16.
+// JNI's "UTF" functions use modified UTF-8, which corrupts NUL and
+// emoji.
 std::string from_java(JNIEnv* env, jstring text);
-std::vector<std::string> from_java(JNIEnv* env, jobjectArray texts);  // Null is no strings.
+std::vector<std::string> from_java(JNIEnv* env, jobjectArray texts);  // Null gives an empty list.
 jstring to_java(JNIEnv* env, std::string_view bytes);
 
 void throw_in_java(JNIEnv* env, const char* name, const char* message);

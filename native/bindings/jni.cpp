@@ -32,7 +32,7 @@ Registry& registry() {
     return *instance;
 }
 
-void report(const std::string& message) {
+void log_warning(const std::string& message) {
 #ifdef __ANDROID__
     __android_log_write(ANDROID_LOG_WARN, "edgeproof", message.c_str());
 #else
@@ -47,9 +47,9 @@ std::shared_ptr<Loaded> find(jlong handle) {
     throw JavaError("java/lang/IllegalStateException", "the engine handle is 0, or has been freed");
 }
 
-// What C++ throws becomes a Java exception.
+// Runs `work`, and turns any C++ exception into a Java exception.
 template <typename Work>
-auto guarded(JNIEnv* env, Work work) -> decltype(work()) {
+auto with_java_exceptions(JNIEnv* env, Work work) -> decltype(work()) {
     try {
         return work();
     } catch (const JavaError& error) {
@@ -60,10 +60,11 @@ auto guarded(JNIEnv* env, Work work) -> decltype(work()) {
     return decltype(work())();
 }
 
-// Calls on one handle take turns. If it is freed meanwhile, the last of them destroys the engine.
+// Calls on one handle run one at a time.
+// If the handle is freed during a call, the last call destroys the engine.
 template <typename Work>
 auto with_engine(JNIEnv* env, jlong handle, Work work) {
-    return guarded(env, [&] {
+    return with_java_exceptions(env, [&] {
         const std::shared_ptr<Loaded> loaded = find(handle);
         const std::lock_guard lock(loaded->in_use);
         return work(*loaded->engine);
@@ -73,7 +74,7 @@ auto with_engine(JNIEnv* env, jlong handle, Work work) {
 jlong add(std::unique_ptr<Engine> engine) {
     auto loaded = std::make_shared<Loaded>();
     loaded->engine = std::move(engine);
-    if (const std::string& why = loaded->engine->session().fallback(); !why.empty()) report(why);
+    if (const std::string& why = loaded->engine->session().fallback(); !why.empty()) log_warning(why);
     const std::lock_guard lock(registry().mutex);
     registry().loaded[++registry().last_handle] = std::move(loaded);
     return registry().last_handle;
@@ -99,14 +100,14 @@ METHOD(jlong, load)(JNIEnv* env, jobject, jstring path, jint n_ctx) {
     try {
         return add(Engine::load(from_java(env, path), n_ctx));
     } catch (const std::exception& error) {
-        report(error.what());
+        log_warning(error.what());
         return 0;
     }
 }
 
 METHOD(jlong, open)(JNIEnv* env, jobject, jstring path, jint n_ctx, jobjectArray options) {
-    return guarded(env,
-                   [&] { return add(Engine::load(from_java(env, path), n_ctx, from_java(env, options))); });
+    return with_java_exceptions(
+        env, [&] { return add(Engine::load(from_java(env, path), n_ctx, from_java(env, options))); });
 }
 
 METHOD(jstring, mode)(JNIEnv* env, jobject, jlong handle) {
@@ -157,7 +158,7 @@ METHOD(jstring, next)(JNIEnv* env, jobject, jlong handle) {
     });
 }
 
-// It does not wait its turn, and a freed engine has nothing to cancel.
+// This does not wait for the running call, and does nothing for a freed handle.
 METHOD(void, cancel)(JNIEnv*, jobject, jlong handle) {
     const std::lock_guard lock(registry().mutex);
     const auto found = registry().loaded.find(handle);

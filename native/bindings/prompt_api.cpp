@@ -1,4 +1,4 @@
-// A GGUF's prompt builders as candidates for a check, for ctypes. They need a vocabulary and no weights.
+// The three ways to build a chat prompt from a GGUF, so that Python can check them. They need no weights.
 #include "bindings/reply.h"
 #include "core/error.h"
 #include "engine/prompt.h"
@@ -20,7 +20,7 @@ std::vector<Message> plain_messages(const Json& request) {
     return messages;
 }
 
-// As common/chat.cpp does: the template's own opening token gives way to the one that the tokenizer adds.
+// As common/chat.cpp does: drop the template's BOS token if the tokenizer will add one.
 Tokens through_jinja(const llama_vocab* vocab, const ChatTemplate& chat, const std::string& request) {
     std::string text = run_jinja(chat, request);
     if (llama_vocab_get_add_bos(vocab) && text.compare(0, chat.bos.size(), chat.bos) == 0) {

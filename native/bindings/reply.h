@@ -1,4 +1,4 @@
-// What a function for ctypes returns: a JSON object that lasts until this thread's next call.
+// Each function that ctypes calls returns a JSON object. The string is valid until this thread's next call.
 #pragma once
 
 #include "core/json.h"

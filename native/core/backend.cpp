@@ -21,8 +21,8 @@ void log_line(ggml_log_level level, const char* text, void*) {
     if (level == GGML_LOG_LEVEL_ERROR && logged_error.empty()) logged_error = text;
 }
 
-// Takes AMX out of the CPU's weight layouts, as if it had not been compiled in. amx.cmake says why.
-[[maybe_unused]] void withdraw_amx() {
+// Removes AMX from the CPU's weight layouts, as if it had not been compiled in. amx.cmake says why.
+[[maybe_unused]] void disable_amx() {
     ggml_backend_dev_t cpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
     if (!cpu) return;
     const auto extra_layouts =
@@ -38,7 +38,7 @@ void log_line(ggml_log_level level, const char* text, void*) {
 
 }  // namespace
 
-std::filesystem::path folder_holding(const void* function) {
+std::filesystem::path folder_of_binary_with(const void* function) {
     Dl_info info{};
     if (!dladdr(function, &info) || !info.dli_fname) return {};
     return std::filesystem::absolute(info.dli_fname).parent_path();
@@ -54,15 +54,18 @@ void start_backends(const std::map<std::string, std::string>& environment) {
     if (std::exchange(started, true)) return;
     llama_log_set(log_line, nullptr);
     if (!ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU)) {
-        // This build keeps its backends in modules. The default search would include the working folder.
-        const auto folder = folder_holding(reinterpret_cast<const void*>(&ggml_backend_load_all_from_path));
+        // This build has its backends in modules. Name their folder, since the default search would also load
+        // modules from the working folder.
+        const auto folder =
+            folder_of_binary_with(reinterpret_cast<const void*>(&ggml_backend_load_all_from_path));
         ggml_backend_load_all_from_path(folder.c_str());
-    } else if (const char* module = std::getenv("GGML_BACKEND_PATH")) {  // The search above loads it too.
+    } else if (const char* module = std::getenv("GGML_BACKEND_PATH")) {
+        // The search above would have loaded this module by itself.
         ggml_backend_load(module);
     }
     llama_backend_init();
 #ifdef EDGEPROOF_AVOID_AMX
-    withdraw_amx();
+    disable_amx();
 #endif
 }
 

@@ -4,9 +4,9 @@ namespace edgeproof::compat {
 
 std::string llama_version() { return ggml_commit(); }
 
-void limit_outputs([[maybe_unused]] llama_context_params& parameters, [[maybe_unused]] int most) {
+void limit_outputs([[maybe_unused]] llama_context_params& parameters, [[maybe_unused]] int max_outputs) {
 #if EDGEPROOF_HAS_OUTPUTS_MAX
-    parameters.n_outputs_max = static_cast<uint32_t>(most);
+    parameters.n_outputs_max = static_cast<uint32_t>(max_outputs);
 #endif
 }
 

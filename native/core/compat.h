@@ -10,8 +10,9 @@ namespace edgeproof::compat {
 
 std::string llama_version();
 
-// Without a limit, a context reserves logits for every token of a micro-batch. Older versions have none.
-void limit_outputs(llama_context_params& parameters, int most);
+// Without a limit, a context reserves logits for every token of a micro-batch. Older versions have no such
+// setting, and there this does nothing.
+void limit_outputs(llama_context_params& parameters, int max_outputs);
 
 // Feeds tokens to sequence 0 of one context.
 class Batch {

@@ -10,6 +10,8 @@
 namespace edgeproof {
 namespace {
 
+constexpr int kAllLayers = 9999;
+
 ggml_type cache_type(const std::string& name) {
     std::string valid;
     for (ggml_type type : {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_Q8_0, GGML_TYPE_Q5_1,
@@ -22,7 +24,7 @@ ggml_type cache_type(const std::string& name) {
 
 }  // namespace
 
-// Without OpenMP, as on Android, ggml would otherwise start new threads for every token.
+// Without a pool, a build that has no OpenMP, as on Android, starts new threads for every token.
 Context::ThreadPool Context::make_pool(int threads, const std::string& cpus) {
     ggml_backend_reg_t cpu =
         ggml_backend_dev_backend_reg(ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU));
@@ -45,8 +47,9 @@ Context::Context(const Options& options, std::vector<ggml_backend_dev_t> devices
     devices.push_back(nullptr);
     llama_model_params model_parameters = llama_model_default_params();
     model_parameters.devices = devices.data();
-    model_parameters.n_gpu_layers = !on_device ? 0 : options.device_layers < 0 ? 9999 : options.device_layers;
-    take_logged_error();
+    const int device_layers = options.device_layers < 0 ? kAllLayers : options.device_layers;
+    model_parameters.n_gpu_layers = on_device ? device_layers : 0;
+    take_logged_error();  // Discard any earlier error.
     if (options.model.empty()) throw Error("no model is named; a .conf needs a line such as model=FILE.gguf");
     model_.reset(llama_model_load_from_file(options.model.c_str(), model_parameters));
     if (!model_) throw Error("cannot load " + options.model + take_logged_error());
@@ -61,7 +64,7 @@ Context::Context(const Options& options, std::vector<ggml_backend_dev_t> devices
         options.flash_attn ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
     parameters.op_offload = on_device;
     parameters.swa_full = false;
-    compat::limit_outputs(parameters, options.most_logits);
+    compat::limit_outputs(parameters, options.max_logits);
     parameters.cb_eval = observer.callback;
     parameters.cb_eval_user_data = observer.data;
     context_.reset(llama_init_from_model(model_.get(), parameters));
@@ -91,7 +94,7 @@ void Context::append(const llama_token* tokens, int count, bool all_logits) {
     llama_synchronize(context_.get());
 }
 
-bool Context::append_unless(const std::atomic<bool>& stop, const llama_token* tokens, int count) {
+bool Context::append_unless_stopped(const std::atomic<bool>& stop, const llama_token* tokens, int count) {
     const auto is_set = [](void* flag) { return static_cast<std::atomic<bool>*>(flag)->load(); };
     llama_set_abort_callback(context_.get(), is_set, const_cast<std::atomic<bool>*>(&stop));
     std::exception_ptr failure;

@@ -16,7 +16,7 @@ namespace edgeproof {
 
 using State = std::vector<uint8_t>;
 
-// Sees every graph node. It slows the context down, so it is for untimed passes only.
+// A callback for every graph node. It slows the context down, so it is for untimed passes only.
 struct Observer {
     ggml_backend_sched_eval_callback callback = nullptr;
     void* data = nullptr;
@@ -24,7 +24,7 @@ struct Observer {
 
 class Context {
  public:
-    // No devices means the CPU alone.
+    // With no devices, the model runs on the CPU alone.
     Context(const Options& options, std::vector<ggml_backend_dev_t> devices, Observer observer);
 
     const llama_model* model() const { return model_.get(); }
@@ -35,9 +35,9 @@ class Context {
 
     // Appends tokens, in batches, and waits for the device. `all_logits` needs them to fit in one batch.
     void append(const llama_token* tokens, int count, bool all_logits = false);
-    // The same, but returns false once `stop` is set. The CPU looks at it between two operations, and a
-    // device only between two calls. The context must then be cleared, truncated or restored.
-    bool append_unless(const std::atomic<bool>& stop, const llama_token* tokens, int count);
+    // Like `append`, but returns false once `stop` is set. The context must then be cleared, truncated or
+    // restored. The CPU checks `stop` between operations, and a device only between calls.
+    bool append_unless_stopped(const std::atomic<bool>& stop, const llama_token* tokens, int count);
     const float* logits(int index = -1);
 
     void clear();

@@ -13,7 +13,7 @@
 namespace edgeproof {
 namespace {
 
-// Read once: ggml pins the thread that calls it, which would narrow every later answer.
+// Read only once, because ggml pins the calling thread, and a later read would give only the pinned cores.
 const std::set<int>& allowed_cpus() {
     static const std::set<int> allowed = [] {
         std::set<int> cpus;
@@ -63,9 +63,11 @@ std::set<int> listed_cpus(const std::string& ranges) {
 std::set<int> without_little_cores(const std::map<int, int>& capacities) {
     std::set<int> kinds, kept;
     for (const auto& [cpu, capacity] : capacities) kinds.insert(capacity);
-    if (kinds.empty() || *kinds.begin() * 2 >= *kinds.rbegin()) return {};
+    if (kinds.empty()) return {};
+    const int weakest = *kinds.begin(), strongest = *kinds.rbegin();
+    if (weakest * 2 >= strongest) return {};
     for (const auto& [cpu, capacity] : capacities) {
-        if (capacity > *kinds.begin()) kept.insert(cpu);
+        if (capacity > weakest) kept.insert(cpu);
     }
     return kept.size() >= 2 ? kept : std::set<int>{};
 }

@@ -13,7 +13,9 @@ int core_count(const std::string& choice);
 // One hardware thread of each physical core that this process may use.
 std::set<int> physical_cpus();
 
-// Given each core's capacity. Empty unless the weakest kind has under half the strongest's, and two are left.
+// The cores other than those of the weakest kind, given each core's capacity. It is empty, which means no
+// pinning, if the weakest kind has at least half the strongest's capacity, or if fewer than two cores would
+// be left.
 std::set<int> without_little_cores(const std::map<int, int>& capacities);
 
 }  // namespace edgeproof

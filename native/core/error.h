@@ -8,7 +8,7 @@ struct Error : std::runtime_error {
     using std::runtime_error::runtime_error;
 };
 
-// The device does not exist here, which is not the same as having failed.
+// A device or a core does not exist on this machine. The cell is then unavailable, and has not failed.
 struct Unavailable : Error {
     using Error::Error;
 };

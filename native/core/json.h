@@ -8,7 +8,7 @@ namespace edgeproof {
 
 using Json = nlohmann::json;
 
-// A path or a message of llama.cpp's may hold invalid UTF-8, which must not lose us the reply.
+// Replaces invalid UTF-8, which a path or a message from llama.cpp may contain, so that this never throws.
 inline std::string one_line(const Json& reply) {
     return reply.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

@@ -20,14 +20,14 @@ extern char** environ;
 namespace edgeproof {
 namespace {
 
-std::filesystem::path beside_us(const char* name) {
-    return folder_holding(reinterpret_cast<const void*>(&beside_us)) / name;
+std::filesystem::path path_beside_this_binary(const char* name) {
+    return folder_of_binary_with(reinterpret_cast<const void*>(&path_beside_this_binary)) / name;
 }
 
 ggml_backend_reg_t rpc_backend() {
     static const ggml_backend_reg_t backend = [] {
         if (ggml_backend_reg_t built_in = ggml_backend_reg_by_name("RPC")) return built_in;
-        const auto module = beside_us("libedgeproof-rpc.so");
+        const auto module = path_beside_this_binary("libedgeproof-rpc.so");
         return std::filesystem::exists(module) ? ggml_backend_load(module.c_str()) : nullptr;
     }();
     return backend;
@@ -42,7 +42,7 @@ Function* rpc_function(const char* name) {
 
 std::string endpoint(int port) { return "127.0.0.1:" + std::to_string(port); }
 
-// With port 0, finds a free port. With another, returns it if something listens there. Else 0.
+// Given 0, returns a free port. Given another port, returns it if a server listens there, or else 0.
 int probe(int port) {
     sockaddr_in address{};
     address.sin_family = AF_INET;
@@ -64,7 +64,7 @@ bool loopback_is_built() { return rpc_backend() != nullptr; }
 void serve_loopback(int port, int threads) {
     using Start = void(const char*, const char*, size_t, size_t, ggml_backend_dev_t*);
     Start* start = rpc_function<Start>("ggml_backend_rpc_start_server");
-    std::signal(SIGINT, SIG_IGN);  // Ctrl-C reaches the client too, which aborts if we vanish first.
+    std::signal(SIGINT, SIG_IGN);  // Ctrl-C reaches the client too, which aborts if the server exits first.
     std::thread([] {
         for (char byte; read(STDIN_FILENO, &byte, 1) > 0;) {
         }
@@ -81,9 +81,9 @@ LoopbackServer::LoopbackServer(int threads) {
     int ends[2];
     if (!port || pipe(ends) != 0) throw Error("cannot open a port on 127.0.0.1 for rpc-loopback");
     for (int end : ends) fcntl(end, F_SETFD, FD_CLOEXEC);
-    lifeline_ = ends[1];
+    child_stdin_ = ends[1];
 
-    std::string words[] = {beside_us("edgeproof-runner"), "rpc-server", std::to_string(port),
+    std::string words[] = {path_beside_this_binary("edgeproof-runner"), "rpc-server", std::to_string(port),
                            std::to_string(threads)};
     char* arguments[] = {words[0].data(), words[1].data(), words[2].data(), words[3].data(), nullptr};
     posix_spawn_file_actions_t actions;
@@ -112,7 +112,7 @@ LoopbackServer::LoopbackServer(int threads) {
 LoopbackServer::~LoopbackServer() { stop(); }
 
 void LoopbackServer::stop() {
-    close(lifeline_);
+    close(child_stdin_);
     if (!pid_) return;
     kill(pid_, SIGKILL);
     waitpid(pid_, nullptr, 0);

@@ -12,7 +12,7 @@ constexpr const char* kLoopbackDevice = "rpc-loopback";
 
 bool loopback_is_built();
 
-// The child's side. It ends the process when standard input closes, so it cannot be orphaned.
+// Runs in the child. It exits when standard input closes, so it cannot outlive its parent.
 void serve_loopback(int port, int threads);
 
 class LoopbackServer {
@@ -29,7 +29,7 @@ class LoopbackServer {
     void stop();
 
     pid_t pid_ = 0;
-    int lifeline_ = -1;
+    int child_stdin_ = -1;
     ggml_backend_dev_t device_ = nullptr;
 };
 

@@ -55,12 +55,12 @@ Mode parse_mode(const std::string& value) {
 }
 
 // Android's C++ library has no from_chars for floats, and strtof follows the locale.
-float parse_fraction(const std::string& key, const std::string& value, int most) {
+float parse_float(const std::string& key, const std::string& value, int highest) {
     std::istringstream text(value);
     text.imbue(std::locale::classic());
     float number = 0;
-    if (!(text >> number) || !text.eof() || number < 0 || number > static_cast<float>(most)) {
-        throw Error(key + " is '" + value + "'; write a number from 0 to " + std::to_string(most) +
+    if (!(text >> number) || !text.eof() || number < 0 || number > static_cast<float>(highest)) {
+        throw Error(key + " is '" + value + "'; write a number from 0 to " + std::to_string(highest) +
                     ", with a decimal point");
     }
     return number;
@@ -78,13 +78,13 @@ constexpr char kSamplingKeys[] = "temperature, top_k, top_p, min_p, seed";
 
 bool set_if_sampling(Sampling& sampling, const std::string& key, const std::string& value) {
     if (key == "temperature") {
-        sampling.temperature = parse_fraction(key, value, 100);
+        sampling.temperature = parse_float(key, value, 100);
     } else if (key == "top_k") {
         sampling.top_k = parse_integer(key, value, 0, INT_MAX);
     } else if (key == "top_p") {
-        sampling.top_p = parse_fraction(key, value, 1);
+        sampling.top_p = parse_float(key, value, 1);
     } else if (key == "min_p") {
-        sampling.min_p = parse_fraction(key, value, 1);
+        sampling.min_p = parse_float(key, value, 1);
     } else if (key == "seed") {
         sampling.seed = parse_integer(key, value, -1, INT_MAX);
     } else {
@@ -105,12 +105,12 @@ int available_cores() {
     return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 }
 
-int parse_integer(std::string_view name, std::string_view text, int least, int most) {
+int parse_integer(std::string_view name, std::string_view text, int lowest, int highest) {
     int value = 0;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    if (error != std::errc() || end != text.data() + text.size() || value < least || value > most) {
+    if (error != std::errc() || end != text.data() + text.size() || value < lowest || value > highest) {
         throw Error(std::string(name) + " is '" + std::string(text) + "'; write a whole number from " +
-                    std::to_string(least) + " to " + std::to_string(most));
+                    std::to_string(lowest) + " to " + std::to_string(highest));
     }
     return value;
 }
@@ -211,8 +211,8 @@ void Options::read_file(const std::string& path) {
     if (model == earlier_model) return;
     const std::filesystem::path folder = std::filesystem::path(path).parent_path();
     std::error_code ignored;
-    const bool lies_beside = model_folder.empty() || std::filesystem::exists(folder / model, ignored);
-    model = (lies_beside ? folder / model : folder / model_folder / model).string();
+    const bool is_beside_file = model_folder.empty() || std::filesystem::exists(folder / model, ignored);
+    model = (is_beside_file ? folder / model : folder / model_folder / model).string();
 }
 
 bool Options::differs_from(const std::string& other) const {

@@ -12,15 +12,15 @@ enum class Mode { Auto, Cpu, Accel, Split };
 
 const char* mode_name(Mode mode);
 int available_cores();
-int parse_integer(std::string_view name, std::string_view text, int least, int most);
+int parse_integer(std::string_view name, std::string_view text, int lowest, int highest);
 
-// How the next token is chosen. At a temperature of 0 it is the likeliest, whatever the rest say.
+// How the next token is chosen. A temperature of 0 is greedy, and the other numbers are then ignored.
 struct Sampling {
     float temperature = 0;
     int top_k = 0;  // 0: no limit
     float top_p = 1;
     float min_p = 0;
-    int seed = -1;                  // -1: another for each generation
+    int seed = -1;                  // -1: a new seed for each generation
     std::vector<std::string> stop;  // The reply ends before the first of these.
 
     void set(std::string_view assignment);
@@ -28,8 +28,8 @@ struct Sampling {
 
 struct Options {
     std::string model;
-    std::string model_folder;  // Where a file's `model` is sought if it does not lie beside that file.
-    std::string model_bytes;   // The size of the model that a file's settings were chosen for.
+    std::string model_folder;  // Where to look for a .conf file's `model` if it is not beside that file.
+    std::string model_bytes;   // The size of the model that a .conf file's settings were chosen for.
     Mode mode = Mode::Auto;
     std::string device = "HTP0";
     int n_ctx = 4096;
@@ -38,10 +38,10 @@ struct Options {
     std::string type_v = "f16";
     bool flash_attn = true;
     int prefill_threads = 0;  // 0: 8, or every available core if there are fewer
-    int decode_threads = 0;   // 0: 4, likewise
+    int decode_threads = 0;   // 0: 4, or every available core if there are fewer
     int ubatch = 512;
     std::string cpus = "auto";
-    int most_logits = 1;  // For how many tokens of one batch. The runner raises it to score a text.
+    int max_logits = 1;  // How many tokens of one batch can get logits. The runner raises it to score a text.
     bool thinking = false;
     bool reuse_prefix = false;
     Sampling sampling;
@@ -54,10 +54,11 @@ struct Options {
 
     void set(std::string_view assignment);
     void read_text(std::string_view text);
-    // A relative `model` in the file is taken to lie beside it.
+    // A relative `model` in the file is resolved against the file's folder.
     void read_file(const std::string& path);
 
-    // Whether `other` is not the model that these options name: by its size, or else by its file name.
+    // Whether `other` is a different model from the one that these options name. It compares sizes if
+    // `model_bytes` is set, and file names otherwise.
     bool differs_from(const std::string& other) const;
 
     int effective_prefill_threads() const;

@@ -12,7 +12,7 @@
 namespace edgeproof {
 namespace {
 
-bool suits_split(const Options& options) {
+bool is_split_architecture(const Options& options) {
     const gguf_context_ptr file(gguf_init_from_file(options.model.c_str(), {true, nullptr}));
     const int64_t key = file ? gguf_find_key(file.get(), "general.architecture") : -1;
     if (key < 0 || gguf_get_kv_type(file.get(), key) != GGUF_TYPE_STRING) return false;
@@ -47,7 +47,7 @@ Session::Session(const Options& options, Observer observer) {
 }
 
 void Session::load_auto(const Options& options, Observer observer) {
-    if (suits_split(options)) {
+    if (is_split_architecture(options)) {
         try {
             load(options, Mode::Split, observer);
             return;
@@ -78,10 +78,10 @@ void Session::load(const Options& options, Mode mode, Observer observer) {
 Handoff Session::handoff() {
     if (!decoder_) return {};
     const Stopwatch watch;
-    prefiller_->save(transit_);
-    if (tamper) tamper(transit_);
-    decoder_->restore(transit_, prefiller_->length());
-    return {transit_.size(), watch.seconds()};
+    prefiller_->save(handoff_state_);
+    if (corrupt_in_handoff) corrupt_in_handoff(handoff_state_);
+    decoder_->restore(handoff_state_, prefiller_->length());
+    return {handoff_state_.size(), watch.seconds()};
 }
 
 void Session::clear() {

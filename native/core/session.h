@@ -30,20 +30,21 @@ class Session {
     explicit Session(const Options& options, Observer observer = {});
 
     Mode mode() const { return mode_; }
-    // Why `auto` did not split a model that it would have liked to. Empty otherwise.
+    // Why `auto` fell back from split mode to the CPU. Empty if it did not.
     const std::string& fallback() const { return fallback_; }
     double load_seconds() const { return load_seconds_; }
     pid_t server_pid() const { return server_ ? server_->pid() : 0; }
 
+    // The contexts that prefill and decode. They are the same one, except in split mode.
     Context& prefiller() { return *prefiller_; }
     Context& decoder() { return decoder_ ? *decoder_ : *prefiller_; }
 
-    // Copies the sequence from the prefiller to the decoder, where those differ.
+    // In split mode, copies the sequence's state from the prefill context to the decode context.
     Handoff handoff();
     void clear();
 
-    // Lets a negative control damage the state in transit.
-    std::function<void(State&)> tamper;
+    // For tests and negative controls: called on the copied state during each handoff.
+    std::function<void(State&)> corrupt_in_handoff;
 
  private:
     void load(const Options& options, Mode mode, Observer observer);
@@ -55,7 +56,7 @@ class Session {
     std::unique_ptr<LoopbackServer> server_;  // Declared first: it must outlive the contexts.
     std::unique_ptr<Context> prefiller_;
     std::unique_ptr<Context> decoder_;
-    State transit_;
+    State handoff_state_;
 };
 
 }  // namespace edgeproof

@@ -5,8 +5,19 @@ namespace {
 
 constexpr char32_t kReplacement = 0xFFFD;
 
+// The length of the character that starts with this byte, or 0 if no character can start with it.
 size_t sequence_length(unsigned char lead) {
-    return lead < 0x80 ? 1 : lead < 0xC2 ? 0 : lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : lead < 0xF5 ? 4 : 0;
+    if (lead < 0x80) return 1;
+    if (lead < 0xC2) return 0;
+    if (lead < 0xE0) return 2;
+    if (lead < 0xF0) return 3;
+    return lead < 0xF5 ? 4 : 0;
+}
+
+int continuation_bytes(char32_t code_point) {
+    if (code_point < 0x80) return 0;
+    if (code_point < 0x800) return 1;
+    return code_point < 0x10000 ? 2 : 3;
 }
 
 }  // namespace
@@ -17,12 +28,12 @@ char32_t take_code_point(std::string_view& bytes) {
     bytes.remove_prefix(1);
     if (length <= 1) return length ? lead : kReplacement;
     // The second byte's range is what rules out overlong forms, surrogates and values past U+10FFFF.
-    unsigned least = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-    unsigned most = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+    unsigned lowest = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+    unsigned highest = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
     char32_t value = lead & (0x7Fu >> length);
-    for (size_t i = 1; i < length; ++i, least = 0x80, most = 0xBF) {
+    for (size_t i = 1; i < length; ++i, lowest = 0x80, highest = 0xBF) {
         const unsigned next = bytes.empty() ? 0 : static_cast<unsigned char>(bytes.front());
-        if (next < least || next > most) return kReplacement;
+        if (next < lowest || next > highest) return kReplacement;
         value = value << 6 | (next & 0x3F);
         bytes.remove_prefix(1);
     }
@@ -31,7 +42,7 @@ char32_t take_code_point(std::string_view& bytes) {
 
 void append_utf8(std::string& text, char32_t code_point) {
     if (code_point >= 0xD800 && code_point < 0xE000) code_point = kReplacement;
-    const int following = (code_point >= 0x80) + (code_point >= 0x800) + (code_point >= 0x10000);
+    const int following = continuation_bytes(code_point);
     constexpr unsigned kLeads[] = {0x00, 0xC0, 0xE0, 0xF0};
     text += static_cast<char>(kLeads[following] | code_point >> (6 * following));
     for (int i = following - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code_point >> (6 * i) & 0x3F));

@@ -41,8 +41,8 @@ Engine::Engine(const Options& options)
     : session_(options),
       prompter_(session_.prefiller().vocab(),
                 ChatTemplate::of(session_.prefiller().model(), options.thinking)),
-      prefiller_(session_.prefiller(), options.ubatch, options.reuse_prefix),
-      usual_sampling_(options.sampling) {}
+      feeder_(session_.prefiller(), options.ubatch, options.reuse_prefix),
+      default_sampling_(options.sampling) {}
 
 std::unique_ptr<Engine> Engine::load(const std::string& path, int n_ctx,
                                      const std::vector<std::string>& assignments) {
@@ -61,7 +61,7 @@ std::unique_ptr<Engine> Engine::load(const std::string& path, int n_ctx,
 
 Sampling Engine::sampling_with(const std::vector<std::string>& assignments,
                                std::vector<std::string> stop) const {
-    Sampling sampling = usual_sampling_;
+    Sampling sampling = default_sampling_;
     for (const std::string& assignment : assignments) sampling.set(assignment);
     sampling.stop = std::move(stop);
     return sampling;
@@ -91,18 +91,18 @@ std::string Engine::complete(Tokens prompt, int max_tokens, const OnText& on_tex
 }
 
 Likelihood Engine::likelihood(Tokens prompt, const Tokens& reply) {
-    require_known(reply);
+    require_in_vocabulary(reply);
     start(std::move(prompt), 1);
-    generation_.stop = Stop::Cancelled;  // There is nothing for `next` to go on with.
+    generation_.stop = Stop::Cancelled;  // So that a later `next` returns false.
     Likelihood result;
     Tokens fed;
     try {
         for (const llama_token token : reply) {
             Context& context = predict_after(fed);
             if (cancelled_) throw Error("it was cancelled");
-            const llama_token best = likeliest(context);
+            const llama_token best = most_likely_token(context);
             result.log_probability += log_probability(context, token, best);
-            result.is_greedy &= token == best;
+            if (token != best) result.is_greedy = false;
             fed.push_back(token);
         }
     } catch (...) {
@@ -112,7 +112,7 @@ Likelihood Engine::likelihood(Tokens prompt, const Tokens& reply) {
     return result;
 }
 
-void Engine::require_known(const Tokens& tokens) {
+void Engine::require_in_vocabulary(const Tokens& tokens) {
     const int size = llama_vocab_n_tokens(session_.prefiller().vocab());
     if (std::any_of(tokens.begin(), tokens.end(), [&](llama_token id) { return id < 0 || id >= size; })) {
         throw Error("the prompt holds an id outside the vocabulary");
@@ -121,12 +121,12 @@ void Engine::require_known(const Tokens& tokens) {
 
 void Engine::reset() {
     generation_ = {};
-    prefiller_.forget();
+    feeder_.clear();
     session_.clear();
 }
 
 void Engine::start(Tokens prompt, int max_tokens) {
-    if (!prepared_) prepare(usual_sampling_);
+    if (!prepared_) prepare(default_sampling_);
     const Sampling sampling = *std::exchange(prepared_, std::nullopt);
     const Context& context = session_.prefiller();
     if (prompt.empty()) throw Error("the prompt is empty");
@@ -136,12 +136,12 @@ void Engine::start(Tokens prompt, int max_tokens) {
                     " tokens and does not fit in a context of " + std::to_string(context.capacity()) +
                     "; shorten it or raise n_ctx");
     }
-    require_known(prompt);
-    outbox_ = Outbox(sampling.stop);
+    require_in_vocabulary(prompt);
+    reply_buffer_ = ReplyBuffer(sampling.stop);
     sampler_ = Sampler(sampling);
     prompt_ = std::move(prompt);
     max_tokens_ = max_tokens;
-    watch_ = {};
+    stopwatch_ = {};
     generation_ = {};
     generation_.stop = Stop::Running;
     generation_.prompt_tokens = static_cast<int>(prompt_.size());
@@ -155,15 +155,16 @@ bool Engine::next(std::string& piece) {
         reset();  // A failure can leave half a batch in the cache.
         throw;
     }
-    generation_.seconds = watch_.seconds();
-    piece = outbox_.take(generation_.stop != Stop::Running);
+    generation_.seconds = stopwatch_.seconds();
+    piece = reply_buffer_.take(generation_.stop != Stop::Running);
     return true;
 }
 
-// The first token comes from the prefill context. The state moves only once a second one is wanted.
+// Computes the logits of the token after `reply`, and returns the context that holds them. The first token
+// comes from the prefill context, so the state is handed off only when a second token is needed.
 Context& Engine::predict_after(const Tokens& reply) {
     if (reply.empty()) {
-        generation_.reused_tokens = prefiller_.feed(prompt_, cancelled_);
+        generation_.reused_tokens = feeder_.feed(prompt_, cancelled_);
         return session_.prefiller();
     }
     if (reply.size() == 1) generation_.handoff = session_.handoff();
@@ -177,13 +178,13 @@ Stop Engine::advance() {
     Context& context = predict_after(tokens);
     if (tokens.empty() && cancelled_) return Stop::Cancelled;
     const llama_token token = sampler_.choose(context);
-    if (tokens.empty()) generation_.first_token_seconds = watch_.seconds();
+    if (tokens.empty()) generation_.first_token_seconds = stopwatch_.seconds();
     if (llama_vocab_is_eog(context.vocab(), token)) {
         generation_.end_token = token;
         return Stop::EndOfGeneration;
     }
     tokens.push_back(token);
-    if (outbox_.add(bytes_of(context.vocab(), token))) return Stop::StopString;
+    if (reply_buffer_.add(bytes_of(context.vocab(), token))) return Stop::StopString;
     if (static_cast<int>(tokens.size()) == max_tokens_) return Stop::MaxTokens;
     return context.length() + 1 >= context.capacity() ? Stop::ContextFull : Stop::Running;
 }

@@ -6,9 +6,9 @@
 #include <optional>
 
 #include "core/session.h"
-#include "engine/outbox.h"
-#include "engine/prefiller.h"
 #include "engine/prompt.h"
+#include "engine/prompt_feeder.h"
+#include "engine/reply_buffer.h"
 #include "engine/sampler.h"
 
 namespace edgeproof {
@@ -25,23 +25,24 @@ struct Generation {
     double first_token_seconds = 0;
     double seconds = 0;
     Handoff handoff;
-    llama_token end_token = LLAMA_TOKEN_NULL;  // The one that ended it, which is not among `tokens`.
+    llama_token end_token = LLAMA_TOKEN_NULL;  // The end-of-generation token. It is not in `tokens`.
 };
 
 struct Likelihood {
     double log_probability = 0;
-    bool is_greedy = true;  // Each of the reply's tokens was the likeliest.
+    bool is_greedy = true;  // Whether each of the reply's tokens was the most likely one.
 };
 
-// One thread at a time, except for `cancel`. Failures are thrown as Error. Destroying it frees the model.
+// Only one thread may use an engine at a time, but any thread may call `cancel`. Failures are thrown as
+// Error. The destructor frees the model.
 class Engine {
  public:
     // Receives each piece of valid UTF-8 as it is made, and returns false to cancel.
     using OnText = std::function<bool(const std::string&)>;
 
     explicit Engine(const Options& options);
-    // `path` is a GGUF, or a .conf file of options that names one. An n_ctx of 0 keeps the file's, or else
-    // the model's. The assignments, each key=value, override the file.
+    // `path` is a GGUF, or a .conf file of options that names one. With an n_ctx of 0, the context
+    // size is the .conf file's, or else the model's. The assignments, each key=value, override the file.
     static std::unique_ptr<Engine> load(const std::string& path, int n_ctx,
                                         const std::vector<std::string>& assignments = {});
 
@@ -49,19 +50,19 @@ class Engine {
                          const OnText& on_text = {});
     std::string generate_raw(const std::string& prompt, int max_tokens, const OnText& on_text = {});
     std::string complete(Tokens prompt, int max_tokens, const OnText& on_text = {});
-    // Of this reply after this prompt. It is fed a token at a time, as it would be generated.
+    // Scores a given reply. It is fed one token at a time, as it would be generated.
     Likelihood likelihood(Tokens prompt, const Tokens& reply);
     void reset();
     void cancel() { cancelled_ = true; }
 
-    // Optional, before a prompt is built. The next generation then samples in this way, and not as the
-    // options say. A `cancel` counts for it from now on, and not only once it has started.
+    // Optional. Sets the sampling of the next generation only. Call it before building the prompt: a `cancel`
+    // applies to that generation from this call on.
     void prepare(const Sampling& sampling);
-    // The options' own, with these assignments and stop strings.
+    // The engine's default sampling, changed by these key=value assignments and stop strings.
     Sampling sampling_with(const std::vector<std::string>& assignments, std::vector<std::string> stop) const;
 
-    // The same as `complete`, a token at a time. `next` may give an empty piece, and returns false once all
-    // is given.
+    // Together these do what `complete` does, one token at a time. `next` may give an empty piece. It returns
+    // false when the generation has ended.
     void start(Tokens prompt, int max_tokens);
     bool next(std::string& piece);
 
@@ -72,19 +73,19 @@ class Engine {
  private:
     Stop advance();
     Context& predict_after(const Tokens& reply);
-    void require_known(const Tokens& tokens);
+    void require_in_vocabulary(const Tokens& tokens);
 
     Session session_;
     Prompter prompter_;
-    Prefiller prefiller_;
+    PromptFeeder feeder_;
     std::atomic<bool> cancelled_ = false;
     Tokens prompt_;
     int max_tokens_ = 0;
-    Sampling usual_sampling_;
+    Sampling default_sampling_;
     std::optional<Sampling> prepared_;
     Sampler sampler_;
-    Outbox outbox_;
-    Stopwatch watch_;
+    ReplyBuffer reply_buffer_;
+    Stopwatch stopwatch_;
     Generation generation_;
 };
 

@@ -25,7 +25,8 @@ bool ends_with_word(std::string_view text, std::string_view word) {
     return text.size() >= word.size() && text.substr(text.size() - word.size()) == word;
 }
 
-// Only a block that the template opened: one that a message ends with is the user's own text.
+// Closes a <think> block that the template left open. A <think> at the end of a message is the user's own
+// text, and is left alone.
 void close_thinking(std::string& prompt, const ChatTemplate& chat, std::vector<Message> messages) {
     if (!ends_with_word(prompt, "<think>")) return;
     if (contains(messages.back().content, "<think>")) {
@@ -36,7 +37,7 @@ void close_thinking(std::string& prompt, const ChatTemplate& chat, std::vector<M
     prompt += "<think>\n\n</think>\n\n";
 }
 
-// Noncharacters that no message holds.
+// A string that occurs in no message: a number between two Unicode noncharacters.
 std::string unused_marker(const std::vector<Message>& messages) {
     for (int serial = 0;; ++serial) {
         const std::string marker = "\xEF\xB7\x90" + std::to_string(serial) + "\xEF\xB7\x91";
@@ -76,7 +77,8 @@ Tokens Prompter::question(const std::string& system, const std::string& user) co
 
 Tokens Prompter::chat(std::vector<Message> messages, bool for_reply) const {
     if (messages.empty()) throw Error("the conversation is empty");
-    // A marker inside each typed control token hides it from the search for the template's own.
+    // Put a marker inside each control token that a message contains. After rendering, the unmarked control
+    // tokens are the template's own, and only those are parsed.
     const std::string guard = unused_marker(messages);
     const std::string nul = guard + "0" + guard;
     for (Message& message : messages) {
@@ -91,7 +93,7 @@ Tokens Prompter::chat(std::vector<Message> messages, bool for_reply) const {
             append_utf8(guarded, take_code_point(rest));
             replace_all(message.content, control.first, guarded + guard + std::string(rest));
         }
-        replace_all(message.content, std::string(1, '\0'), nul);  // A C string would end there.
+        replace_all(message.content, std::string(1, '\0'), nul);  // A NUL would end a C string.
     }
     auto [text, has_bos] = render_chat(template_, messages, for_reply);
     replace_all(text, nul, std::string(1, '\0'));
@@ -105,6 +107,8 @@ Tokens Prompter::chat(std::vector<Message> messages, bool for_reply) const {
     return tokens;
 }
 
+// Parses the control tokens that contain no `guard`. The text between them is tokenized as plain text, with
+// the guards removed.
 Tokens Prompter::tokenize_guarded(const std::string& text, const std::string& guard) const {
     Tokens tokens;
     for (size_t done = 0; done < text.size();) {

@@ -1,4 +1,4 @@
-// From text to a prompt's tokens.
+// Turning a text or a conversation into a prompt's tokens.
 #pragma once
 
 #include "core/tokenize.h"
@@ -12,9 +12,9 @@ class Prompter {
 
     // Control tokens in the text are parsed.
     Tokens raw(const std::string& text) const;
-    // Control tokens in a message stay text, so that nobody can type their way into another role.
+    // Control tokens in a message stay text, so that a user cannot inject a turn of another role.
     Tokens chat(std::vector<Message> messages, bool for_reply = true) const;
-    // One turn of the user's. An empty system message is left out.
+    // A conversation of one user message. An empty system message is left out.
     Tokens question(const std::string& system, const std::string& user) const;
 
  private:
@@ -22,7 +22,7 @@ class Prompter {
 
     const llama_vocab* vocab_;
     ChatTemplate template_;
-    std::vector<std::pair<std::string, llama_token>> controls_;  // Longest first.
+    std::vector<std::pair<std::string, llama_token>> controls_;  // Control tokens, longest first.
 };
 
 }  // namespace edgeproof

@@ -8,8 +8,8 @@
 
 namespace edgeproof {
 
-// This runs between any two tokens. In lanes, the compiler can use vector instructions for it.
-llama_token likeliest(Context& context) {
+// This runs for every token. Keeping a separate maximum for each lane lets the compiler vectorise it.
+llama_token most_likely_token(Context& context) {
     constexpr size_t kLanes = 32;
     const float* logits = context.logits();
     const auto size = static_cast<size_t>(llama_vocab_n_tokens(context.vocab()));
@@ -39,17 +39,17 @@ Sampler::Sampler(const Sampling& settings) {
 }
 
 llama_token Sampler::choose(Context& context) {
-    const llama_token best = likeliest(context);
+    const llama_token best = most_likely_token(context);
     if (!chain_) return best;
     const float* logits = context.logits();
     candidates_.clear();
     for (llama_token id = 0, size = llama_vocab_n_tokens(context.vocab()); id < size; ++id) {
-        // Below the best, so that dividing by a tiny temperature cannot overflow.
+        // Subtract the highest logit, so that dividing by a tiny temperature cannot overflow.
         candidates_.push_back({id, logits[id] - logits[best], 0});
     }
-    llama_token_data_array left = {candidates_.data(), candidates_.size(), -1, false};
-    llama_sampler_apply(chain_.get(), &left);
-    return left.data[left.selected].id;
+    llama_token_data_array remaining = {candidates_.data(), candidates_.size(), -1, false};
+    llama_sampler_apply(chain_.get(), &remaining);
+    return remaining.data[remaining.selected].id;
 }
 
 }  // namespace edgeproof

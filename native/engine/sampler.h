@@ -5,8 +5,8 @@
 
 namespace edgeproof {
 
-// Throws if the logits are not finite.
-llama_token likeliest(Context& context);
+// The argmax. Throws if the logits are not finite.
+llama_token most_likely_token(Context& context);
 
 // llama.cpp's own samplers, in the order in which its tools apply them.
 class Sampler {

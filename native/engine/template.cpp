@@ -22,7 +22,7 @@ std::string chatml(const std::vector<Message>& messages, bool for_reply) {
 
 #if EDGEPROOF_JINJA
 
-// Parsing takes far longer than running, and an app uses one template for long.
+// Caches the last template, because parsing takes far longer than running and an app rarely changes it.
 jinja::program& parsed(const std::string& source) {
     thread_local std::string last_source;
     thread_local jinja::program program;
@@ -47,7 +47,8 @@ std::string run(const ChatTemplate& chat, common_json variables) {
     }
 }
 
-Rendered own_template(const ChatTemplate& chat, const std::vector<Message>& messages, bool for_reply) {
+Rendered render_with_template(const ChatTemplate& chat, const std::vector<Message>& messages,
+                              bool for_reply) {
     common_json turns = common_json::array();
     for (const Message& message : messages) {
         turns.push_back(common_json::object(
@@ -64,7 +65,8 @@ Rendered own_template(const ChatTemplate& chat, const std::vector<Message>& mess
 
 #else
 
-Rendered own_template(const ChatTemplate& chat, const std::vector<Message>& messages, bool for_reply) {
+Rendered render_with_template(const ChatTemplate& chat, const std::vector<Message>& messages,
+                              bool for_reply) {
     return {render_by_family(chat, messages, for_reply).value_or(chatml(messages, for_reply))};
 }
 
@@ -85,7 +87,7 @@ ChatTemplate ChatTemplate::of(const llama_model* model, bool thinking) {
 
 Rendered render_chat(const ChatTemplate& chat, const std::vector<Message>& messages, bool for_reply) {
     return chat.source.empty() ? Rendered{chatml(messages, for_reply)}
-                               : own_template(chat, messages, for_reply);
+                               : render_with_template(chat, messages, for_reply);
 }
 
 std::optional<std::string> render_by_family(const ChatTemplate& chat, const std::vector<Message>& messages,

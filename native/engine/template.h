@@ -26,11 +26,11 @@ struct ChatTemplate {
 
 struct Rendered {
     std::string text;
-    bool has_bos = false;  // Jinja writes the opening token itself, where the model wants one.
+    bool has_bos = false;  // Whether the template itself writes the BOS token, if the model needs one.
 };
 
-// With `for_reply`, it ends with the assistant's header. Without a template, or without the means to run it,
-// it is ChatML.
+// With `for_reply`, the text ends with the assistant's header. The format is ChatML if the model has no
+// template, or if this build has no Jinja interpreter and does not recognise the template.
 Rendered render_chat(const ChatTemplate& chat, const std::vector<Message>& messages, bool for_reply);
 
 // llama.cpp's C API does not run the template. It recognises the family and writes that family's format.

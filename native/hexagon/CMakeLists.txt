@@ -21,7 +21,7 @@ target_compile_definitions(edgeproof-hexagon PRIVATE GGML_BACKEND_DL GGML_BACKEN
                            $<$<CXX_COMPILER_ID:GNU>:__fp16=_Float16>)
 target_compile_options(edgeproof-hexagon PRIVATE -O0 -w -fpermissive
                        -include "${CMAKE_CURRENT_SOURCE_DIR}/arm_division.h")
-# Every weight passes through this one file.
+# Every weight is repacked by this file, so it alone is optimised.
 set_source_files_properties("${backend}/htp-repack.cpp" PROPERTIES COMPILE_OPTIONS -O1)
 target_link_libraries(edgeproof-hexagon PRIVATE llama_cpp Threads::Threads ${CMAKE_DL_LIBS})
 add_dependencies(edgeproof-hexagon steady-driver edgeproof-runner)

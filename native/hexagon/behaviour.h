@@ -1,4 +1,5 @@
-// Where the tests' driver differs from preflight's. Each returns 0, or the error that the backend gets.
+// The two functions in which the tests' driver (tests/faulty_driver.cpp) differs from preflight's
+// (steady.cpp). Each returns 0, or an error code for the backend.
 #pragma once
 
 #include <cstddef>

@@ -8,7 +8,7 @@
 
 #include "hexagon/behaviour.h"
 #include "hexagon/sdk.h"
-// It uses the integer types without including them.
+// This header uses the integer types without including them.
 #include <htp/htp-ops.h>
 
 struct dspqueue {
@@ -71,10 +71,10 @@ int remote_handle64_invoke(remote_handle64, uint32_t, remote_arg*) { return AEE_
 int remote_handle64_close(remote_handle64) { return AEE_SUCCESS; }
 int remote_handle64_control(remote_handle64, uint32_t, void*, uint32_t) { return AEE_SUCCESS; }
 
-// There is no chip to ask about: GGML_HEXAGON_ARCH names it.
+// There is no chip to query, so the backend takes the architecture from GGML_HEXAGON_ARCH.
 int remote_handle_control(uint32_t, void*, uint32_t) { return AEE_EUNSUPPORTEDAPI; }
 
-// Refused a URI, the backend writes its own.
+// If we refuse to give a URI, the backend builds its own.
 int remote_session_control(uint32_t request, void*, uint32_t) {
     return request == FASTRPC_GET_URI ? AEE_EUNSUPPORTEDAPI : AEE_SUCCESS;
 }
@@ -118,6 +118,6 @@ AEEResult dspqueue_read(dspqueue_t queue, uint32_t*, uint32_t, uint32_t* count, 
     return finish_batch(allocations);
 }
 
-// The backend insists that it exists, and calls it on Windows only.
+// The backend requires this symbol, but calls it only on Windows.
 AEEResult dspqueue_read_noblock() { return AEE_EUNSUPPORTEDAPI; }
 }

@@ -1,5 +1,5 @@
-// What llama.cpp's Hexagon backend needs declared of Qualcomm's SDK, written from how the backend uses it.
-// The values and layouts are our own, so this fits our driver and no real one.
+// The declarations from Qualcomm's SDK that llama.cpp's Hexagon backend needs, written from how it uses them.
+// The values and layouts are our own, so this works with our driver and not with a real one.
 #pragma once
 
 #include <stddef.h>

@@ -9,8 +9,8 @@
 namespace edgeproof {
 
 Command parse_command(const std::string& line) {
-    // n: a count of tokens. d: a depth, which may be 0. f: a file name.
-    static const std::map<std::string, std::string> kShapes = {
+    // Each command's arguments. n: a count of tokens. d: a depth, which may be 0. f: a file name.
+    static const std::map<std::string, std::string> kArgumentKinds = {
         {"fill", "nf"},          {"restore", "f"},       {"prefill", "n"},  {"decode", "n"},
         {"request", "nn"},       {"memory", ""},         {"placement", ""}, {"reference", "nf"},
         {"score-prefill", "nf"}, {"score-decode", "nf"}, {"preflight", ""}, {"decode-at", "dn"},
@@ -18,10 +18,11 @@ Command parse_command(const std::string& line) {
     std::istringstream words(line);
     Command command;
     words >> command.verb;
-    const auto shape = kShapes.find(command.verb);
-    if (shape == kShapes.end()) throw Error("unknown command '" + command.verb.substr(0, 40) + "'");
+    const auto argument_kinds = kArgumentKinds.find(command.verb);
+    if (argument_kinds == kArgumentKinds.end())
+        throw Error("unknown command '" + command.verb.substr(0, 40) + "'");
     std::string word;
-    for (char kind : shape->second) {
+    for (char kind : argument_kinds->second) {
         if (!(words >> word)) throw Error(command.verb + " needs more arguments");
         if (kind != 'f') {
             command.numbers.push_back(parse_integer("a token count", word, kind == 'd' ? 0 : 1, 1 << 24));

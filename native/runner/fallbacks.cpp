@@ -7,17 +7,18 @@
 namespace edgeproof {
 namespace {
 
-// A copy of an operation that lies in no buffer, so that the device judges its types and shapes alone.
-class Question {
+// A copy of an operation whose tensors are in no buffer. Whether a device supports it then depends only on
+// its types and shapes.
+class DetachedOp {
  public:
-    explicit Question(const ggml_tensor* node) : result_(detached(node)) {
+    explicit DetachedOp(const ggml_tensor* node) : result_(detached(node)) {
         for (int i = 0; i < GGML_MAX_SRC; ++i) {
             if (node->src[i]) result_.src[i] = &(sources_[i] = detached(node->src[i]));
         }
     }
-    Question(const Question&) = delete;
+    DetachedOp(const DetachedOp&) = delete;
 
-    bool is_taken_by(ggml_backend_dev_t device) const {
+    bool is_supported_by(ggml_backend_dev_t device) const {
         return ggml_backend_dev_supports_op(device, &result_);
     }
 
@@ -51,19 +52,19 @@ class Question {
     ggml_tensor sources_[GGML_MAX_SRC] = {};
 };
 
-// A type is blamed only if the device takes the same operation with another, and not with the same laid out
-// afresh.
-std::optional<ggml_type> type_at_fault(const ggml_tensor* node, ggml_backend_dev_t device) {
-    const auto is_taken_with = [&](int source, ggml_type type) {
+// The type of an input that keeps the device from running the operation, if there is one. Changing a type
+// also makes the tensor contiguous, so we first check that this alone does not help.
+std::optional<ggml_type> unsupported_type(const ggml_tensor* node, ggml_backend_dev_t device) {
+    const auto is_supported_with = [&](int source, ggml_type type) {
         if (node->src[source]->ne[0] % ggml_blck_size(type)) return false;
-        Question question(node);
-        question.set_type(source, type);
-        return question.is_taken_by(device);
+        DetachedOp op(node);
+        op.set_type(source, type);
+        return op.is_supported_by(device);
     };
     for (int source = 0; source < GGML_MAX_SRC && node->src[source]; ++source) {
-        if (is_taken_with(source, node->src[source]->type)) return {};
+        if (is_supported_with(source, node->src[source]->type)) return {};
         for (ggml_type type : {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_Q8_0}) {
-            if (is_taken_with(source, type)) return node->src[source]->type;
+            if (is_supported_with(source, type)) return node->src[source]->type;
         }
     }
     return {};
@@ -72,9 +73,9 @@ std::optional<ggml_type> type_at_fault(const ggml_tensor* node, ggml_backend_dev
 bool has_too_many_rows(const ggml_tensor* node, ggml_backend_dev_t device) {
     constexpr int64_t kFewRows = 256;
     if (node->op != GGML_OP_MUL_MAT || node->src[0]->ne[1] <= kFewRows) return false;
-    Question question(node);
-    question.set_matrix_rows(kFewRows);
-    return question.is_taken_by(device);
+    DetachedOp op(node);
+    op.set_matrix_rows(kFewRows);
+    return op.is_supported_by(device);
 }
 
 Json describe(const ggml_tensor* node, ggml_backend_dev_t device) {
@@ -84,9 +85,9 @@ Json describe(const ggml_tensor* node, ggml_backend_dev_t device) {
     if (node->op == GGML_OP_GET_ROWS &&
         std::string_view(first->name).find("token_embd") != std::string_view::npos) {
         fallback["cause"] = "embedding";
-    } else if (Question(node).is_taken_by(device)) {
+    } else if (DetachedOp(node).is_supported_by(device)) {
         fallback["cause"] = "not offloaded";
-    } else if (const std::optional<ggml_type> type = type_at_fault(node, device)) {
+    } else if (const std::optional<ggml_type> type = unsupported_type(node, device)) {
         fallback["cause"] = "type";
         fallback["type"] = ggml_type_name(*type);
     } else {
@@ -95,7 +96,7 @@ Json describe(const ggml_tensor* node, ggml_backend_dev_t device) {
     return fallback;
 }
 
-bool computes(const ggml_tensor* node) {
+bool does_work(const ggml_tensor* node) {
     static const std::set<ggml_op> kViews = {GGML_OP_NONE, GGML_OP_VIEW, GGML_OP_RESHAPE, GGML_OP_PERMUTE,
                                              GGML_OP_TRANSPOSE};
     return node->buffer && !kViews.count(node->op) && !ggml_is_empty(node);
@@ -109,9 +110,9 @@ Json describe_fallbacks(const std::vector<const ggml_tensor*>& nodes, ggml_backe
     std::optional<bool> was_on_device;
     int handovers = 0;
     for (const ggml_tensor* node : nodes) {
-        if (!computes(node)) continue;
+        if (!does_work(node)) continue;
         const bool is_on_device = device_buffer == ggml_backend_buffer_name(node->buffer);
-        handovers += was_on_device && *was_on_device != is_on_device;
+        if (was_on_device.has_value() && *was_on_device != is_on_device) ++handovers;
         was_on_device = is_on_device;
         if (!is_on_device) ++counts[describe(node, device)];
     }

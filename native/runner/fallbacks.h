@@ -1,4 +1,4 @@
-// What a device left to the CPU in one graph, and why.
+// Which operations of one graph ran on the CPU instead of the device, and why.
 #pragma once
 
 #include <ggml-backend.h>
@@ -9,8 +9,8 @@
 
 namespace edgeproof {
 
-// `nodes` are in the order in which they ran. It puts altered copies of them to the device, which no
-// scheduler does, so it is for preflight alone.
+// `nodes` are in the order in which they ran. This asks the device about altered copies of them, which a
+// real scheduler never does, so use it only for preflight.
 Json describe_fallbacks(const std::vector<const ggml_tensor*>& nodes, ggml_backend_dev_t device);
 
 }  // namespace edgeproof

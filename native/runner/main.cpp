@@ -1,14 +1,15 @@
 // The program that runs on the target. Each line that it prints is one JSON object.
 //
-//   edgeproof-runner info [KEY=VALUE...]     the llama.cpp build and its devices
-//   edgeproof-runner serve KEY=VALUE...      load a model, then answer commands until input ends
-//   edgeproof-runner rpc-server PORT THREADS the far side of rpc-loopback
+//   edgeproof-runner info [KEY=VALUE...]      describe the llama.cpp build and its devices
+//   edgeproof-runner open device=NAME         check that a session can be opened on a device
+//   edgeproof-runner serve KEY=VALUE...       load a model, then answer commands (runner.h) until input ends
+//   edgeproof-runner rpc-server PORT THREADS  serve the rpc-loopback device
 #include <iostream>
 
 #include "core/backend.h"
 #include "core/cpus.h"
 #include "core/error.h"
-#include "runner/workbench.h"
+#include "runner/runner.h"
 
 namespace {
 
@@ -27,7 +28,7 @@ Json info() {
             {"physical_cpus", physical_cpus()},  {"devices", devices}};
 }
 
-// A device is listed whether or not it works. Only a session shows that.
+// llama.cpp lists a device even if it does not work. Only opening a session shows whether it does.
 Json open_session(const std::string& name) {
     const std::string loading_error = take_logged_error();
     if (!ggml_backend_dev_by_name(name.c_str()))
@@ -37,7 +38,7 @@ Json open_session(const std::string& name) {
             ggml_backend_free(backend);
             return {{"opened", name}};
         }
-    } catch (const std::exception&) {  // It says only "see log".
+    } catch (const std::exception&) {  // Its message is only "see log". The logged error is reported below.
     }
     throw Error("cannot open a session" + take_logged_error());
 }
@@ -51,16 +52,16 @@ void run(const std::vector<std::string>& arguments) {
     }
     if (verb != "info" && verb != "open" && verb != "serve")
         throw Error("usage: edgeproof-runner info | open | serve KEY=VALUE...");
-    WorkbenchOptions options;
+    RunnerOptions options;
     for (size_t i = 1; i < arguments.size(); ++i) options.set(arguments[i]);
     if (verb != "serve") {
         start_backends(options.engine.environment);
         print(verb == "info" ? info() : open_session(options.engine.device));
         return;
     }
-    Workbench workbench(options);
-    print(workbench.describe());
-    for (std::string line; std::getline(std::cin, line);) print(workbench.run(parse_command(line)));
+    Runner runner(options);
+    print(runner.describe());
+    for (std::string line; std::getline(std::cin, line);) print(runner.run(parse_command(line)));
 }
 
 }  // namespace

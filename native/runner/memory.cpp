@@ -6,7 +6,7 @@
 namespace edgeproof {
 namespace {
 
-// As newer kernels, older kernels and our stand-in driver name such a mapping.
+// The three names are those used by newer kernels, older kernels and our stand-in driver.
 bool is_dma_buf(const std::string& name) {
     for (const char* start : {"/dmabuf", "anon_inode:dmabuf", "/memfd:dmabuf"}) {
         if (name.rfind(start, 0) == 0) return true;
@@ -17,7 +17,7 @@ bool is_dma_buf(const std::string& name) {
 }  // namespace
 
 size_t peak_resident_bytes(const std::string& process) {
-    // Not getrusage: its peak includes that of the process which forked us.
+    // getrusage would not do, because its peak includes that of the process which forked us.
     std::ifstream status("/proc/" + process + "/status");
     size_t kib = 0;
     for (std::string word; status >> word;) {
@@ -29,7 +29,7 @@ size_t peak_resident_bytes(const std::string& process) {
 size_t device_bytes_outside_resident_size() {
     std::ifstream mappings("/proc/self/smaps");
     size_t mapped_kib = 0, resident_kib = 0;
-    bool counts = false;
+    bool in_dma_buf = false;
     for (std::string line; std::getline(mappings, line);) {
         std::istringstream words(line);
         std::string first;
@@ -37,8 +37,8 @@ size_t device_bytes_outside_resident_size() {
         if (words >> first && first.back() != ':') {  // A mapping's heading, whose sixth word is its name.
             std::string skipped, name;
             words >> skipped >> skipped >> skipped >> skipped >> name;
-            counts = is_dma_buf(name);
-        } else if (counts && words >> kib) {
+            in_dma_buf = is_dma_buf(name);
+        } else if (in_dma_buf && words >> kib) {
             if (first == "Size:") mapped_kib += kib;
             if (first == "Rss:") resident_kib += kib;
         }

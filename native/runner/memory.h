@@ -9,7 +9,7 @@ namespace edgeproof {
 // `process` is a process id, or "self".
 size_t peak_resident_bytes(const std::string& process);
 
-// An HTP's buffers are dma-bufs: the phone's own memory, but outside the resident size.
+// An HTP's buffers are dma-bufs. They use the phone's main memory, but the resident size does not count them.
 size_t device_bytes_outside_resident_size();
 
 }  // namespace edgeproof

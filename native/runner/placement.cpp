@@ -13,18 +13,18 @@ bool is_weight(const ggml_tensor* tensor) {
 Json PlacementProbe::watch(Context& context, const llama_token* tokens, int count) {
     seen_.clear();
     nodes_.clear();
-    tallies_ = {{"weights", {}}, {"kv", {}},          {"ops", {}},
-                {"matmuls", {}}, {"matmul_work", {}}, {"flash_attention", {}}};
+    counts_ = {{"weights", {}}, {"kv", {}},          {"ops", {}},
+               {"matmuls", {}}, {"matmul_work", {}}, {"flash_attention", {}}};
     context.clear();
     watching_ = true;
     context.append(tokens, count);
     watching_ = false;
     Json result;
-    for (const auto& [name, tally] : tallies_) result[name] = tally;
+    for (const auto& [name, by_buffer] : counts_) result[name] = by_buffer;
     return result;
 }
 
-bool PlacementProbe::see(ggml_tensor* node, bool ask, void* probe) {
+bool PlacementProbe::on_node(ggml_tensor* node, bool ask, void* probe) {
     auto* self = static_cast<PlacementProbe*>(probe);
     if (ask && self->watching_) self->record(node);
     return !ask;  // We need no values, so the scheduler need not stop at any node.
@@ -49,23 +49,23 @@ void PlacementProbe::record(const ggml_tensor* node) {
     // The scheduler puts a result in the compute buffer of the backend that runs the operation.
     if (!node->view_src && node->buffer && node->op != GGML_OP_NONE && seen_.insert(node).second) {
         const std::string where = ggml_backend_buffer_name(node->buffer);
-        ++tallies_["ops"][where];
+        ++counts_["ops"][where];
         if (node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID) {
-            ++tallies_["matmuls"][where];
+            ++counts_["matmuls"][where];
             // Each value of the result is a dot product with one row.
-            tallies_["matmul_work"][where] +=
+            counts_["matmul_work"][where] +=
                 static_cast<uint64_t>(ggml_nelements(node) * node->src[0]->ne[0]);
         }
-        if (node->op == GGML_OP_FLASH_ATTN_EXT) ++tallies_["flash_attention"][where];
+        if (node->op == GGML_OP_FLASH_ATTN_EXT) ++counts_["flash_attention"][where];
     }
-    // llama.cpp keeps the embedding table with the CPU whatever is asked, and a look-up in it is no work.
+    // Skip the embedding table. llama.cpp always keeps it on the CPU, and a look-up in it is cheap.
     if (node->op == GGML_OP_GET_ROWS && is_weight(node->src[0])) return;
     for (const ggml_tensor* source : node->src) {
         if (source && source->view_src) source = source->view_src;
         if (!source || !source->buffer || source->op != GGML_OP_NONE) continue;
         const bool cache = std::string_view(source->name).substr(0, 6) == "cache_";
         if ((is_weight(source) || cache) && seen_.insert(source).second) {
-            tallies_[cache ? "kv" : "weights"][ggml_backend_buffer_name(source->buffer)] +=
+            counts_[cache ? "kv" : "weights"][ggml_backend_buffer_name(source->buffer)] +=
                 ggml_nbytes(source);
         }
     }

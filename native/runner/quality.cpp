@@ -9,16 +9,17 @@
 namespace edgeproof {
 namespace {
 
-constexpr int kKept = 1024;
+constexpr int kTopTokens = 1024;
 
 struct Position {
     int32_t kept;
     float next_log_p;
-    int32_t ids[kKept];  // Likeliest first.
-    float log_p[kKept];
+    int32_t ids[kTopTokens];  // Most likely first.
+    float log_p[kTopTokens];
 };
 
-// Not finite if any logit is NaN or +inf. -inf is how a model rules a token out.
+// The log-sum-exp of the logits. It is not finite if any logit is NaN or +inf. -inf is how a model rules a
+// token out.
 double log_partition(const float* logits, int count) {
     const double peak = *std::max_element(logits, logits + count);
     double sum = 0;
@@ -38,9 +39,9 @@ void ReferenceWriter::add(const float* logits, int next_token) {
         ++non_finite_;
         return;
     }
-    surprise_ += partition - logits[next_token];
+    nll_ += partition - logits[next_token];
     Position position{};
-    position.kept = std::min(kKept, vocabulary_);
+    position.kept = std::min(kTopTokens, vocabulary_);
     position.next_log_p = static_cast<float>(logits[next_token] - partition);
     std::vector<int32_t> order(static_cast<size_t>(vocabulary_));
     std::iota(order.begin(), order.end(), 0);
@@ -56,8 +57,7 @@ void ReferenceWriter::add(const float* logits, int next_token) {
 }
 
 Json ReferenceWriter::result() const {
-    return {
-        {"tokens", tokens_}, {"non_finite", non_finite_}, {"nats", surprise_}, {"vocabulary", vocabulary_}};
+    return {{"tokens", tokens_}, {"non_finite", non_finite_}, {"nats", nll_}, {"vocabulary", vocabulary_}};
 }
 
 Scorer::Scorer(const std::string& reference_path, int vocabulary)
@@ -67,7 +67,7 @@ void Scorer::add(const float* logits, int next_token) {
     Position reference;
     const auto outside = [&](int32_t id) { return id < 0 || id >= vocabulary_; };
     if (!file_.read(reinterpret_cast<char*>(&reference), sizeof reference) ||
-        reference.kept != std::min(kKept, vocabulary_) ||
+        reference.kept != std::min(kTopTokens, vocabulary_) ||
         std::any_of(reference.ids, reference.ids + reference.kept, outside)) {
         throw Error("the reference distribution is missing or belongs to another model");
     }
@@ -90,9 +90,10 @@ void Scorer::add(const float* logits, int next_token) {
     ++scored_;
     kl_ += std::max(kl, 0.0);
     worst_kl_ = std::max(worst_kl_, kl);
-    agreeing_ += std::max_element(logits, logits + vocabulary_) - logits == reference.ids[0];
-    surprise_ += partition - logits[next_token];
-    reference_surprise_ -= reference.next_log_p;
+    const auto most_likely = std::max_element(logits, logits + vocabulary_) - logits;
+    if (most_likely == reference.ids[0]) ++top1_matches_;
+    nll_ += partition - logits[next_token];
+    reference_nll_ -= reference.next_log_p;
 }
 
 Json Scorer::result() const {
@@ -101,9 +102,9 @@ Json Scorer::result() const {
             {"non_finite", non_finite_},
             {"kl", kl_ / count},
             {"worst_kl", worst_kl_},
-            {"top1", agreeing_ / count},
-            {"perplexity", std::exp(surprise_ / count)},
-            {"perplexity_ratio", std::exp((surprise_ - reference_surprise_) / count)}};
+            {"top1", top1_matches_ / count},
+            {"perplexity", std::exp(nll_ / count)},
+            {"perplexity_ratio", std::exp((nll_ - reference_nll_) / count)}};
 }
 
 }  // namespace edgeproof

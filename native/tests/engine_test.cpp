@@ -17,8 +17,9 @@ int checks = 0, failures = 0;
 
 void expect(bool holds, const char* what) {
     ++checks;
-    failures += !holds;
-    if (!holds) std::cout << "FAILED: " << what << "\n";
+    if (holds) return;
+    ++failures;
+    std::cout << "FAILED: " << what << "\n";
 }
 
 #define EXPECT(condition) expect(condition, #condition)
@@ -81,8 +82,8 @@ void fuzz_parsers() {
     EXPECT(stays_valid && accepted > 1000 && refused > 1000);
 }
 
-// However a text is cut into tokens, what is sent is all that precedes its first stop string.
-void fuzz_outbox() {
+// However a text is cut into tokens, exactly the part before its first stop string is sent.
+void fuzz_reply_buffer() {
     const std::string letters[] = {"a", "b", "\u00E9", "\u00E8"};
     std::mt19937 random(0);
     const auto word = [&](size_t length) {
@@ -93,14 +94,14 @@ void fuzz_outbox() {
     bool holds = true;
     for (int round = 0; round < 2000; ++round) {
         const std::string text = word(20), stop = word(1 + random() % 4);
-        Outbox outbox({stop});
+        ReplyBuffer buffer({stop});
         std::string sent;
         for (size_t at = 0, size = 0; at < text.size(); at += size) {
             size = 1 + random() % 4;
-            if (outbox.add(text.substr(at, size))) break;
-            sent += outbox.take(false);
+            if (buffer.add(text.substr(at, size))) break;
+            sent += buffer.take(false);
         }
-        holds &= sent + outbox.take(true) == text.substr(0, text.find(stop));
+        holds &= sent + buffer.take(true) == text.substr(0, text.find(stop));
     }
     EXPECT(holds);
 }
@@ -135,10 +136,10 @@ void test_generation(Options options, const std::string& device) {
     options.reuse_prefix = true;
     Engine split(options);
     EXPECT(split.generate_raw(prompt, 6) == text && split.last().handoff.bytes > 0);
-    split.session().tamper = [](State& copied) { copied.resize(copied.size() / 2); };
+    split.session().corrupt_in_handoff = [](State& copied) { copied.resize(copied.size() / 2); };
     EXPECT(fails_with("state copy failed", [&] { split.generate_raw(prompt, 6); }));
     EXPECT(!split.generate_raw(prompt, 1).empty());  // The first token needs no copy.
-    split.session().tamper = nullptr;
+    split.session().corrupt_in_handoff = nullptr;
     EXPECT(split.generate_raw(prompt, 6) == text);
 
     std::string history;
@@ -160,7 +161,7 @@ int main(int count, char** arguments) {
     if (count < 2) return 2;
     test_utf8();
     fuzz_parsers();
-    fuzz_outbox();
+    fuzz_reply_buffer();
     Options options;
     options.model = arguments[1];
     options.n_ctx = 256;

@@ -27,7 +27,8 @@ bool take_one_of(int sessions, const std::string& folder) {
     return false;
 }
 
-// A dma-buf is in no process's resident size. Dropping shared pages keeps their contents.
+// A real dma-buf is not counted in any resident size.
+// Dropping shared pages imitates that, and keeps their contents.
 void hide_from_resident_size(const Allocations& allocations) {
     for (const auto& [address, allocation] : allocations) madvise(address, allocation.size, MADV_DONTNEED);
     std::ofstream("/proc/self/clear_refs") << "5";  // Resets the peak.

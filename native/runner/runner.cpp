@@ -1,4 +1,4 @@
-#include "runner/workbench.h"
+#include "runner/runner.h"
 
 #include <algorithm>
 #include <fstream>
@@ -15,12 +15,13 @@
 namespace edgeproof {
 namespace {
 
-// Untimed tokens before a decode block: they wake the threads and refill the caches that others emptied.
+// Untimed tokens before a decode block. They wake the threads, and refill the CPU caches after other runners.
 constexpr int kLeadIn = 2;
-constexpr int kScoredAtOnce = 128;
+constexpr int kScoreBatchTokens = 128;
 constexpr int kPlacementTokens = 64;  // Enough for the scheduler to treat them as a batch.
 
-// Flips the sign of cached values but spares the headers, whose numbers are small, so that the copy succeeds.
+// Flips the sign of cached values. It skips small bytes, which keeps the headers intact so that the copy
+// succeeds.
 void corrupt(State& state) {
     for (size_t i = state.size() / 8 | 1; i < state.size(); i += 2) {
         if ((state[i] & 0x7F) >= 0x20) state[i] ^= 0x80;
@@ -29,13 +30,13 @@ void corrupt(State& state) {
 
 }  // namespace
 
-void WorkbenchOptions::set(const std::string& assignment) {
+void RunnerOptions::set(const std::string& assignment) {
     if (assignment.rfind("text=", 0) == 0) {
         text = assignment.substr(5);
     } else if (assignment.rfind("scratch=", 0) == 0) {
         scratch = assignment.substr(8);
     } else if (assignment == "score=true") {
-        engine.most_logits = kScoredAtOnce;
+        engine.max_logits = kScoreBatchTokens;
     } else if (assignment == "observe=true") {
         observe = true;
     } else if (assignment == "corrupt_handoff=true") {
@@ -45,11 +46,11 @@ void WorkbenchOptions::set(const std::string& assignment) {
     }
 }
 
-Workbench::Workbench(const WorkbenchOptions& options)
+Runner::Runner(const RunnerOptions& options)
     : scratch_(options.scratch),
       device_(options.engine.device),
       session_(options.engine, options.observe ? probe_.observer() : Observer{}) {
-    if (options.corrupt_handoff) session_.tamper = corrupt;
+    if (options.corrupt_handoff) session_.corrupt_in_handoff = corrupt;
     const Context& context = session_.prefiller();
     const auto needed = static_cast<size_t>(context.capacity()) + 1;
     if (!options.text.empty() && llama_vocab_type(context.vocab()) != LLAMA_VOCAB_TYPE_NONE) {
@@ -64,7 +65,7 @@ Workbench::Workbench(const WorkbenchOptions& options)
     while (tokens_.size() < needed) tokens_.push_back(static_cast<llama_token>(random() % vocabulary));
 }
 
-Json Workbench::describe() {
+Json Runner::describe() {
     return {{"mode", mode_name(session_.mode())},
             {"text_tokens", text_tokens_},
             {"load_s", session_.load_seconds()},
@@ -73,26 +74,27 @@ Json Workbench::describe() {
             {"server_pid", session_.server_pid()}};
 }
 
-const llama_token* Workbench::tokens(int first, int count) const {
+const llama_token* Runner::tokens(int first, int count) const {
     if (static_cast<size_t>(first) + static_cast<size_t>(count) >= tokens_.size()) {
         throw Error("the tokens do not fit in the context");
     }
     return tokens_.data() + first;
 }
 
-size_t Workbench::text_bytes(int first, int count) {
+size_t Runner::text_bytes(int first, int count) {
     const llama_vocab* vocab = session_.prefiller().vocab();
     if (llama_vocab_type(vocab) == LLAMA_VOCAB_TYPE_NONE) return 0;
     size_t bytes = 0;
     for (int i = first; i < first + count; ++i) {
-        char none = 0;  // With no room, llama.cpp returns the negative of the size.
+        char none = 0;  // Given an empty buffer, llama.cpp returns the negative of the size.
         const int size = llama_token_to_piece(vocab, tokens_.at(static_cast<size_t>(i)), &none, 0, 0, false);
         bytes += static_cast<size_t>(std::abs(size));
     }
     return bytes;
 }
 
-void Workbench::rewind(Context& context) {
+// Returns the context to `depth_` tokens.
+void Runner::rewind(Context& context) {
     if (context.length() == depth_) return;
     if (depth_ == 0) {
         context.clear();
@@ -103,8 +105,8 @@ void Workbench::rewind(Context& context) {
     }
 }
 
-// To `length` tokens, from wherever it is.
-void Workbench::move(Context& context, int length) {
+// Shortens or extends the context to `length` tokens.
+void Runner::set_length(Context& context, int length) {
     if (context.length() > length) {
         if (context.can_truncate()) {
             context.truncate(length);
@@ -118,7 +120,7 @@ void Workbench::move(Context& context, int length) {
     context.append(tokens(context.length(), missing), missing);
 }
 
-double Workbench::decode_steps(int count) {
+double Runner::decode_steps(int count) {
     Context& decoder = session_.decoder();
     const llama_token* fed = tokens(decoder.length(), count);
     const Stopwatch watch;
@@ -126,16 +128,16 @@ double Workbench::decode_steps(int count) {
     return watch.seconds();
 }
 
-// It goes on from a state that was restored, if there is one.
-Json Workbench::fill(int depth, const std::string& path) {
+// Continues from the restored state, if there is one.
+Json Runner::fill(int depth, const std::string& path) {
     Context& context = session_.prefiller();
     rewind(context);
-    move(context, depth);
+    set_length(context, depth);
     context.save_file(path);
     return restore(path);
 }
 
-Json Workbench::restore(const std::string& path) {
+Json Runner::restore(const std::string& path) {
     session_.clear();
     session_.prefiller().restore_file(path);
     session_.handoff();
@@ -144,7 +146,7 @@ Json Workbench::restore(const std::string& path) {
     return {{"depth", depth_}, {"state_bytes", session_.prefiller().state_size()}};
 }
 
-Json Workbench::prefill(int count) {
+Json Runner::prefill(int count) {
     Context& context = session_.prefiller();
     rewind(context);
     const llama_token* fed = tokens(depth_, count);
@@ -155,21 +157,21 @@ Json Workbench::prefill(int count) {
     return {{"seconds", seconds}, {"handoff_s", handoff.seconds}, {"handoff_bytes", handoff.bytes}};
 }
 
-Json Workbench::decode(int count) {
+Json Runner::decode(int count) {
     rewind(session_.decoder());
     decode_steps(kLeadIn);
     return {{"seconds", decode_steps(count)}};
 }
 
-Json Workbench::decode_at(int depth, int count) {
-    move(session_.decoder(), depth);
+Json Runner::decode_at(int depth, int count) {
+    set_length(session_.decoder(), depth);
     decode_steps(kLeadIn);
     return {{"seconds", decode_steps(count)}};
 }
 
 // The first output token comes from the prefill's logits, so it costs no decode step and waits for no
 // handoff.
-Json Workbench::request(int prompt, int output) {
+Json Runner::request(int prompt, int output) {
     rewind(session_.prefiller());
     const llama_token* fed = tokens(depth_, prompt);
     const Stopwatch watch;
@@ -184,10 +186,10 @@ Json Workbench::request(int prompt, int output) {
             {"decode_s", decode_seconds}};
 }
 
-Json Workbench::placement() {
+Json Runner::placement() {
     Json result;
     result["prefill"] = probe_.watch(session_.prefiller(), tokens(0, kPlacementTokens), kPlacementTokens);
-    // Growth between two lengths leaves out the part of the state that has a fixed size.
+    // Measure the growth by one token, since part of the state has a fixed size.
     const size_t before = session_.prefiller().state_size();
     session_.prefiller().append(tokens(kPlacementTokens, 1), 1);
     result["kv_bytes_per_token"] = session_.prefiller().state_size() - before;
@@ -197,7 +199,7 @@ Json Workbench::placement() {
     return result;
 }
 
-Json Workbench::preflight() {
+Json Runner::preflight() {
     Context& context = session_.prefiller();
     Json result;
     for (const auto& [phase, count] : {std::pair{"decode", 1}, std::pair{"prefill", kPlacementTokens}}) {
@@ -213,14 +215,15 @@ Json Workbench::preflight() {
     return result;
 }
 
+// Feeds `count` tokens of the text, and gives `sink` each position's logits with the text's real next token.
 template <typename Sink>
-void Workbench::teacher_force(Sink& sink, int count, bool one_by_one) {
+void Runner::teacher_force(Sink& sink, int count, bool one_by_one) {
     rewind(session_.prefiller());
     if (one_by_one && depth_ > 0) session_.handoff();
     Context& context = one_by_one ? session_.decoder() : session_.prefiller();
     rewind(context);
     const llama_token* fed = tokens(depth_, count);
-    const int step = one_by_one ? 1 : std::min(kScoredAtOnce, context.batch_size());
+    const int step = one_by_one ? 1 : std::min(kScoreBatchTokens, context.batch_size());
     for (int done = 0; done < count; done += step) {
         const int size = std::min(step, count - done);
         context.append(fed + done, size, true);
@@ -228,7 +231,7 @@ void Workbench::teacher_force(Sink& sink, int count, bool one_by_one) {
     }
 }
 
-Json Workbench::run(const Command& command) {
+Json Runner::run(const Command& command) {
     const std::string& verb = command.verb;
     const std::string path = scratch_ + "/" + command.file;
     const int vocabulary = llama_vocab_n_tokens(session_.prefiller().vocab());

@@ -1,4 +1,4 @@
-// Feeding a prompt in batches, and optionally keeping its state for the next prompt that begins the same way.
+// Feeds a prompt in batches. With `reuse`, it keeps the state for a later prompt that starts the same way.
 //
 // ggml's attention rounds differently for a wide batch, a narrow one and a single token, and that is enough
 // to change greedy output. So only state that came from wide batches is kept, and each token of a new prompt
@@ -11,21 +11,21 @@
 
 namespace edgeproof {
 
-class Prefiller {
+class PromptFeeder {
  public:
-    Prefiller(Context& context, int ubatch, bool reuse);
+    PromptFeeder(Context& context, int ubatch, bool reuse);
 
     // Returns how many leading tokens were reused. It stops early once `cancelled` is set.
     int feed(const Tokens& prompt, const std::atomic<bool>& cancelled);
-    void forget();
+    void clear();
 
  private:
-    int roll_back(const Tokens& prompt, int latest);
+    int roll_back(const Tokens& prompt, int max_length);
 
     Context& context_;
     int ubatch_;
     bool reuse_;
-    Tokens kept_;
+    Tokens kept_;       // The tokens whose state can be reused.
     State checkpoint_;  // The state after `kept_`, for contexts that cannot be truncated.
 };
 

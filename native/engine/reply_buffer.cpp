@@ -1,4 +1,4 @@
-#include "engine/outbox.h"
+#include "engine/reply_buffer.h"
 
 #include <algorithm>
 
@@ -7,11 +7,11 @@
 
 namespace edgeproof {
 
-Outbox::Outbox(std::vector<std::string> stop_strings) : stop_strings_(std::move(stop_strings)) {
+ReplyBuffer::ReplyBuffer(std::vector<std::string> stop_strings) : stop_strings_(std::move(stop_strings)) {
     if (std::count(stop_strings_.begin(), stop_strings_.end(), "")) throw Error("a stop string is empty");
 }
 
-bool Outbox::add(const std::string& bytes) {
+bool ReplyBuffer::add(const std::string& bytes) {
     unsent_ += bytes;
     size_t first = unsent_.npos;
     for (const std::string& stop : stop_strings_) first = std::min(first, unsent_.find(stop));
@@ -20,7 +20,7 @@ bool Outbox::add(const std::string& bytes) {
     return true;
 }
 
-size_t Outbox::undecided_tail() const {
+size_t ReplyBuffer::held_back_size() const {
     size_t longest = unfinished_tail(unsent_);
     for (const std::string& stop : stop_strings_) {
         for (size_t size = std::min(stop.size(), unsent_.size()); size > longest; --size) {
@@ -30,8 +30,8 @@ size_t Outbox::undecided_tail() const {
     return longest;
 }
 
-std::string Outbox::take(bool is_the_end) {
-    const size_t ready = unsent_.size() - (is_the_end ? 0 : undecided_tail());
+std::string ReplyBuffer::take(bool is_last) {
+    const size_t ready = unsent_.size() - (is_last ? 0 : held_back_size());
     std::string piece = valid_utf8(std::string_view(unsent_).substr(0, ready));
     unsent_.erase(0, ready);
     return piece;
