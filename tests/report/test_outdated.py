@@ -1,68 +1,30 @@
 """Results that must be redone are shown, and never count as evidence."""
 
-import copy
 import html
 import json
+from typing import get_args
 from xml.etree import ElementTree
 
 import pytest
 from support import SAMPLES, edgeproof, load
 
 from edgeproof.report import render as rendering
-from edgeproof.results.reading import load_study, parse_study
+from edgeproof.results.bench import BenchResult, RecommendResult
+from edgeproof.results.conformance import CheckResult, HuntResult
+from edgeproof.results.impact import ImpactResult
+from edgeproof.results.preflight import PreflightResult
+from edgeproof.results.study import Reported
 from edgeproof.verdicts import claims, gate
 from edgeproof.verdicts.compare import compare
+from edgeproof.verdicts.loading import load_study, parse_study
 from edgeproof.verdicts.merge import merge_studies
 from edgeproof.verdicts.outdated import job_of
 from edgeproof.verdicts.study import Study
+from edgeproof.wording.advice import whole_label
+from edgeproof.wording.impact import headline
 
 WHY = "its settings changed (depth)"
 SLOWER_PREFILL = {"text": "x", "subject": {"kv": "q8_0"}, "where": {"phase": "prefill"}, "expect": "slower"}
-IMPACT = {
-    "schema_version": 1,
-    "kind": "impact",
-    "check": "minilm",
-    "candidate_name": "port",
-    "model": "reranker",
-    "model_sha256": "0" * 64,
-    "reference_tokenizer": {},
-    "queries_file": "queries.jsonl",
-    "queries": 9,
-    "encodings": 90,
-    "scored": 120,
-    "differing": 30,
-    "unexplained": 30,
-    "length": 128,
-    "top1_changed": 4,
-    "changed_share": {"mean": 0.44, "low": 0.1, "high": 0.8},
-    "causes": [],
-}
-PREFLIGHT = {
-    "schema_version": 1,
-    "kind": "preflight",
-    "model": "smollm2",
-    "prediction": "A prediction.",
-    "arch": "v79",
-    "llama_cpp": "abc",
-    "context": 512,
-    "prompt": 64,
-    "ubatch": 512,
-    "flash_attn": True,
-    "models": {"q4_0": {"file": "a.gguf", "sha256": "0" * 64, "bytes": 1, "architecture": "llama"}},
-    "cells": [
-        {
-            "weights": "q4_0",
-            "kv": "q4_0",
-            "device_layers": -1,
-            "status": "failed",
-            "reason": "it would abort",
-            "tokens_per_s": None,
-            "placement": {"verdict": "unknown", "weights_share": None},
-            "fallbacks": [],
-            "device_bytes": None,
-        }
-    ],
-}
 
 
 @pytest.fixture
@@ -161,15 +123,9 @@ def test_merging_keeps_outdated_results_with_their_check(stored):
     assert merge_studies([whole, whole]).results == whole.results
 
 
-def test_a_report_of_only_outdated_results_says_so_and_shows_every_kind(stored, tmp_path):
-    upgrade = copy.deepcopy(next(each for each in stored["results"] if each.get("benchmark") == "threads"))
-    upgrade["benchmark"], upgrade["comparisons"] = "newer", []
-    upgrade["upgrade"] = {
-        "axis": "build", "old": "b1", "new": "b2", "threshold": 0.1, "quality_threshold": 0.02,
-        "perplexity_ratio": 1.25, "tokens": 64, "obstacle": None,
-    }  # fmt: skip
-    stored["results"] += [IMPACT, PREFLIGHT, upgrade]
-    current = study_of(stored)
+def test_a_report_of_only_outdated_results_says_so_and_shows_every_kind(tmp_path):
+    current = load_study(SAMPLES / "v1/studies/every-kind")
+    assert len({result.kind for result in current.results}) == len(get_args(Reported))
     rendering.render(current, tmp_path)
     assert list(tmp_path.glob("engine/*.conf")) and load(tmp_path / "metrics.json")["speed"]
     study = outdate(current)
@@ -181,19 +137,21 @@ def test_a_report_of_only_outdated_results_says_so_and_shows_every_kind(stored, 
     assert "speed" not in metrics and not metrics["mismatches"]
     assert all(len(path.read_text().splitlines()) == 1 for path in tmp_path.glob("plots/*.csv"))
 
-    check, hunt = (next(r for r in study.results if r.kind == kind) for kind in ("check", "hunt"))
-    best = max(cell.tokens_per_s for cell in next(r for r in study.results if r.kind == "bench").measured)
+    (check, *_), (impact, *_) = current.of_kind(CheckResult), current.of_kind(ImpactResult)
+    hunt = next(each for each in current.of_kind(HuntResult) if each.findings)
+    (advice, *_), (preflight, *_) = current.of_kind(RecommendResult), current.of_kind(PreflightResult)
+    bench = next(each for each in current.of_kind(BenchResult) if not each.upgrade)
+    upgrade = next(each.upgrade for each in current.of_kind(BenchResult) if each.upgrade)
     found = [
         f"{check.identical:,} of {check.total:,} cases identical",
         hunt.findings[0].id,
         "matches the original",
-        f"{best:.1f} tokens/s",
-        "The quickest request took",
-        "The winner was CPU, q4_0 weights",
+        headline(impact),
+        f"{max(cell.tokens_per_s for cell in bench.measured):.1f} tokens/s",
+        f"Perplexity changes by {upgrade.perplexity_ratio - 1:+.1%}",
+        f"The winner was {whole_label(advice.winner)}",
         "from llama-bench",
-        "It changes 4 of 9 first results",
-        "it would abort",
-        "+25.0%",
+        f"on Hexagon {preflight.arch}",
     ]
     for page in pages(tmp_path):
         assert [text for text in found if text not in page] == []
@@ -204,6 +162,19 @@ def test_a_report_of_only_outdated_results_says_so_and_shows_every_kind(stored, 
     assert terminal.startswith("What is out of date Every result is out of date")
     assert 'class="badge good"' not in page.partition('id="out-of-date')[0]
     assert hunt.findings[0].cause.removesuffix(".")[1:] in page and "Out of date: Every cell" in page
+
+
+@pytest.mark.parametrize("sample", ["first-release", "search"])
+def test_every_outdated_result_of_an_earlier_release_is_listed(sample, tmp_path):
+    study = outdate(load_study(SAMPLES / "v1/studies" / sample))
+    rendering.render(study, tmp_path)
+    assert pages(tmp_path)[2].count("What it found then") == len(study.results) > 0
+
+
+def test_an_outdated_benchmark_of_whole_requests_shows_its_time(stored, tmp_path):
+    split = next(result for result in stored["results"] if result.get("benchmark") == "split")
+    rendering.render(outdate(study_of(stored | {"results": [split], "claims": []})), tmp_path)
+    assert all("The quickest request took 0.27 s" in page for page in pages(tmp_path))
 
 
 def test_outdated_results_stay_out_of_the_current_sections(stored, tmp_path):

@@ -27,6 +27,7 @@ from edgeproof.results.bench import Ratio
 from edgeproof.results.study import StudyResult
 from edgeproof.system.text import escape
 from edgeproof.verdicts import claims, intervals
+from edgeproof.verdicts.loading import load_study
 from edgeproof.verdicts.study import Study
 
 HOSTILE = "=cmd|' /C calc'!A0 </td><img src=//x.example onerror=alert(1)> "
@@ -35,7 +36,8 @@ HOSTILE += "$\\frac{1$ [a](http://x.example) @someone \u202e\x00\n# 日本"
 
 @pytest.fixture
 def record():
-    return load(SAMPLES / "v1" / "results.json")
+    """The judged sample as JSON. A test may change its verdicts, which nothing here judges again."""
+    return load_study(SAMPLES / "v1" / "results.json").to_dict()
 
 
 def render(record, folder):
@@ -91,14 +93,22 @@ def hostile(record):
     record["title"] = HOSTILE
     record["claims"][0]["text"] = HOSTILE.replace("\0", "")  # params.yaml cannot hold one.
     for result in record["results"]:
-        result |= {key: HOSTILE for key in ("check", "model", "benchmark", "command") if key in result}
+        result |= {
+            key: HOSTILE + result[key] for key in ("check", "model", "benchmark", "command") if key in result
+        }
         for finding in result.get("findings", []) + result.get("mismatches", []):
-            finding["text"] = HOSTILE
+            finding["text"] = finding["shown"] = HOSTILE
     for result in of_kind(record, "bench"):
         result["models"][HOSTILE] = result["models"]["q4_0"]
     for cell in cells(record):
         cell["weights"] = HOSTILE if cell["kv"] == "q8_0" else cell["weights"]
     of_kind(record, "bench")[0]["cells"][2] |= {"status": "failed", "reason": HOSTILE, "log": HOSTILE}
+    return record
+
+
+def hostile_and_outdated(record):
+    for result in hostile(record)["results"]:
+        result["outdated"] = HOSTILE
     return record
 
 
@@ -169,8 +179,10 @@ def test_the_page_in_a_browser(browser, record, tmp_path, change):
     assert len((tmp_path / "report.md").read_text()) < 65_536
 
 
-def test_hostile_text_stays_text_in_every_file(record, tmp_path):
-    render(hostile(record), tmp_path)
+@pytest.mark.parametrize("change", [hostile, hostile_and_outdated])
+def test_hostile_text_stays_text_in_every_file(record, tmp_path, change):
+    render(change(record), tmp_path)
+    assert "<img src=//" not in (tmp_path / "index.html").read_text()
     markdown = (tmp_path / "report.md").read_text()
     assert "calc" in markdown and not re.search(
         r"<img|</td|(?<!\\)\]\(|@someone|http://|\u202e|\x00|\n# 日本", markdown

@@ -4,7 +4,7 @@ from support import SAMPLES
 
 from edgeproof.cli.show_conformance import show_check
 from edgeproof.results.conformance import CheckResult, HuntResult
-from edgeproof.results.reading import load_study
+from edgeproof.verdicts.loading import load_study
 
 
 def test_a_check_prints_its_causes_between_the_mismatches_and_the_count(capsys):

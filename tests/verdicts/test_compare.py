@@ -5,17 +5,19 @@ import json
 import math
 
 import pytest
-from support import SAMPLES, edgeproof, load
+from support import SAMPLES, edgeproof
 
 from edgeproof.results.study import StudyResult
 from edgeproof.verdicts import compare as comparing
+from edgeproof.verdicts.loading import load_study, parse_study
 from edgeproof.verdicts.merge import merge_studies
 from edgeproof.verdicts.study import Study
 
 
 @pytest.fixture
 def record():
-    return load(SAMPLES / "v1" / "results.json")
+    """The judged sample as JSON. A test may change its verdicts, which nothing here judges again."""
+    return load_study(SAMPLES / "v1" / "results.json").to_dict()
 
 
 def compare(old, new, *thresholds):
@@ -38,26 +40,26 @@ def slowed(record, factor):
 
 
 def test_the_gate_allows_for_noise_and_refuses_other_machines(record):
-    assert not compare(record, slowed(record, 1.2), 0.1, 0.1)["regressions"]
-    assert compare(record, slowed(record, 1.2), 0.1, 0.0)["regressions"]
-    assert not compare(record, slowed(record, 1.2), 0.3, 0.0)["regressions"]
+    assert not compare(record, slowed(record, 1.2), 0.1, 0.1).regressions
+    assert compare(record, slowed(record, 1.2), 0.1, 0.0).regressions
+    assert not compare(record, slowed(record, 1.2), 0.3, 0.0).regressions
     much_slower = slowed(record, math.e)
-    assert "0.37× its earlier speed" in compare(record, much_slower, 0.1, 0.1)["regressions"][0]
+    assert "0.37× its earlier speed" in compare(record, much_slower, 0.1, 0.1).regressions[0]
     for result in much_slower["results"]:
         result.get("machine", {})["id"] = "elsewhere"
     judged = compare(record, much_slower, 0.1, 0.1)
-    assert not judged["regressions"] and "different machine" in judged["unmatched"][0]
+    assert not judged.regressions and "different machine" in judged.unmatched[0]
 
 
 def test_the_gate_fails_on_a_new_cause_and_on_quality(record):
     worse = copy.deepcopy(record)
     hunt = next(result for result in of_kind(worse, "hunt") if result["findings"])
     hunt["findings"].append(hunt["findings"][0] | {"id": "brand-new"})
-    assert "new cause brand-new" in compare(record, worse, 0.1, 0.1)["regressions"][0]
+    assert "new cause brand-new" in compare(record, worse, 0.1, 0.1).regressions[0]
     worse["accept"][hunt["check"]] = ["brand-new"]
-    assert not compare(record, worse, 0.1, 0.1)["regressions"]
+    assert not compare(record, worse, 0.1, 0.1).regressions
     cells(worse)[0]["quality"] |= {"verdict": "fail", "reason": "rubbish"}
-    assert "fails quality: rubbish" in compare(record, worse, 0.1, 0.1)["regressions"][0]
+    assert "fails quality: rubbish" in compare(record, worse, 0.1, 0.1).regressions[0]
 
 
 @pytest.mark.parametrize(
@@ -71,8 +73,8 @@ def test_cells_are_matched_across_a_changed_build_or_name(record, change):
             cell["build"] = change.get("build", cell["build"])
     judged = compare(record, worse, 0.1, 0.1)
     on_real_devices = [cell for cell in cells(record) if cell["device"] == "CPU"]
-    assert len(judged["regressions"]) == judged["speed_cells_judged"] == len(on_real_devices)
-    assert not judged["unmatched"]
+    assert len(judged.regressions) == judged.speed_cells_judged == len(on_real_devices)
+    assert not judged.unmatched
 
 
 def test_what_cannot_be_matched_is_named_and_is_no_pass(record, tmp_path):
@@ -90,11 +92,12 @@ def test_a_lost_cell_device_job_or_winner_is_a_regression(record):
     def regressions(change):
         worse = copy.deepcopy(record)
         change(worse)
-        return " ".join(compare(record, worse, 0.1, 0.1)["regressions"])
+        return " ".join(compare(record, worse, 0.1, 0.1).regressions)
 
     def leave_the_device(study):
         split = next(cell for cell in cells(study) if cell["mode"] == "split")
-        split["placement"]["buffers"]["prefill"]["matmuls"] = {"HTP0": 29, "HTP0-HOST": 182}
+        split["placement"]["buffers"]["prefill"]["matmul_work"] = {"HTP0": 29, "HTP0-HOST": 182}
+        study.update(parse_study(study, "the changed sample").to_dict())
 
     def refute(study):
         for comparison in (c for result in of_kind(record, "bench") for c in result["comparisons"]):
@@ -116,11 +119,11 @@ def test_quality_that_fell_within_its_limits_is_a_regression(record):
     worse = copy.deepcopy(record)
     for cell in cells(worse):
         cell["quality"]["decode"]["perplexity"] *= 1.2
-    assert "quality fell; perplexity is 1.2×" in compare(record, worse, 0.1, 0.1)["regressions"][0]
-    assert not compare(worse, record, 0.1, 0.1)["regressions"]
+    assert "quality fell; perplexity is 1.2×" in compare(record, worse, 0.1, 0.1).regressions[0]
+    assert not compare(worse, record, 0.1, 0.1).regressions
     for cell in cells(worse):
         cell["quality"] = {"verdict": "unknown", "reason": "switched off"}
-    assert "no longer known" in compare(record, worse, 0.1, 0.1)["unmatched"][0]
+    assert "no longer known" in compare(record, worse, 0.1, 0.1).unmatched[0]
 
 
 def test_a_merged_study_does_not_lend_its_acceptance(record):

@@ -12,7 +12,6 @@ from edgeproof.verdicts.upgrade import speeds, upgrade_summary
 from edgeproof.wording import plural
 from edgeproof.wording.imports import skipped_sentences
 from edgeproof.wording.labels import Labeller, work_label
-from edgeproof.wording.notices import warnings
 
 
 def _details(cell: AnyCell) -> str:
@@ -67,7 +66,7 @@ def show_bench(result: BenchResult) -> None:
         windows = [(each.at_s, each.tokens_per_s, each.temperature_c, "") for each in trace.windows]
         echo(f"\nSustained: {label(trace.configuration)} {trace.reason or ''}")
         echo(tabulate(windows, ("seconds", "tokens/s", "°C", ""), floatfmt=".1f", missingval="-"))
-    for warning in [*feature_warnings(result), *warnings(result)]:
+    for warning in [*feature_warnings(result), *result.warnings]:
         echo(f"Warning: {warning}", err=True)
 
 
@@ -77,7 +76,7 @@ def show_upgrade(result: BenchResult) -> None:
         for name, (ratio, low, high), outcome in speeds(result)
     ]
     echo(tabulate(rows, ("", "new speed / old speed", "95% interval", ""), floatfmt=".3f"))
-    for warning in warnings(result):
+    for warning in result.warnings:
         echo(f"Warning: {warning}", err=True)
     for fault in result.faults:
         echo(printable(f"FAIL {fault}"))

@@ -12,7 +12,6 @@ from edgeproof.results.bench import BenchResult
 from edgeproof.verdicts.features import feature_warnings
 from edgeproof.verdicts.study import Study, Subject
 from edgeproof.wording import first_few
-from edgeproof.wording.notices import warnings
 
 MAX_SUBJECTS_DRAWN = 4
 
@@ -77,7 +76,7 @@ class Benchmarks:
                 yield Note(
                     f"{self.prefix(subject)}Break-even: {self.study.label(curve.cell)} {curve.phrase}."
                 )
-            for warning in [*feature_warnings(result), *warnings(result)]:
+            for warning in [*feature_warnings(result), *result.warnings]:
                 names_by_warning[warning].append(self.prefix(subject) + result.benchmark)
         for warning, names in names_by_warning.items():
             yield Note(f"{first_few(names, 5)}: {warning}", warning=True)

@@ -17,7 +17,7 @@ from edgeproof.results.bench import AnyCell, BenchResult, MeasuredCell
 from edgeproof.results.evidence import Score
 from edgeproof.results.study import CompareResult, StudyResult
 from edgeproof.verdicts import claims, intervals, placement
-from edgeproof.verdicts.acceptance import Cause, is_everyday, some_characters, some_inputs
+from edgeproof.verdicts.acceptance import Cause, some_characters, some_inputs
 from edgeproof.verdicts.features import likely_cause
 from edgeproof.verdicts.outdated import job_of, missing_jobs
 from edgeproof.verdicts.study import Study, Subject
@@ -55,8 +55,6 @@ def _newly_hit(cause: Cause, before: Tokenizer, after: Tokenizer) -> str | None:
     same_fault = _same_fault_before(cause, before)
     earlier, old_hunt = same_fault[0], before.hunt
     characters = cause.characters.difference(*(each.characters for each in same_fault))
-    if any(not finding.scope for finding in before.findings):  # These listed only some characters.
-        characters = {code for code in characters if is_everyday(chr(code))}
     if characters:
         return some_characters(characters)
     if cause.scope == "rule" and cause.id not in after.new_causes:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from edgeproof.verdicts import claims, placement
 from edgeproof.verdicts.outdated import missing_jobs
 from edgeproof.verdicts.quality import SWITCHED_OFF
-from edgeproof.verdicts.soundness import advice_status, faults
+from edgeproof.verdicts.soundness import advice_status
 from edgeproof.verdicts.study import Study, Subject
 from edgeproof.verdicts.tokenizer import Tokenizer
 from edgeproof.wording import plural
@@ -57,9 +57,8 @@ def _tokenizer_items(tokenizer: Tokenizer) -> Iterator[Item]:
 
 def _subject_items(subject: Subject) -> Iterator[Item]:
     for result in subject.benchmarks:
-        name = result.benchmark
-        found = faults(result)
-        yield Item(subject.name, name, "fail" if found else "pass", "; ".join(found[:5]), "\n".join(found))
+        name, faults = result.benchmark, result.faults
+        yield Item(subject.name, name, "fail" if faults else "pass", "; ".join(faults[:5]), "\n".join(faults))
         gaps = Counter(cell.reason for cell in result.unmeasured if cell.status == "unavailable")
         for cell in result.measured:
             if not placement.ran_as_asked(cell):
