@@ -196,7 +196,7 @@ def test_hostile_text_stays_text_in_every_file(record, tmp_path, change):
     assert any(value.startswith("'=cmd") for value in values) and not any(
         value.startswith(("=", "@")) for value in values
     )
-    assert "calc" in ElementTree.parse(tmp_path / "junit.xml").find("testsuite").get("name")
+    assert any("calc" in suite.get("name") for suite in ElementTree.parse(tmp_path / "junit.xml").getroot())
 
 
 def test_phone_data_credits_the_htp_only_with_what_ran_on_it(record, tmp_path):
@@ -271,7 +271,6 @@ def test_a_winner_whose_sanity_was_never_tested_does_not_read_as_fit_to_ship(rec
     )
 
 
-@pytest.mark.slow
 def test_results_of_two_ports_make_two_rows(tiny, tiny_folder, tmp_path):
     edgeproof("reference", tiny_folder, "-o", "a.tsv", cwd=tmp_path)
     edgeproof("check", tiny, "a.tsv", "--json", "check.json", cwd=tmp_path)

@@ -108,7 +108,10 @@ def _gaps(study: Study) -> Iterator[Verdict]:
     for tokenizer in study.tokenizers:
         if tokenizer.lacks_segment_ids:
             yield Verdict("not checked", f"Segment ids of {tokenizer.name}")
-    if unhunted := [each.name for each in study.tokenizers if not each.hunt and "hunt" not in each.missing]:
+    finished = (
+        each for each in study.tokenizers if "check" not in each.missing and "hunt" not in each.missing
+    )
+    if unhunted := [each.name for each in finished if not each.hunt]:
         yield Verdict("not hunted", ", ".join(unhunted), "Checked only on a fixed list of inputs.")
 
 
