@@ -20,7 +20,7 @@ from edgeproof.llama.native import Build
 from edgeproof.results.bench import BuildInfo, Conditions, ModelInfo, Provenance
 from edgeproof.system.files import MIB, Json, cache_dir, content_key, read_text, sha256, write_text
 
-COOLING_SHARE = 0.1  # Of the time that is left, for one wait.
+COOLING_SHARE = 0.1  # The longest wait for the target to cool, as a share of the time until the deadline.
 CHARACTERS_PER_TOKEN = 8  # Generous, so that the excerpt is always long enough.
 
 
@@ -46,6 +46,8 @@ def model_info(path: Path, metadata: Json) -> ModelInfo:
 
 
 class Deployment:
+    """`models` are the model's files by weight type. `text` is what the runners are fed and scored on."""
+
     def __init__(
         self,
         target: Target,
@@ -110,7 +112,9 @@ class Deployment:
         for device in configuration.device.split("+"):
             if device.lower() not in map(str.lower, offered):
                 return f"no device '{device}' on this target; llama.cpp offers {', '.join(offered)}"
-        needed = self.model_bytes(configuration.weights) * (2 if configuration.mode == "split" else 1)
+        needed = self.model_bytes(configuration.weights)
+        if configuration.mode == "split":
+            needed *= 2  # The CPU and the device each hold the weights.
         if needed > self.memory_budget:
             return f"its weights need {needed // MIB} MiB, over the memory budget of {self.memory_budget // MIB} MiB"
         return self.why_invalid(cell)
@@ -136,8 +140,13 @@ class Deployment:
         text: str | None = None,
         score: bool = False,
     ) -> Runner:
-        """Only a runner that is to `score` a text reserves logits for more than one token."""
-        # Each process tokenizes the text anew, so it gets no more than it can use.
+        """Starts a runner with `context` tokens of context.
+
+        With `observe`, it records where each operation runs. With `score`, it reserves logits for more than one token.
+        `text` replaces the deployment's own text.
+        """
+        # Each process tokenizes its text, so it gets only as much as it can use. The length is rounded up to a power
+        # of two, so that few different excerpts are copied to the target.
         excerpt = self.text[: 1 << (context * CHARACTERS_PER_TOKEN + 1024).bit_length()]
         options = configuration.engine_options() | {
             "model": self._staged_models[configuration.weights],
@@ -145,23 +154,20 @@ class Deployment:
             "text": self._staged(text or excerpt),
             "scratch": self._scratch,
         }
-        options |= {
-            name: "true"
-            for name, on in (
-                ("observe", observe),
-                ("score", score),
-                ("corrupt_handoff", self.corrupt_handoff),
-            )
-            if on
-        }
+        switches = {"observe": observe, "score": score, "corrupt_handoff": self.corrupt_handoff}
+        options |= {name: "true" for name, is_on in switches.items() if is_on}
         words = [*self._launchers[configuration.build], "serve"]
-        settings = [f"{key}={value}" for key, value in options.items()]  # They come last, so an axis wins.
+        # These come last, so that a variable set by the configuration overrides the target's.
+        settings = [f"{key}={value}" for key, value in options.items()]
         return Runner(self.target, [*words, *self._environment, *settings], self.timeout, self.deadline)
 
     def predict(
         self, configuration: Configuration, text: str, verb: str, file: str, most_tokens: int = 1024
     ) -> Json | None:
-        """The runner's `reference` or `score-prefill` on a text from its start; None if that has no tokens."""
+        """Scores a text from its first token. Returns None if the text has too few tokens.
+
+        The `verb` "reference" saves the logits on the target as `file`, and "score-prefill" compares with those.
+        """
         context = min(most_tokens + 1, self.trained_context(configuration.weights))
         with self.start(configuration, context, text=text, score=True) as runner:
             tokens = min(context, runner.greeting["text_tokens"]) - 1
@@ -171,15 +177,17 @@ class Deployment:
         """Bring the runner to `depth`. Tokens are fed once; later processes start from a saved state."""
         if not depth:
             return
-        owner = configuration.apart_from_threads()
-        saved = self._saved_depths[owner]
-        # A deeper state serves too, if it fits in this runner's context and can then be cut back.
+        state = configuration.apart_from_threads()
+        saved = self._saved_depths[state]
+        # A deeper state will do too, if it fits in this runner's context and the runner can truncate it.
         deepest = max(depth, runner.greeting["capacity"] - 1) if runner.greeting["can_truncate"] else depth
-        can_serve = [each for each in saved if each <= deepest]
-        if start := min((each for each in can_serve if each >= depth), default=max(can_serve, default=0)):
-            runner.ask(f"restore {content_key(owner, start)}")
+        usable = [each for each in saved if each <= deepest]
+        deep_enough = [each for each in usable if each >= depth]
+        start = min(deep_enough) if deep_enough else max(usable, default=0)
+        if start:
+            runner.ask(f"restore {content_key(state, start)}")
         if start != depth:
-            runner.ask(f"fill {depth} {content_key(owner, depth)}")
+            runner.ask(f"fill {depth} {content_key(state, depth)}")
             saved.add(depth)
 
 
@@ -191,7 +199,7 @@ def deploy(
     text: str | None = None,
     timeout: float = 1800,
 ) -> Iterator[Deployment]:
-    """Has the target to itself for as long as it is open. `text` is the path of the text to feed."""
+    """Sets up the target, and locks it until the block ends. `text` is the path of the text to feed."""
     prose = read_text(Path(text).expanduser()) if text else default_text()
     if not prose.strip():
         raise EdgeproofError(f"{text} holds no text.")
@@ -202,5 +210,5 @@ def deploy(
         try:
             yield deployment
         finally:
-            with suppress(EdgeproofError):  # An unplugged phone is tidied on its next use.
+            with suppress(EdgeproofError):  # An unplugged phone is cleaned up when it is next used.
                 target.empty_scratch()

@@ -1,4 +1,4 @@
-"""The untimed pass: where a configuration really runs, and how its output compares. It judges nothing."""
+"""Examining a configuration before it is timed: where it really runs, and how its output compares with the CPU's."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -13,13 +13,15 @@ from edgeproof.system.files import content_key, read_text
 from edgeproof.system.progress import say
 from edgeproof.verdicts.quality import SWITCHED_OFF
 
-LEAST_QUALITY_DEPTH = 256  # With an empty cache, neither its type nor its handoff would be tested.
+LEAST_QUALITY_DEPTH = 256  # An empty cache would test neither the KV type nor the handoff.
 PLACEMENT_CONTEXT = 128
-# Model-written, and so plain that any trained model predicts it well. The user's own text might not be.
+# Model-written English that any trained model predicts well. The user's own text might be harder to predict.
 SANITY_TEXT = Path(__file__).with_name("sanity.txt")
 
 
 class Examiner:
+    """Scores `tokens` tokens at the greatest of the `depths`. With no tokens, it observes only the placement."""
+
     def __init__(self, deployment: Deployment, tokens: int, depths: Sequence[int]) -> None:
         self._deployment, self._tokens, self._depths = deployment, tokens, sorted(set(depths))
         self._references: dict[str, QualityEvidence] = {}
@@ -31,7 +33,7 @@ class Examiner:
         return min(max([LEAST_QUALITY_DEPTH, *self._depths]), trained - tokens), tokens
 
     def _write_reference(self, weights: str) -> QualityEvidence:
-        """Score CPU with F16 KV, by itself. Where nothing can be compared with it, `obstacle` says why."""
+        """Saves the logits of the CPU with F16 KV on the target. If that fails, `obstacle` says why."""
         depth, tokens = self._window(weights)
         if not tokens:
             return QualityEvidence(obstacle=SWITCHED_OFF)
@@ -74,7 +76,7 @@ class Examiner:
 
 
 def examine_cells(deployment: Deployment, measurements: Measurements, tokens: int) -> None:
-    """Give each cell that can run its evidence. Cells that differ only in threads or work share theirs."""
+    """Give each cell that can run its evidence. Cells that differ only in threads or work share one examination."""
     for reason, count in Counter(measurements[cell].reason for cell in measurements.cells).items():
         if reason:
             say(f"Skipping {count} of {len(measurements.cells)} cells: {reason}")
@@ -86,10 +88,10 @@ def examine_cells(deployment: Deployment, measurements: Measurements, tokens: in
     for configuration, cells in sharing.items():
         say(f"Checking placement and quality: {configuration.mode}, {configuration.kv} KV")
         evidence = None
-        # One crash may be chance, and costs one cell. A second is the configuration's own.
-        for risked in (cells[:1], cells[1:]):
-            if risked and not evidence:
-                with measurements.recording_failure(*risked):
+        # A first crash may be chance, so it fails only one cell. If the retry crashes too, the others fail.
+        for failed_by_a_crash in (cells[:1], cells[1:]):
+            if failed_by_a_crash and not evidence:
+                with measurements.recording_failure(*failed_by_a_crash):
                     evidence = examiner.examine(configuration)
         for cell in measurements.alive(cells):
             measurements[cell].evidence = evidence

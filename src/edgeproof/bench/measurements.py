@@ -60,7 +60,7 @@ class RunJournal(Journal):
 
 
 class Measurements:
-    """`pair` says which of the cells are to be compared."""
+    """`pair` picks the pairs of cells to compare. `path` is the journal, if there is to be one."""
 
     def __init__(
         self,

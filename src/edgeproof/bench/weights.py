@@ -44,7 +44,7 @@ def capped_exp(value: float) -> float:
     return math.exp(min(value, 700))
 
 
-def _own_score(windows: Sequence[Json]) -> WeightScore:
+def _reference_score(windows: Sequence[Json]) -> WeightScore:
     tokens, non_finite, nats = (
         sum(each[key] for each in windows) for key in ("tokens", "non_finite", "nats")
     )
@@ -65,11 +65,10 @@ def _compared_score(windows: Sequence[Json], against: str) -> WeightScore:
         return capped_exp(fmean(logs, tokens))
 
     if not score.non_finite:
-        score.kl, score.top1 = (fmean([each[key] for each in windows], tokens) for key in ("kl", "top1"))
-        score.perplexity, score.perplexity_ratio = (
-            geometric_mean("perplexity"),
-            geometric_mean("perplexity_ratio"),
-        )
+        score.kl = fmean([each["kl"] for each in windows], tokens)
+        score.top1 = fmean([each["top1"] for each in windows], tokens)
+        score.perplexity = geometric_mean("perplexity")
+        score.perplexity_ratio = geometric_mean("perplexity_ratio")
     return score
 
 
@@ -78,7 +77,7 @@ def _score(deployment: Deployment, weights: str, against: str | None, tokens: in
         windows = _predictions(deployment, weights, "score-prefill" if against else "reference", tokens)
     except RunnerFailed as failure:
         return WeightScore(against=against, obstacle=str(failure))
-    score = _compared_score(windows, against) if against else _own_score(windows)
+    score = _compared_score(windows, against) if against else _reference_score(windows)
     return score.replace(obstacle="the logits are not finite" if score.non_finite else None)
 
 

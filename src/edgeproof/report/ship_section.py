@@ -1,4 +1,4 @@
-"""What to ship: each recommendation and each upgrade, with the run that its figures come from."""
+"""What to ship: each recommendation and each upgrade, with the race or run that its figures come from."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,7 @@ from edgeproof.wording import sentence
 from edgeproof.wording.labels import Labeller
 
 TITLE = "What to ship"
-MOST_TRADES, MOST_TIES = 2, 3
+MOST_TRADE_OFFS, MOST_TIES = 2, 3
 
 
 def _why_it_won(advice: RecommendResult) -> str:
@@ -75,7 +75,7 @@ def verdicts(study: Study) -> list[Verdict]:
     return advised + _upgrade_verdicts(study)
 
 
-def _trades(race: Run, winner: MeasuredCell) -> Iterator[str]:
+def _trade_offs(race: Run, winner: MeasuredCell) -> Iterator[str]:
     """For each rival that is faster in one phase, a sentence on why the winner still wins."""
     own = next((cell for cell in race.measured if cell.configuration == winner.configuration), None)
     if not own:
@@ -122,8 +122,10 @@ def _winner_blocks(benchmarks: Benchmarks, subject: Subject, advice: RecommendRe
     yield from speed_figures.trade_off(benchmarks.palette, raced, advice)
     yield _race_table(f"fresh run {name}", title, fresh, winner, folded=False)
     yield Note(" ".join(filter(None, [_caveats(advice, winner), wording.starting(winner)])))
-    if trades := list(_trades(advice.first_race, winner))[:MOST_TRADES]:
-        yield Note(" ".join(["The first race shows why.", *trades] if advice.selection.cells else trades))
+    if trade_offs := list(_trade_offs(advice.first_race, winner))[:MOST_TRADE_OFFS]:
+        yield Note(
+            " ".join(["The first race shows why.", *trade_offs] if advice.selection.cells else trade_offs)
+        )
     if advice.search.probes:
         yield Note(" ".join([*wording.other_choices(advice), wording.effort(advice)]))
     yield from (Note(f"{title}: {warning}", warning=True) for warning in fresh.warnings)

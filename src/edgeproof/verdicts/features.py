@@ -1,4 +1,4 @@
-"""What two llama.cpp builds were compiled to use."""
+"""Differences in the CPU features that two llama.cpp builds were compiled for."""
 
 import re
 
@@ -19,13 +19,13 @@ def feature_change(old: BuildInfo, new: BuildInfo) -> str | None:
 
 
 def likely_cause(old: BuildInfo | None, new: BuildInfo | None) -> str:
-    """A clause to follow a slowdown, or nothing."""
+    """A clause to append to the message about a slowdown. It is empty if the features are the same."""
     change = old and new and feature_change(old, new)
     return f"; the likely cause is its CPU features: the new build {change}" if change else ""
 
 
 def feature_warnings(result: TimingResult) -> list[str]:
-    """A difference between such builds may come from how they were compiled, and not from their code."""
+    """Builds with different features may differ in speed because of how they were compiled, and not their code."""
     builds = list(result.builds.items())
     return [
         f"The builds have different CPU features: against {builds[0][0]}, {name} {change}."

@@ -1,4 +1,4 @@
-"""Holding what a device did against what preflight predicted."""
+"""Comparing what a device did with what preflight predicted."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,10 +12,10 @@ from edgeproof.verdicts.study import Study
 SHARE_TOLERANCE = 0.02
 
 
-class Confrontation(NamedTuple):
+class CheckedPrediction(NamedTuple):
     subject: str
     predicted: PredictedCell
-    contradiction: str | None
+    contradiction: str | None  # None if the device did as predicted.
 
 
 def _is_predicted_by(configuration: Configuration, cell: PredictedCell, result: PreflightResult) -> bool:
@@ -41,7 +41,7 @@ def _contradiction(predicted: PredictedCell, cell: AnyCell) -> str | None:
     return None
 
 
-def _tried(study: Study, sha256: str) -> Iterator[tuple[str, AnyCell]]:
+def _cells_of_file(study: Study, sha256: str) -> Iterator[tuple[str, AnyCell]]:
     for subject in study.subjects:
         for result in subject.benchmarks:
             for cell in result.cells:
@@ -52,12 +52,12 @@ def _tried(study: Study, sha256: str) -> Iterator[tuple[str, AnyCell]]:
                     yield subject.name, cell
 
 
-def confront(study: Study, result: PreflightResult) -> list[Confrontation]:
-    """One for each cell that tried the very file and settings of a prediction."""
+def confront(study: Study, result: PreflightResult) -> list[CheckedPrediction]:
+    """One entry for each benchmark cell that has the same model file and settings as a prediction."""
     return [
-        Confrontation(name, predicted, _contradiction(predicted, cell))
+        CheckedPrediction(name, predicted, _contradiction(predicted, cell))
         for predicted in result.cells
         if predicted.status != "unknown"
-        for name, cell in _tried(study, result.models[predicted.weights].sha256)
+        for name, cell in _cells_of_file(study, result.models[predicted.weights].sha256)
         if _is_predicted_by(cell.configuration, predicted, result)
     ]

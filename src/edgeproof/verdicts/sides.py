@@ -1,4 +1,4 @@
-"""The old and the new side of an upgrade, and what their timings show."""
+"""The old and the new side of an upgrade: when to stop timing them, and what the timings show."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,8 +8,8 @@ from edgeproof.config.axes import Configuration
 from edgeproof.verdicts import intervals
 
 OLD, NEW = "old", "new"
-ONE_SIDED = 0.1  # For a two-sided interval, each of whose ends holds at 95%.
-SURE = 0.005  # Timing stops early only at this level, since it looks after every replicate.
+ONE_SIDED_ALPHA = 0.1  # Each end of a 90% interval is a one-sided 95% bound.
+EARLY_STOP_ALPHA = 0.005  # It is this strict because the interval is tested after every replicate.
 Outcome = Literal["pass", "slower", "undecided"]
 
 
@@ -18,16 +18,19 @@ def on_the_new_side(old: Configuration, axis: str) -> Configuration:
 
 
 def is_clear(log_ratios: Sequence[float], threshold: float) -> bool:
-    """More replicates would hardly change the outcome."""
+    """Whether more replicates are unlikely to change the outcome."""
     if len(log_ratios) < intervals.LEAST_REPLICATES:
         return False
-    _, low, high = intervals.interval(log_ratios, SURE)
+    _, low, high = intervals.interval(log_ratios, EARLY_STOP_ALPHA)
     return low > 1 - threshold or high < 1 - threshold
 
 
 def outcome_of(log_ratios: Sequence[float], threshold: float) -> Outcome:
-    """Slower is past the threshold and beyond noise. A pass must rule out twice the threshold."""
-    ratio, low, _ = intervals.interval(log_ratios, ONE_SIDED)
+    """The new side is slower if its slowdown is over the threshold and too large to be noise.
+
+    Otherwise it passes if a slowdown of twice the threshold is ruled out.
+    """
+    ratio, low, _ = intervals.interval(log_ratios, ONE_SIDED_ALPHA)
     if ratio < 1 - threshold and intervals.interval(log_ratios).high < 1:
         return "slower"
     return "pass" if low > 1 - 2 * threshold else "undecided"

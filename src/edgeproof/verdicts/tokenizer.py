@@ -15,7 +15,7 @@ from edgeproof.results.impact import Harm, ImpactResult
 from edgeproof.results.study import PinRecord
 from edgeproof.verdicts.acceptance import Cause, gather_causes, why_not_accepted
 
-MOST = 0.5
+MOST_INPUTS = 0.5  # The share above which a tokenizer is "wrong on most inputs".
 
 
 @dataclass
@@ -71,7 +71,8 @@ class Tokenizer:
         return max(self.ordinary_share, self.mismatches / self.check.total if self.check else 0)
 
     @property
-    def _is_only_the_reference_odd(self) -> bool:
+    def _reference_is_always_the_odd_one_out(self) -> bool:
+        """Whether SentencePiece agrees with the candidate, and not with the reference, for every cause."""
         return (
             bool(self.findings)
             and {f.id for f in self.findings if f.reference_is_odd_one_out} == self.causes.keys()
@@ -81,15 +82,15 @@ class Tokenizer:
     def severity(self) -> tuple[bool, float, bool, float]:
         """A sort key. The greatest are those that change a model's output, or are wrong on most inputs."""
         changed = self.impact.changed / self.impact.queries if self.impact else 0
-        is_severe = changed > 0 or self._wrong_share > MOST
-        return is_severe, changed, not self._is_only_the_reference_odd, self._wrong_share
+        is_severe = changed > 0 or self._wrong_share > MOST_INPUTS
+        return is_severe, changed, not self._reference_is_always_the_odd_one_out, self._wrong_share
 
     @property
     def extent(self) -> str | None:
         """How much text its faults affect, where that is known. The status says only whether there are faults."""
-        if self._is_only_the_reference_odd:
+        if self._reference_is_always_the_odd_one_out:
             return "the reference is the odd one out"
-        if self._wrong_share > MOST:
+        if self._wrong_share > MOST_INPUTS:
             return "wrong on most inputs"
         if self.ordinary_share:
             return "wrong on some ordinary text"

@@ -1,4 +1,4 @@
-"""Whether a new build or model file may take the old one's place."""
+"""Whether a new build or model file can replace the old one."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from edgeproof.wording.labels import Labeller, work_label
 
 
 class Speed(NamedTuple):
-    """The new side's over the old one's, for one kind of work."""
+    """The new side's speed over the old side's, for one kind of work."""
 
     name: str
     interval: intervals.Interval
@@ -44,8 +44,8 @@ def _speed_faults(result: BenchResult) -> Iterator[str]:
         if outcome == "slower":
             yield f"{name} is slower: {figures}{likely_cause(builds[0], builds[-1])}"
         elif outcome == "undecided":
-            unseen = 2 * result.upgrade.threshold
-            yield f"{name} is undecided: {figures} does not rule out a slowdown of {unseen:.0%}. Allow more seconds"
+            not_ruled_out = 2 * result.upgrade.threshold
+            yield f"{name} is undecided: {figures} does not rule out a slowdown of {not_ruled_out:.0%}. Allow more seconds"
 
 
 def _lost_cells(result: BenchResult) -> Iterator[str]:
@@ -61,7 +61,7 @@ def _lost_cells(result: BenchResult) -> Iterator[str]:
 
 
 def upgrade_faults(result: BenchResult) -> Iterator[str]:
-    """Beyond those of any benchmark."""
+    """The faults that only an upgrade can have. It can also have those of any benchmark."""
     upgrade = result.upgrade
     assert upgrade
     yield from _speed_faults(result)
