@@ -8,12 +8,14 @@ from support import SAMPLES, edgeproof, gate, load, write_params
 from tokenizers import Tokenizer
 
 from edgeproof import reference
+from edgeproof.config.accepted import Pin
 from edgeproof.conformance.candidates import open_candidate
 from edgeproof.conformance.check import run_check
 from edgeproof.conformance.diagnosis.explainer import Explainer
 from edgeproof.conformance.reference import Reference
 from edgeproof.results.conformance import HuntResult
-from edgeproof.results.study import PinRecord
+from edgeproof.results.migrate import FORMER_IDS
+from edgeproof.results.study import PinRecord, pins_of
 from edgeproof.verdicts.acceptance import is_everyday
 from edgeproof.verdicts.tokenizer import Tokenizer as Judged
 
@@ -48,7 +50,6 @@ def dropping(tiny_folder, tmp_path):
     return run
 
 
-@pytest.mark.slow
 def test_a_plain_id_does_not_accept_ordinary_text(dropping, tmp_path):
     before = dropping("\u200b", accept="character-dropped")
     assert "accepted    c: character-dropped" in gate(tmp_path, 0)
@@ -63,7 +64,6 @@ def test_a_plain_id_does_not_accept_ordinary_text(dropping, tmp_path):
     assert "now also hits U+00AD" in edgeproof("compare", before, tmp_path, status=1).stdout
 
 
-@pytest.mark.slow
 def test_pinned_characters_are_accepted_until_the_set_grows(dropping, tmp_path):
     before = dropping("\u200b£")
     assert "not accepted" in gate(tmp_path, 1)
@@ -158,6 +158,50 @@ def test_what_a_hunt_had_no_time_to_sort_is_not_accepted():
     assert Judged("c", [], {}, hunt=clean.replace(unexamined=3)).status == "differs"
     assert Judged("c", [], {}, hunt=clean, missing=["check"]).status == "incomplete"
     assert Judged("c", [], {}, hunt=clean.replace(cases=0)).status == "incomplete"
+
+
+def hunt_that_found(id, scope, characters=(), inputs=()):
+    hunt = HuntResult(**load(SAMPLES / "v1/hunt-pairs.json")).replace(segment_ids="checked")
+    first = hunt.findings[0]
+    finding = first.replace(
+        id=id,
+        scope=scope,
+        code_point_ranges=[(code, code) for code in characters],
+        inputs={key: f'"{key}"' for key in inputs},
+        unlisted_inputs=0,
+        ordinary_text=first.ordinary_text.replace(sentences=[]),
+    )
+    return hunt.replace(findings=[finding])
+
+
+@pytest.mark.parametrize(("id", "former_ids"), FORMER_IDS.items())
+def test_a_bare_id_does_not_accept_a_fault_that_later_got_its_own_id(id, former_ids):
+    hunt = hunt_that_found(id, "rule")
+    assert Judged("c", list(former_ids), {}, hunt=hunt).new_causes == {id: "not accepted"}
+    assert Judged("c", [id], {}, hunt=hunt).status == "accepted"
+
+
+@pytest.mark.parametrize(
+    ("found", "status"),
+    [
+        (("character-ends-text", "characters", [0x200B]), "accepted"),
+        (("character-ends-text", "characters", [0x200B, 0xAD]), "differs"),
+        (("javascript-white-space", "rule", [0x85]), "accepted"),
+        (("javascript-white-space", "rule", [0x85, 0xFEFF]), "differs"),
+        (("token-renumbered", "inputs", [], ["ferry"]), "accepted"),
+        (("token-renumbered", "inputs", [], ["ferry", "boat"]), "differs"),
+        (("id-overflow", "rule"), "differs"),  # Only on inputs that the hunt made up, which no pin lists.
+        (("id-overflow", "rule", [0x4E2D], ["ferry"]), "differs"),
+        (("character-replaced", "characters", [0x200B]), "differs"),  # It never had the pinned id.
+    ],
+)
+def test_a_pin_under_a_former_id_accepts_only_what_it_lists(found, status):
+    pins = {
+        "character-dropped": Pin(characters=["U+200B"]),
+        "character-as-symbol": Pin(characters=["U+0085"]),
+        "unknown-letter": Pin(inputs={"ferry": "ferry"}),
+    }
+    assert Judged("c", [], pins_of(pins), hunt=hunt_that_found(*found)).status == status
 
 
 def test_llama_cpps_real_faults_can_be_accepted_by_their_ids(tmp_path):
