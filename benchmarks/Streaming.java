@@ -2,11 +2,14 @@ import com.kazeia.llm.Engine;
 import java.util.Scanner;
 import java.util.concurrent.CompletableFuture;
 
-/** For java_streaming.py. Each line asks for one timing, in seconds: decode TOKENS, or cancel REPEATS MILLISECONDS. */
+/**
+ * The Java side of java_streaming.py. It reads one request a line, and answers each with a time in seconds.
+ * A request is "decode TOKENS" or "cancel PROMPT_REPEATS DELAY_MS".
+ */
 public class Streaming {
     static final String COUNTING = "1, 2, 3, 4, 5, 6, 7, 8, ";
 
-    /** From the third piece to the last, as the listener sees them. */
+    /** The time for the listener to receive this many tokens. The first three are a warm-up and are not timed. */
     static double decode(Engine engine, int tokens) {
         long[] times = new long[tokens + 3];
         int[] count = {0};
@@ -18,13 +21,14 @@ public class Streaming {
         return (times[times.length - 1] - times[2]) / 1e9;
     }
 
-    static double cancel(Engine engine, int repeats, int after) throws InterruptedException {
+    /** Starts a generation, cancels it after the delay, and gives the time from the cancel to its end. */
+    static double cancel(Engine engine, int promptRepeats, int delayMs) throws InterruptedException {
         CompletableFuture<Long> ended = CompletableFuture.supplyAsync(() -> {
-            Engine.Generation reply = engine.generateRaw(COUNTING.repeat(repeats), new Engine.Settings(), null);
-            if (reply.stop != Engine.Stop.CANCELLED) throw new AssertionError("it ended by itself");
+            Engine.Generation reply = engine.generateRaw(COUNTING.repeat(promptRepeats), new Engine.Settings(), null);
+            if (reply.stop != Engine.Stop.CANCELLED) throw new AssertionError("the reply ended before the cancel");
             return System.nanoTime();
         });
-        Thread.sleep(after);
+        Thread.sleep(delayMs);
         long asked = System.nanoTime();
         engine.cancel();
         return (ended.join() - asked) / 1e9;

@@ -1,18 +1,22 @@
-"""Our quality figures beside llama-perplexity's, on the same tokens: q8_0 KV against F16."""
+"""Measures the quality of a q8_0 KV cache against F16, once with our runner and once with llama-perplexity.
+
+Both score the same tokens, so the two sets of figures should agree.
+"""
 
 import re
 import tempfile
 from pathlib import Path
 
-from common import local_deployment, smollm2
+from common import argument_parser, figure, local_deployment, size, smollm2
 from llama_tools import run_tool
 
 from edgeproof.bench.deployment import default_text
 from edgeproof.config.axes import Configuration
 
-CONTEXT = 1024
-# llama-perplexity scores the second half of a chunk.
+CONTEXT = size(1024, short=256)
+# llama-perplexity scores only the second half of its context.
 DEPTH, TOKENS = CONTEXT // 2, CONTEXT // 2 - 1
+# Where llama-perplexity prints each of our figures.
 PATTERNS = {
     "kl": r"Mean +KLD: +([\d.]+)",
     "top1": r"Same top p: +([\d.]+)",
@@ -20,33 +24,39 @@ PATTERNS = {
     "perplexity_ratio": r"Mean PPL\(Q\)/PPL\(base\) +: +([\d.]+)",
 }
 
-with local_deployment() as deployment, tempfile.TemporaryDirectory() as folder:
-    for kv, command in (("f16", "reference"), ("q8_0", "score-prefill")):
-        configuration = Configuration("q4_0", "installed", kv=kv)
-        with deployment.start(configuration, CONTEXT, score=True) as runner:
-            deployment.deepen(runner, configuration, DEPTH)
-            ours = runner.ask(f"{command} {TOKENS} base")
-    text, base = Path(folder, "text.txt"), Path(folder, "base.kld")
-    text.write_text(default_text()[:30_000])
-    shared = (
-        "-m",
-        smollm2(),
-        "-f",
-        text,
-        "-c",
-        CONTEXT,
-        "-b",
-        CONTEXT,
-        "--chunks",
-        1,
-        "-fa",
-        "on",
-        "--no-escape",
-        "--kl-divergence-base",
-        base,
-    )
-    run_tool("llama-perplexity", *shared)
-    done = run_tool("llama-perplexity", *shared, "--kl-divergence", "-ctk", "q8_0", "-ctv", "q8_0")
-    for name, pattern in PATTERNS.items():
-        theirs = float(re.findall(pattern, done.stdout + done.stderr)[0]) / (100 if name == "top1" else 1)
-        print(f"{name}: ours {ours[name]:.5f}, llama-perplexity {theirs:.5f}")
+
+def our_figures() -> dict[str, float]:
+    """The first run stores the F16 logits, and the second is scored against them."""
+    with local_deployment() as deployment:
+        for kv, command in (("f16", "reference"), ("q8_0", "score-prefill")):
+            configuration = Configuration("q4_0", "installed", kv=kv)
+            with deployment.start(configuration, CONTEXT, score=True) as runner:
+                deployment.deepen(runner, configuration, DEPTH)
+                answer = runner.ask(f"{command} {TOKENS} base")
+    return answer
+
+
+def their_figures() -> dict[str, float]:
+    """The same two runs, with llama-perplexity."""
+    with tempfile.TemporaryDirectory() as folder:
+        text, logits = Path(folder, "text.txt"), Path(folder, "base.kld")
+        text.write_text(default_text()[:30_000])
+        options = ["-m", smollm2(), "-f", text, "--no-escape", "--kl-divergence-base", logits]
+        options += ["-c", CONTEXT, "-b", CONTEXT, "--chunks", 1, "-fa", "on"]
+        run_tool("llama-perplexity", *options)
+        done = run_tool("llama-perplexity", *options, "--kl-divergence", "-ctk", "q8_0", "-ctv", "q8_0")
+    printed = done.stdout + done.stderr
+    figures = {name: float(re.findall(pattern, printed)[0]) for name, pattern in PATTERNS.items()}
+    figures["top1"] /= 100  # It is printed as a percentage.
+    return figures
+
+
+def main() -> None:
+    argument_parser(__doc__).parse_args()
+    ours, theirs = our_figures(), their_figures()
+    for name in PATTERNS:
+        figure(f"{name}: ours {ours[name]:.5f}, llama-perplexity {theirs[name]:.5f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,13 +1,21 @@
-"""What the benchmark scripts share: the default models, and printing a figure beside its target."""
+"""What the benchmark scripts share: the default models, the command line, and how a figure is printed.
 
+Every script takes `--short`. A short run goes through the same code at the smallest size, to show that the script
+still works. Its figures mean nothing, so they are marked `short` and are not compared with their targets.
+"""
+
+import argparse
 import json
+import math
+import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from edgeproof.bench.deployment import Deployment, deploy
 from edgeproof.config.schema import INSTALLED, TargetSettings
@@ -21,10 +29,65 @@ MINILM = "cross-encoder/ms-marco-MiniLM-L6-v2@233902d25c440f23af6f7d6e94d2946bac
 XLMR = "FacebookAI/xlm-roberta-base@e73636d4f797dec63c3081bb6ed5c7b0bb3f2089"
 T5 = "google-t5/t5-small@df1b051c49625cf57a3d0d8d3863ed4d13564fe4"
 EDGEPROOF = [sys.executable, "-m", "edgeproof"]
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).resolve().parents[1]
+# Read on import, so that a script can state its sizes as constants.
+SHORT = "--short" in sys.argv[1:]
+T = TypeVar("T")
+
+
+def size(full: T, *, short: T) -> T:
+    """The value for this run: `short` under --short, and `full` otherwise."""
+    return short if SHORT else full
+
+
+def argument_parser(description: str, parts: Sequence[Callable[..., None]] = ()) -> argparse.ArgumentParser:
+    """A parser that knows --short. If the script has `parts`, the parsed `parts` are those named, or else all."""
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
+    )
+    parser.add_argument(
+        "--short", action="store_true", help="run at the smallest size, only to see that the script works"
+    )
+    if parts:
+        by_name = {part.__name__: part for part in parts}
+        names = ", ".join(by_name)
+
+        def part_named(name: str) -> Callable[..., None]:
+            if name not in by_name:
+                raise argparse.ArgumentTypeError(f"there is no part '{name}'. Choose from {names}.")
+            return by_name[name]
+
+        parser.add_argument(
+            "parts", nargs="*", metavar="PART", type=part_named, default=parts, help=f"{names} (default: all)"
+        )
+    return parser
+
+
+def verdict(what: str, value: float, least: float | None = None, most: float | None = None) -> None:
+    """Print a figure beside its target, and whether it meets it."""
+    if not math.isfinite(value):
+        raise ValueError(f"{what}: {value} is not a measurement.")
+    bounds = {"at least": least, "at most": most}
+    target = " and ".join(f"{words} {bound:g}" for words, bound in bounds.items() if bound is not None)
+    if SHORT:
+        print(f"short {what}: {value:.4g} (meaningless for the target of {target})", flush=True)
+        return
+    is_met = (least is None or value >= least) and (most is None or value <= most)
+    print(f"{'met ' if is_met else 'MISS'} {what}: {value:.4g} (target: {target})", flush=True)
+
+
+def figure(text: str) -> None:
+    """Print a figure that has no target."""
+    print(f"short {text} (meaningless at this size)" if SHORT else f"     {text}", flush=True)
+
+
+def left_out(what: str, reason: str) -> None:
+    """Say that this run did not do a part of the script's work."""
+    print(f"left out: {what}, because {reason}", flush=True)
 
 
 def smollm2(weights: str = "q4_0") -> Path:
+    """SmolLM2-135M-Instruct as a GGUF, which is converted on first use."""
     path = cache_dir("benchmarks") / f"smollm2-{weights}.gguf"
     if not path.exists():
         convert(SMOLLM2, path, weights)
@@ -32,7 +95,7 @@ def smollm2(weights: str = "q4_0") -> Path:
 
 
 def randomise(model: Path, name: str) -> None:
-    """Damage the Q4_0 tensors whose names hold `name`, in place."""
+    """Overwrite with random values the Q4_0 tensors whose names contain `name`."""
     import gguf
     import numpy as np
 
@@ -45,40 +108,44 @@ def randomise(model: Path, name: str) -> None:
 
 @contextmanager
 def local_deployment() -> Iterator[Deployment]:
+    """SmolLM2 with q4_0 weights on this machine, with the installed llama.cpp."""
     with deploy(TargetSettings(), {"q4_0": smollm2()}, {INSTALLED: Build()}) as deployment:
         yield deployment
 
 
-def run_parts(*parts: Callable[[Deployment], None]) -> None:
-    """Run the parts that the command line names, or all of them."""
-    with local_deployment() as deployment:
-        for part in parts:
-            if part.__name__ in sys.argv or len(sys.argv) == 1:
-                part(deployment)
+def empty_caches(folder: Path) -> dict[str, str]:
+    """Environment variables under which edgeproof downloads and compiles everything anew, into `folder`."""
+    return {"HF_HUB_CACHE": str(folder / "hub"), "EDGEPROOF_CACHE": str(folder / "edgeproof")}
 
 
-def timed_status(command: list[object], folder: Path | None = None) -> tuple[float, int, str]:
-    """Its seconds, its exit status and its output."""
+class Finished(NamedTuple):
+    seconds: float
+    status: int
+    output: str
+
+
+def run(
+    command: Sequence[object],
+    folder: Path | None = None,
+    *,
+    statuses: Collection[int] = (0,),
+    variables: Mapping[str, str] | None = None,
+) -> Finished:
+    """Run and time a command, with extra environment `variables`. It must exit with one of `statuses`."""
+    words, environment = [str(word) for word in command], {**os.environ, **(variables or {})}
     began = time.monotonic()
-    done = subprocess.run(list(map(str, command)), cwd=folder, capture_output=True, text=True)
-    if done.returncode > 1:
-        raise RuntimeError(done.stderr)
-    return time.monotonic() - began, done.returncode, done.stdout
+    done = subprocess.run(words, cwd=folder, env=environment, capture_output=True, text=True)
+    seconds = time.monotonic() - began
+    # A Python program that crashes exits with 1, which is also edgeproof's status for a mismatch.
+    has_crashed = done.returncode != 0 and "Traceback (most recent call last)" in done.stderr
+    if done.returncode not in statuses or has_crashed:
+        raise RuntimeError(f"{' '.join(words)} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
+    return Finished(seconds, done.returncode, done.stdout)
 
 
-def timed(command: list[object], folder: Path | None = None) -> float:
-    return timed_status(command, folder)[0]
-
-
-def hunt(*arguments: object) -> dict:
+def run_hunt(*arguments: object) -> tuple[dict, float]:
+    """The JSON result of `edgeproof hunt`, and the seconds that the whole command took."""
     with tempfile.TemporaryDirectory() as folder:
-        wall = timed([*EDGEPROOF, "hunt", *arguments, "--json", output := Path(folder, "hunt.json")])
-        return json.loads(output.read_text()) | {"wall_seconds": wall}
-
-
-def verdict(what: str, value: float, least: float | None = None, most: float | None = None) -> None:
-    met = (least is None or value >= least) and (most is None or value <= most)
-    target = " and ".join(
-        f"{word} {bound:g}" for word, bound in (("at least", least), ("at most", most)) if bound is not None
-    )
-    print(f"{'met ' if met else 'MISS'} {what}: {value:.4g} (target: {target})", flush=True)
+        output = Path(folder, "hunt.json")
+        seconds = run([*EDGEPROOF, "hunt", *arguments, "--json", output], statuses=(0, 1)).seconds
+        return json.loads(output.read_text()), seconds

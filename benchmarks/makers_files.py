@@ -1,4 +1,4 @@
-"""Tokenizer files as their makers publish them, from the makers' own packages on PyPI."""
+"""Tokenizer files as the models' makers publish them, taken from their own packages on PyPI."""
 
 import importlib.util
 import sys
@@ -9,7 +9,7 @@ from pathlib import Path
 from edgeproof.system.children import run_to_end
 from edgeproof.system.files import atomic, cache_dir
 
-# The packages are not installed, since they would bring dozens of others.
+# A requirement, and the file within its wheel. Installing these packages would bring in dozens of others.
 _IN_WHEELS = {
     "llama3": ("llama-models==0.3.0", "llama_models/llama3/tokenizer.model"),
     "qwen2": ("qwen-agent==0.0.34", "qwen_agent/utils/qwen.tiktoken"),
@@ -17,6 +17,7 @@ _IN_WHEELS = {
 
 
 def rank_file(family: str) -> Path:
+    """A model family's tiktoken rank file, which is downloaded on first use."""
     requirement, member = _IN_WHEELS[family]
     path = cache_dir("benchmarks", family) / Path(member).name
     if not path.exists():
@@ -31,4 +32,5 @@ def rank_file(family: str) -> Path:
 
 
 def mistral_file(name: str) -> Path:
+    """A tokenizer file from the installed mistral-common."""
     return Path(importlib.util.find_spec("mistral_common").origin).parent / "data" / name

@@ -1,35 +1,72 @@
-"""How many faults in prompt builders a 20-second hunt finds, and whether it names their true causes."""
+"""Measures how many deliberate faults in chat prompt builders `hunt` finds, and whether it names their true causes.
+
+planted_builders.py has a correct builder for each family of template, and copies of it with one fault each.
+Each is hunted for up to 20 seconds.
+"""
 
 import os
-import sys
+from typing import NamedTuple
 
-from common import ROOT, verdict
+from common import ROOT, argument_parser, size, verdict
 from planted_builders import FAULTS, reference
 
 from edgeproof import hunt
 
-os.chdir(ROOT / "benchmarks")
-found = named = false = total = false_findings = 0
-for family in sys.argv[1:] or FAULTS:
-    right = hunt(f"python:planted_builders:{family}_correct", reference(family), 20, chat=True)
-    false_findings += len(right.findings)
-    print(
-        f"{family}: {len(right.findings)} findings in {right.cases:,} conversations against the correct builder"
+FAMILIES = size(list(FAULTS), short=list(FAULTS)[:1])
+FAULTS_PER_FAMILY = size(None, short=1)  # None takes them all.
+# The inputs come in a fixed order, so a full hunt finds whatever a quick one finds. Trying that first saves time.
+QUICK_SECONDS, FULL_SECONDS = size((4, 20), short=(0.5, 1))
+
+
+class Outcome(NamedTuple):
+    is_found: bool
+    has_true_cause: bool
+    has_false_cause: bool
+
+
+def count_findings_in_correct_builder(family: str) -> int:
+    result = hunt(f"python:planted_builders:{family}_correct", reference(family), FULL_SECONDS, chat=True)
+    print(f"{family}, correct builder: {len(result.findings)} findings in {result.cases:,} conversations")
+    return len(result.findings)
+
+
+def hunt_fault(family: str, name: str) -> Outcome:
+    builder = f"python:planted_builders:{family}_{list(FAULTS[family]).index(name)}"
+    for seconds in (QUICK_SECONDS, FULL_SECONDS):
+        findings = hunt(builder, reference(family), seconds, chat=True).findings
+        if findings and all(finding.stage != "unknown" for finding in findings):
+            break
+    named = {finding.id for finding in findings if finding.stage != "unknown"}
+    true_causes = set(FAULTS[family][name].causes.split())
+    outcome = Outcome(bool(findings), bool(named & true_causes), bool(named - true_causes))
+    summary = " ".join(f"{finding.id}:{finding.count}" for finding in findings) or "NOT FOUND"
+    if outcome.has_false_cause:
+        summary += "  FALSE CAUSE"
+    print(f"  {name:<30}{seconds:>2} s  {summary}", flush=True)
+    return outcome
+
+
+def main() -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument("families", nargs="*", metavar="FAMILY", help=f"{', '.join(FAULTS)} (default: all)")
+    families = parser.parse_args().families or FAMILIES
+    if unknown := set(families) - set(FAULTS):
+        parser.error(f"there is no family '{min(unknown)}'. Choose from {', '.join(FAULTS)}.")
+    os.chdir(ROOT / "benchmarks")  # A `python:` candidate is imported from the current folder.
+    false_findings, outcomes = 0, []
+    for family in families:
+        false_findings += count_findings_in_correct_builder(family)
+        outcomes += [hunt_fault(family, name) for name in list(FAULTS[family])[:FAULTS_PER_FAMILY]]
+    total = len(outcomes)
+    verdict(
+        f"share of {total} planted faults found", sum(each.is_found for each in outcomes) / total, least=0.95
     )
-    for number, (name, fault) in enumerate(FAULTS[family].items()):
-        # The inputs come in a fixed order, so what 4 s find, 20 s find too.
-        for seconds in (4, 20):
-            findings = hunt(
-                f"python:planted_builders:{family}_{number}", reference(family), seconds, chat=True
-            ).findings
-            if findings and all(each.stage != "unknown" for each in findings):
-                break
-        causes, true = {each.id for each in findings if each.stage != "unknown"}, set(fault.causes.split())
-        total, found = total + 1, found + bool(findings)
-        named, false = named + bool(causes & true), false + bool(causes - true)
-        shown = " ".join(f"{each.id}:{each.count}" for each in findings) or "NOT FOUND"
-        print(f"  {name:<30}{seconds:>2} s  {shown}{'  FALSE CAUSE' * bool(causes - true)}", flush=True)
-verdict(f"share of {total} planted faults found", found / total, least=0.95)
-verdict("findings against the correct builders", false_findings, most=0)
-verdict("share that gets its true cause", named / total, least=0.9)
-verdict("faults that get a false cause", false, most=0)
+    verdict("findings against the correct builders", false_findings, most=0)
+    verdict(
+        "share that gets its true cause", sum(each.has_true_cause for each in outcomes) / total, least=0.9
+    )
+    verdict("faults that get a false cause", sum(each.has_false_cause for each in outcomes), most=0)
+
+
+if __name__ == "__main__":
+    main()

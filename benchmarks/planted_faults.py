@@ -1,56 +1,106 @@
-"""How many planted faults `hunt` finds, beside llama.cpp's 46 test strings, and whether it names their true causes.
+"""Measures how many deliberate faults in tokenizers `hunt` finds, and whether it names their true causes.
 
-Words of a family's or a fault's name pick some.
+planted_ports.py has a correct port for each family of tokenizer, and copies of it with one fault each. Each is
+hunted for up to 30 seconds. For comparison, each faulty port is also tried on llama.cpp's own 46 test strings.
 """
 
 import os
-import sys
+from typing import NamedTuple
 
-from common import ROOT, verdict
+from common import ROOT, argument_parser, figure, size, verdict
 from planted_ports import FAULTS, TOKENIZERS, TRUE_CAUSES, correct, make
 
 from edgeproof import Reference, hunt
 from edgeproof.llama.source import vocabulary
 
-os.chdir(ROOT / "benchmarks")
-STRINGS = (
-    vocabulary("gpt-2").with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
-)
+FAMILIES = size(list(FAULTS), short=list(FAULTS)[:1])
+FAULTS_PER_FAMILY = size(None, short=1)  # None takes them all.
+# The inputs come in a fixed order, so a full hunt finds whatever a quick one finds. Trying that first saves time.
+QUICK_SECONDS, FULL_SECONDS = size((4, 30), short=(0.5, 1))
 
 
-def is_wanted(name: str) -> bool:
-    return len(sys.argv) == 1 or any(word in name for word in sys.argv[1:])
+class Outcome(NamedTuple):
+    is_found: bool
+    has_true_cause: bool
+    has_false_cause: bool
 
 
-found = named = false = listed = total = false_findings = 0
-for family, faults in FAULTS.items():
-    right, reference = correct(family), Reference(TOKENIZERS[family])
-    if is_wanted(f"{family} correct"):
-        false_findings += len(hunt(f"python:planted_ports:{family}_correct", reference, 30).findings)
-    for number, fault in enumerate(faults):
-        if not is_wanted(f"{family}: {fault}"):
-            continue
-        true = set(TRUE_CAUSES[fault].split())
-        # The inputs come in a fixed order, so what 4 s find, 30 s find too.
-        for seconds in (4, 30):
-            findings = hunt(f"python:planted_ports:{family}_{number}", reference, seconds).findings
-            if any(each.stage != "unknown" for each in findings):
-                break
-        port = make(family, fault)
-        by_list = any(port.encode(text) != right.encode(text) for text in STRINGS)
-        # A symptom names no cause, so it cannot name a false one. It counts as true where it is the whole fault.
-        wrong = {each.kind_id for each in findings if each.stage != "unknown" and not each.is_symptom} - true
-        total, found, listed = total + 1, found + bool(findings), listed + by_list
-        named, false = named + any(each.kind_id in true for each in findings), false + bool(wrong)
-        causes = (
-            " ".join(f"{each.id}{'?' * each.is_symptom}:{each.count}" for each in findings) or "NOT FOUND"
-        )
-        print(f"{family:<10}{fault:<37}{seconds:>2} s  {causes}{'  FALSE CAUSE' * bool(wrong)}", flush=True)
-        for each in findings:
-            if each.scope != "rule" or each.kind_id not in true:
-                print(f"{'':<12}{each.description}: {each.cause}")
-verdict(f"share of {total} planted faults found", found / total, least=0.95)
-verdict("findings against the correct ports", false_findings, most=0)
-verdict("share that gets its true cause", named / total, least=0.9)
-verdict("faults that get a false cause", false, most=0)
-print(f"     llama.cpp's {len(STRINGS)} strings find {listed}")
+def llama_cpp_test_strings() -> list[str]:
+    text = vocabulary("gpt-2").with_suffix(".gguf.inp").read_bytes().decode()
+    return text.split("\n__ggml_vocab_test__\n")[:-1]
+
+
+def is_found_by(strings: list[str], family: str, fault: str) -> bool:
+    faulty, right = make(family, fault), correct(family)
+    return any(faulty.encode(text) != right.encode(text) for text in strings)
+
+
+def hunt_fault(family: str, fault: str, reference: Reference) -> Outcome:
+    port = f"python:planted_ports:{family}_{list(FAULTS[family]).index(fault)}"
+    for seconds in (QUICK_SECONDS, FULL_SECONDS):
+        findings = hunt(port, reference, seconds).findings
+        if any(finding.stage != "unknown" for finding in findings):
+            break
+    true_causes = set(TRUE_CAUSES[fault].split())
+    # A symptom describes a difference without claiming a cause, so it is never a false cause.
+    # It counts as true where TRUE_CAUSES lists it.
+    claimed = {
+        finding.kind_id for finding in findings if finding.stage != "unknown" and not finding.is_symptom
+    }
+    outcome = Outcome(
+        is_found=bool(findings),
+        has_true_cause=any(finding.kind_id in true_causes for finding in findings),
+        has_false_cause=bool(claimed - true_causes),
+    )
+    labels = [f"{each.id}:{each.count}{' (symptom)' if each.is_symptom else ''}" for each in findings]
+    if outcome.has_false_cause:
+        labels.append(" FALSE CAUSE")
+    print(f"{family:<10}{fault:<37}{seconds:>2} s  {' '.join(labels) or 'NOT FOUND'}", flush=True)
+    for finding in findings:
+        if finding.scope != "rule" or finding.kind_id not in true_causes:
+            print(f"{'':<12}{finding.description}: {finding.cause}")
+    return outcome
+
+
+def main() -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument(
+        "words",
+        nargs="*",
+        metavar="WORD",
+        help="hunt only the ports whose 'FAMILY: FAULT' contains one of these",
+    )
+    words = parser.parse_args().words
+
+    def is_wanted(family: str, fault: str) -> bool:
+        return not words or any(word in f"{family}: {fault}" for word in words)
+
+    if not any(is_wanted(family, fault) for family in FAMILIES for fault in FAULTS[family]):
+        parser.error("no fault's name contains any of these words.")
+    os.chdir(ROOT / "benchmarks")  # A `python:` candidate is imported from the current folder.
+    strings = llama_cpp_test_strings()
+    false_findings, found_by_strings, outcomes = 0, 0, []
+    for family in FAMILIES:
+        reference = Reference(TOKENIZERS[family])
+        if is_wanted(family, "correct"):
+            false_findings += len(
+                hunt(f"python:planted_ports:{family}_correct", reference, FULL_SECONDS).findings
+            )
+        for fault in [name for name in FAULTS[family] if is_wanted(family, name)][:FAULTS_PER_FAMILY]:
+            outcomes.append(hunt_fault(family, fault, reference))
+            if is_found_by(strings, family, fault):
+                found_by_strings += 1
+    total = len(outcomes)
+    verdict(
+        f"share of {total} planted faults found", sum(each.is_found for each in outcomes) / total, least=0.95
+    )
+    verdict("findings against the correct ports", false_findings, most=0)
+    verdict(
+        "share that gets its true cause", sum(each.has_true_cause for each in outcomes) / total, least=0.9
+    )
+    verdict("faults that get a false cause", sum(each.has_false_cause for each in outcomes), most=0)
+    figure(f"llama.cpp's {len(strings)} strings find {found_by_strings}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,23 +1,25 @@
-"""Whether the programs for which `tune` prints settings reach its rates with them: printed_settings.py LLAMA_PREFIX
+"""Measures whether llama-server, llama-cli and llama-cpp-python reach our rate with the settings that `tune` prints.
 
-LLAMA_PREFIX is an installed llama.cpp with llama-server and llama-cli. Each program takes turns with our runner on
-the same llama.cpp. The settings are far from the defaults, so that a program which ignored them would show.
+Each program takes turns with our runner, on the same llama.cpp. The settings are far from the defaults, so a program
+that ignored them would have a different rate.
 """
 
 import json
 import math
+import os
 import re
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from urllib.request import ProxyHandler, Request, build_opener
 
 import llama_cpp
-from common import smollm2, verdict
+from common import argument_parser, left_out, run, size, smollm2, verdict
 
 from edgeproof.bench.deployment import default_text, deploy
 from edgeproof.config.axes import Configuration
@@ -27,84 +29,109 @@ from edgeproof.results.advice import Flags
 from edgeproof.verdicts import intervals
 from edgeproof.wording.flags import flags_for
 
-PROMPT, OUTPUT, CONTEXT, ROUNDS = 256, 32, 512, 10
-PREFIX = Path(sys.argv[1])
-CHOSEN = Configuration("q4_0", "b", kv="q8_0", threads=1, prefill_threads=2, ubatch=128)
-TOKENS = list(range(1000, 1000 + PROMPT))
-Timer = Callable[[], float]  # The seconds of one request.
+PROMPT, OUTPUT = size((256, 32), short=(8, 2))
+# With llama-cli's chat template, this much of the default text makes about PROMPT tokens.
+PROMPT_CHARACTERS = size(1000, short=10)
+ROUNDS = size(10, short=2)
+CONTEXT = 512
+BUILD_NAME = "build"
+SETTINGS = Configuration("q4_0", BUILD_NAME, kv="q8_0", threads=1, prefill_threads=2, ubatch=128)
+PROMPT_IDS = list(range(1000, 1000 + PROMPT))
+TimeRequest = Callable[[], float]  # Makes one request, and returns its seconds.
 
 
 @contextmanager
-def server(flags: Flags) -> Iterator[Timer]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+def llama_server(prefix: Path, flags: Flags) -> Iterator[TimeRequest]:
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
     body = {
-        "prompt": TOKENS,
+        "prompt": PROMPT_IDS,
         "n_predict": OUTPUT,
         "ignore_eos": True,
         "temperature": 0,
         "cache_prompt": False,
     }
 
-    def request() -> float:
-        sent = Request(f"http://127.0.0.1:{port}/completion", json.dumps(body).encode())
-        timings = json.load(build_opener(ProxyHandler({})).open(sent))["timings"]
+    def time_request() -> float:
+        request = Request(f"http://127.0.0.1:{port}/completion", json.dumps(body).encode())
+        timings = json.load(build_opener(ProxyHandler({})).open(request))["timings"]
         return (timings["prompt_ms"] + timings["predicted_ms"]) / 1000
 
-    command = [PREFIX / "bin/llama-server", *flags.llama_server, "--host", "127.0.0.1", "--port", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    def wait_until_it_answers() -> None:
+        while server.poll() is None:
+            time.sleep(0.5)
+            with suppress(OSError):
+                time_request()
+                return
+        raise subprocess.CalledProcessError(server.returncode, command)
+
+    command = [prefix / "bin/llama-server", *flags.llama_server, "--host", "127.0.0.1", "--port", str(port)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
-            while process.poll() is None:
-                time.sleep(0.5)
-                with suppress(OSError):
-                    request()
-                    break
-            yield request
+            wait_until_it_answers()
+            yield time_request
         finally:
-            process.kill()
+            server.kill()
 
 
 @contextmanager
-def cli(flags: Flags) -> Iterator[Timer]:
-    def request() -> float:
-        """From the rates that it prints. With its chat template, this prompt has about PROMPT tokens."""
-        options = ["-st", "-p", default_text()[:1000], "-n", str(OUTPUT), "--ignore-eos", "--temp", "0"]
-        shown = subprocess.run(
-            [PREFIX / "bin/llama-cli", *flags.llama_cli, *options], capture_output=True, text=True
-        ).stdout
-        prefill, decode = map(float, re.findall(r"([\d.]+) t/s", shown))
-        return PROMPT / prefill + OUTPUT / decode
+def llama_cli(prefix: Path, flags: Flags) -> Iterator[TimeRequest]:
+    def time_request() -> float:
+        """llama-cli starts anew for each request, so the time is derived from the two rates that it prints."""
+        options = ["-st", "-p", default_text()[:PROMPT_CHARACTERS], "-n", OUTPUT, "--ignore-eos", "--temp", 0]
+        printed = run([prefix / "bin/llama-cli", *flags.llama_cli, *options]).output
+        prefill_rate, decode_rate = map(float, re.findall(r"([\d.]+) t/s", printed))
+        return PROMPT / prefill_rate + OUTPUT / decode_rate
 
-    yield request
+    yield time_request
 
 
 @contextmanager
-def python(flags: Flags) -> Iterator[Timer]:
+def llama_cpp_python(flags: Flags) -> Iterator[TimeRequest]:
     model = llama_cpp.Llama(**flags.llama_cpp_python, verbose=False)
 
-    def request() -> float:
+    def time_request() -> float:
         model.reset()
         began = time.monotonic()
-        for _ in zip(range(OUTPUT), model.generate(TOKENS, temp=0), strict=False):
-            pass
+        list(islice(model.generate(PROMPT_IDS, temp=0), OUTPUT))
         return time.monotonic() - began
 
-    yield request
+    yield time_request
 
 
-for name, program, build in (
-    ("llama-server", server, Build(str(PREFIX))),
-    ("llama-cli", cli, Build(str(PREFIX))),
-    ("llama-cpp-python", python, Build()),
-):
-    with deploy(TargetSettings(), {"q4_0": smollm2()}, {"b": build}) as deployment:
-        with (
-            program(flags_for(CHOSEN, str(smollm2()), CONTEXT, deployment.builds["b"], {})) as theirs,
-            deployment.start(CHOSEN, CONTEXT) as runner,
-        ):
-            logs = [
-                math.log(runner.ask(f"request {PROMPT} {OUTPUT}")["seconds"] / theirs())
-                for _ in range(ROUNDS + 1)
-            ][1:]
-        ratio, low, high = intervals.interval(logs)
-        verdict(f"{name} over our rate: {ratio:.3f} ({low:.3f} to {high:.3f}); its upper end", high, least=1)
+def compare(name: str, start: Callable[[Flags], AbstractContextManager[TimeRequest]], build: Build) -> None:
+    with deploy(TargetSettings(), {"q4_0": smollm2()}, {BUILD_NAME: build}) as deployment:
+        flags = flags_for(SETTINGS, str(smollm2()), CONTEXT, deployment.builds[BUILD_NAME], {})
+        with start(flags) as time_their_request, deployment.start(SETTINGS, CONTEXT) as runner:
+
+            def log_ratio() -> float:
+                return math.log(runner.ask(f"request {PROMPT} {OUTPUT}")["seconds"] / time_their_request())
+
+            log_ratio()  # A warm-up.
+            ratio, low, high = intervals.interval([log_ratio() for _ in range(ROUNDS)])
+    verdict(f"{name} over our rate: {ratio:.3f} ({low:.3f} to {high:.3f}); its upper end", high, least=1)
+
+
+def main() -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument(
+        "prefix",
+        nargs="?",
+        type=Path,
+        default=os.environ.get("EDGEPROOF_OLDER_LLAMA"),
+        metavar="LLAMA_PREFIX",
+        help="an installed llama.cpp that has llama-server and llama-cli (default: $EDGEPROOF_OLDER_LLAMA)",
+    )
+    prefix = parser.parse_args().prefix
+    if prefix is None:
+        left_out("llama-server and llama-cli", "no LLAMA_PREFIX was given")
+    elif not (prefix / "bin/llama-server").is_file():
+        parser.error(f"{prefix} has no bin/llama-server.")
+    else:
+        compare("llama-server", partial(llama_server, prefix), Build(str(prefix)))
+        compare("llama-cli", partial(llama_cli, prefix), Build(str(prefix)))
+    compare("llama-cpp-python", llama_cpp_python, Build())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,11 +1,14 @@
-"""Where sound, quantized and damaged models lie against the default limits. More GGUFs may be named."""
+"""Measures whether the default quality limits pass good models and fail bad ones.
+
+It scores SmolLM2's quantized weights against F16. It then runs the sanity test, which gives the bits that a model
+needs for each byte of a fixed text, on those files and on copies with some tensors randomised.
+"""
 
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 
-from common import randomise, smollm2, verdict
+from common import argument_parser, randomise, size, smollm2, verdict
 
 from edgeproof.bench.deployment import deploy
 from edgeproof.bench.evidence import SANITY_TEXT
@@ -17,28 +20,40 @@ from edgeproof.system.files import read_text
 from edgeproof.verdicts.quality import bits_per_byte
 
 LIMITS = Quality()
-DAMAGE = ("ffn_down", "attn_q", "blk.0.ffn_down", "blk.15.ffn_down", "blk.29.ffn_down")
+SCORED_TOKENS = size(LIMITS.weight_tokens, short=64)
+PASSING_WEIGHTS = size(("q8_0", "q4_k_m", "q4_0"), short=("q4_0",))
+FAILING_WEIGHTS = ("q2_k",)
+RANDOMISED_TENSORS = size(
+    ("ffn_down", "attn_q", "blk.0.ffn_down", "blk.15.ffn_down", "blk.29.ffn_down"), short=("blk.0.ffn_down",)
+)
 
 
-def bits(model: Path) -> float:
+def sanity_bits_per_byte(model: Path) -> float:
     with deploy(TargetSettings(), {"any": model}, {INSTALLED: Build()}) as deployment:
-        return bits_per_byte(
-            Prediction(
-                **deployment.predict(
-                    deployment.baseline("any"), read_text(SANITY_TEXT), "reference", "sanity"
-                )
-            )
-        )
+        answer = deployment.predict(deployment.baseline("any"), read_text(SANITY_TEXT), "reference", "sanity")
+    return bits_per_byte(Prediction(**answer))
 
 
-quantized = {weights: smollm2(weights) for weights in ("q8_0", "q4_k_m", "q4_0", "q2_k")}
-for weights, score in score_on_this_machine(quantized, smollm2("f16"), None, LIMITS.weight_tokens).items():
-    side = "least" if weights == "q2_k" else "most"
-    what = f"{weights} perplexity over f16's (KL {score.kl:.3f})"
-    verdict(what, score.perplexity_ratio, **{side: LIMITS.max_weights_perplexity_ratio})
-for model in [smollm2("f16"), *quantized.values(), *map(Path, sys.argv[1:])]:
-    verdict(f"bits a byte, {model.stem}", bits(model), most=LIMITS.max_bits_per_byte)
-with tempfile.TemporaryDirectory() as folder:
-    for name in DAMAGE:
-        randomise(damaged := Path(shutil.copy(smollm2(), folder)), name)
-        verdict(f"bits a byte, {name} randomised", bits(damaged), least=LIMITS.max_bits_per_byte)
+def main() -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument("models", nargs="*", type=Path, metavar="GGUF", help="more models that should pass")
+    more_models = parser.parse_args().models
+    quantized = {weights: smollm2(weights) for weights in (*PASSING_WEIGHTS, *FAILING_WEIGHTS)}
+    for weights, score in score_on_this_machine(quantized, smollm2("f16"), None, SCORED_TOKENS).items():
+        what = f"{weights} perplexity over f16's (KL {score.kl:.3f})"
+        if weights in FAILING_WEIGHTS:
+            verdict(what, score.perplexity_ratio, least=LIMITS.max_weights_perplexity_ratio)
+        else:
+            verdict(what, score.perplexity_ratio, most=LIMITS.max_weights_perplexity_ratio)
+    for model in [smollm2("f16"), *quantized.values(), *more_models]:
+        verdict(f"bits per byte, {model.stem}", sanity_bits_per_byte(model), most=LIMITS.max_bits_per_byte)
+    with tempfile.TemporaryDirectory() as folder:
+        for name in RANDOMISED_TENSORS:
+            damaged = Path(shutil.copy(smollm2(), folder))
+            randomise(damaged, name)
+            bits = sanity_bits_per_byte(damaged)
+            verdict(f"bits per byte, {name} randomised", bits, least=LIMITS.max_bits_per_byte)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,30 +1,44 @@
-"""Three ports that others wrote, hunted on each tokenizer family. It needs `npm install` in examples/ports."""
+"""Lists what `hunt` finds in three tokenizer libraries that others wrote.
+
+Each is hunted for 20 seconds on a BPE, a WordPiece and a Unigram tokenizer. Run `npm install` in examples/ports first.
+"""
 
 import shlex
 import sys
 
-from common import GPT2, MINILM, ROOT, XLMR, hunt
+from common import GPT2, MINILM, ROOT, XLMR, argument_parser, figure, run_hunt, size
 
 from edgeproof.models.locate import ModelFiles
 from edgeproof.system.text import escape
 
+TOKENIZERS = size((GPT2, MINILM, XLMR), short=(GPT2,))
+SECONDS = size(20, short=1)
 PORTS = ROOT / "examples" / "ports"
-COMMANDS = {
+ADAPTERS = {
     "@huggingface/tokenizers": ["node", PORTS / "huggingface_tokenizers.mjs"],
     "kitoken": [sys.executable, PORTS / "python_ports.py", "kitoken"],
     "tokie": [sys.executable, PORTS / "python_ports.py", "tokie"],
 }
 
-for port, words in COMMANDS.items():
-    for tokenizer in (GPT2, MINILM, XLMR):
-        command = shlex.join(map(str, [*words, ModelFiles(tokenizer).required("tokenizer.json")]))
-        result = hunt("--command", command, "--tokenizer", tokenizer, "--seconds", 20)
+
+def hunt_port(port: str, tokenizer: str) -> None:
+    command = shlex.join(map(str, [*ADAPTERS[port], ModelFiles(tokenizer).required("tokenizer.json")]))
+    result, _ = run_hunt("--command", command, "--tokenizer", tokenizer, "--seconds", SECONDS)
+    counts = f"{result['cases']:,} inputs, {result['unexamined']:,} failures not diagnosed"
+    figure(f"{port} on {tokenizer.partition('@')[0]}: {counts}")
+    for finding in result["findings"]:
+        share, example = finding["ordinary_text"]["share"], escape(finding["text"], 30)
         print(
-            f"{port} on {tokenizer.partition('@')[0]}: {result['cases']:,} inputs, {result['unexamined']:,} unsorted"
+            f"       {finding['id']}: {finding['count']:,}, {share:.0%} of sentences, {example!r}", flush=True
         )
-        for found in result["findings"]:
-            share = found["ordinary_text"]["share"]
-            print(
-                f"  {found['id']}: {found['count']:,}, {share:.0%} of sentences, {escape(found['text'], 30)!r}",
-                flush=True,
-            )
+
+
+def main() -> None:
+    argument_parser(__doc__).parse_args()
+    for port in ADAPTERS:
+        for tokenizer in TOKENIZERS:
+            hunt_port(port, tokenizer)
+
+
+if __name__ == "__main__":
+    main()

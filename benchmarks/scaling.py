@@ -1,44 +1,67 @@
-"""Planning and rendering as a study grows. Rendering reads copies of one stored result, under other names."""
+"""Measures how the time of two commands grows with the size of a study. Twice the models should take twice as long.
+
+planning   times `edgeproof run --dry-run`.
+rendering  times `edgeproof report`, on copies of one stored benchmark under different names.
+"""
 
 import json
 import tempfile
-import time
+from collections.abc import Callable
 from pathlib import Path
 
-from common import EDGEPROOF, ROOT, smollm2, timed, verdict
+from common import EDGEPROOF, ROOT, argument_parser, run, size, smollm2, verdict
 
-from edgeproof.report.render import render
-from edgeproof.results.reading import parse_study
+MODEL_COUNTS = size((5, 25, 50), short=(1, 2))
+BENCHMARKS = size(5, short=1)
+CELLS_PER_BENCHMARK = 8
+PLANNING_REPEATS = size(2, short=1)
 
-SIZES = (5, 25, 50)
-BENCHMARKS = 5  # Of 8 cells each, so 40 cells a model.
 
-
-def planning(models: int, folder: Path) -> float:
+def seconds_to_plan(models: int, folder: Path) -> float:
     params = {
         "models": {f"m{index}": {"source": str(smollm2())} for index in range(models)},
         "benchmarks": {f"b{index}": {"mode": "cpu", "seed": index} for index in range(BENCHMARKS)},
     }
     (folder / "params.yaml").write_text(json.dumps(params))
-    return min(timed([*EDGEPROOF, "run", "--dry-run"], folder) for _ in range(2))
+    return min(run([*EDGEPROOF, "run", "--dry-run"], folder).seconds for _ in range(PLANNING_REPEATS))
 
 
-def rendering(models: int, folder: Path) -> float:
+def seconds_to_render(models: int, folder: Path) -> float:
     study = json.loads((ROOT / "tests/formats/v1/results.json").read_text())
     stored = next(result for result in study["results"] if result.get("benchmark") == "kv-cache")
-    stored = stored | {"cells": [cell for cell in stored["cells"] if cell["status"] == "ok"]}
-    copies = [
-        stored | {"model": f"m{m}", "benchmark": f"b{b}"} for m in range(models) for b in range(BENCHMARKS)
+    stored["cells"] = [cell for cell in stored["cells"] if cell["status"] == "ok"]
+    study["results"] = [
+        stored | {"model": f"m{model}", "benchmark": f"b{benchmark}"}
+        for model in range(models)
+        for benchmark in range(BENCHMARKS)
     ]
-    began = time.monotonic()
-    render(parse_study(study | {"results": copies}, "copies"), folder / "reports")
-    return time.monotonic() - began
+    (folder / "copies.json").write_text(json.dumps(study))
+    return run([*EDGEPROOF, "report", "copies.json", "-o", "reports"], folder).seconds
 
 
-with tempfile.TemporaryDirectory() as scratch:
-    for step in (planning, rendering):
-        seconds = [step(models, Path(scratch)) for models in SIZES]
-        sizes = ", ".join(
-            f"{took:.1f} s for {40 * models} cells" for took, models in zip(seconds, SIZES, strict=True)
-        )
-        verdict(f"{step.__name__}, 50 models over 25 ({sizes})", seconds[2] / seconds[1], most=2.3)
+def show_growth(name: str, seconds_for: Callable[[int, Path], float]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        seconds = {models: seconds_for(models, Path(folder)) for models in MODEL_COUNTS}
+    times = ", ".join(
+        f"{took:.1f} s for {models * BENCHMARKS * CELLS_PER_BENCHMARK} cells"
+        for models, took in seconds.items()
+    )
+    half, whole = MODEL_COUNTS[-2:]
+    verdict(f"{name}, {whole} models over {half} ({times})", seconds[whole] / seconds[half], most=2.3)
+
+
+def planning() -> None:
+    show_growth("planning", seconds_to_plan)
+
+
+def rendering() -> None:
+    show_growth("rendering", seconds_to_render)
+
+
+def main() -> None:
+    for part in argument_parser(__doc__, parts=[planning, rendering]).parse_args().parts:
+        part()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,9 +1,14 @@
-"""How often a verdict is wrong, how often a real slowdown is seen, and how soon a ratio is precise."""
+"""Measures how far a benchmark's speed verdicts can be trusted, by repeating comparisons whose answer is known.
+
+precision   gives the width of one ratio's interval after a minute of timing.
+false_wins  compares a configuration with itself, and counts the verdicts that name a winner.
+power       makes one of two equal configurations 10% slower, and counts the verdicts that say so.
+"""
 
 import time
 from unittest.mock import patch
 
-from common import run_parts, smollm2, verdict
+from common import argument_parser, figure, local_deployment, size, smollm2, verdict
 from llama_tools import llama_bench
 
 from edgeproof.bench.benchmark import run_benchmark
@@ -18,56 +23,80 @@ from edgeproof.config.axes import Configuration
 from edgeproof.config.schema import Benchmark, Method, Quality
 from edgeproof.config.work import Work
 
-BLOCK = 9
+PRECISION_SETTINGS = size(
+    {"depth": 2048, "seconds": 60}, short={"depth": 8, "seconds": 0, "span": 0, "block_tokens": 1}
+)
+FALSE_WIN_RUNS, FALSE_WIN_SECONDS = size((40, 8), short=(1, 0))
+POWER_RUNS, POWER_SECONDS = size((20, 15), short=(1, 0))
+BLOCK_TOKENS = size(9, short=1)
+LLAMA_BENCH_TOKENS = size(16, short=1)
 
 
-def slowed_block(runner: Runner, cell: Cell, depth: int) -> dict:
-    """The twin really decodes ten tokens for every nine that it is credited with, so it is 10% slower."""
-    return runner.ask(f"decode-at {depth} {BLOCK + cell.twin}")
-
-
-def twin_verdict(deployment: Deployment, method: Method) -> str:
-    configuration, work = (
-        Configuration("q4_0", "installed", threads=deployment.cores),
-        Work("decode", 0, 0, BLOCK),
-    )
-    measurements = Measurements(
-        deployment, [Cell(configuration, work), Cell(configuration, work, twin=True)], one_axis_apart
-    )
+def compare_with_itself(deployment: Deployment, method: Method) -> str:
+    """The verdict between a cell and its twin, which is a second process with the same configuration."""
+    configuration = Configuration("q4_0", "installed", threads=deployment.cores)
+    work = Work("decode", 0, 0, BLOCK_TOKENS)
+    cells = [Cell(configuration, work), Cell(configuration, work, twin=True)]
+    measurements = Measurements(deployment, cells, one_axis_apart)
     examine_cells(deployment, measurements, 0)
     time_cells(deployment, measurements, method)
     return summarize(measurements, method.margin).comparisons[0].verdict
 
 
-def false_wins(deployment: Deployment, runs: int = 40) -> None:
-    ours = theirs = 0
-    for seed in range(runs):
-        ours += twin_verdict(deployment, Method(seconds=8, seed=seed)) in ("faster", "slower")
-        a, b = llama_bench(smollm2(), deployment.cores, "-p", 0, "-n", "16,16")
-        theirs += abs(a["avg_ts"] - b["avg_ts"]) > a["stddev_ts"] + b["stddev_ts"]
-    verdict(f"share of {runs} self-comparisons that name a winner", ours / runs, most=0.05)
-    print(f"     llama-bench's mean ± deviation bars do not overlap in {theirs} of {runs}")
+def llama_bench_names_a_winner(deployment: Deployment) -> bool:
+    """Whether the mean ± deviation ranges of two identical runs fail to overlap."""
+    twice = f"{LLAMA_BENCH_TOKENS},{LLAMA_BENCH_TOKENS}"
+    first, second = llama_bench(smollm2(), deployment.cores, "-p", 0, "-n", twice)
+    return abs(first["avg_ts"] - second["avg_ts"]) > first["stddev_ts"] + second["stddev_ts"]
 
 
-def power(deployment: Deployment, runs: int = 20) -> None:
-    with patch("edgeproof.bench.replicate.time_block", slowed_block):
-        seen = sum(
-            twin_verdict(deployment, Method(seconds=15, seed=seed)) == "slower" for seed in range(runs)
-        )
-    verdict(f"share of {runs} planted 10% slowdowns detected", seen / runs, least=0.9)
+def time_block_with_slower_twin(runner: Runner, cell: Cell, depth: int) -> dict:
+    """The twin decodes ten tokens where nine are counted, which makes it 10% slower."""
+    tokens = BLOCK_TOKENS + 1 if cell.twin else BLOCK_TOKENS
+    return runner.ask(f"decode-at {depth} {tokens}")
 
 
 def precision(deployment: Deployment) -> None:
-    benchmark = Benchmark(mode=["cpu"], phase=["decode"], depth=[2048], seconds=60)
+    benchmark = Benchmark(mode="cpu", phase="decode", **PRECISION_SETTINGS)
     began = time.monotonic()
     result = run_benchmark(deployment, benchmark, Quality(tokens=0))
-    (found,), (group,) = result["comparisons"], result["groups"].values()
-    took = f"{group['seconds']:.0f} s with the fills, {time.monotonic() - began:.0f} s in all, {found['replicates']} replicates"
+    seconds = time.monotonic() - began
+    (comparison,), (group,) = result.comparisons, result.groups.values()
+    effort = f"{comparison.replicates} replicates in {group.seconds:.0f} s, {seconds:.0f} s in all"
+    what = f"half-width of q8_0 over F16 ({comparison.ratio:.3f}) at depth {benchmark.depth[0]} ({effort})"
+    verdict(what, comparison.high / comparison.ratio - 1, most=0.03)
+
+
+def false_wins(deployment: Deployment) -> None:
+    ours = theirs = 0
+    for seed in range(FALSE_WIN_RUNS):
+        if compare_with_itself(deployment, Method(seconds=FALSE_WIN_SECONDS, seed=seed)) in (
+            "faster",
+            "slower",
+        ):
+            ours += 1
+        if llama_bench_names_a_winner(deployment):
+            theirs += 1
     verdict(
-        f"half-width of q8_0 over F16 ({found['ratio']:.3f}) at depth 2048 ({took})",
-        found["high"] / found["ratio"] - 1,
-        most=0.03,
+        f"share of {FALSE_WIN_RUNS} self-comparisons that name a winner", ours / FALSE_WIN_RUNS, most=0.05
     )
+    figure(f"llama-bench's mean ± deviation ranges do not overlap in {theirs} of {FALSE_WIN_RUNS}")
 
 
-run_parts(precision, false_wins, power)
+def power(deployment: Deployment) -> None:
+    with patch("edgeproof.bench.replicate.time_block", time_block_with_slower_twin):
+        methods = [Method(seconds=POWER_SECONDS, seed=seed) for seed in range(POWER_RUNS)]
+        verdicts = [compare_with_itself(deployment, method) for method in methods]
+    detected = verdicts.count("slower") / POWER_RUNS
+    verdict(f"share of {POWER_RUNS} planted 10% slowdowns detected", detected, least=0.9)
+
+
+def main() -> None:
+    arguments = argument_parser(__doc__, parts=[precision, false_wins, power]).parse_args()
+    with local_deployment() as deployment:
+        for part in arguments.parts:
+            part(deployment)
+
+
+if __name__ == "__main__":
+    main()
