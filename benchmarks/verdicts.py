@@ -22,6 +22,7 @@ from edgeproof.bench.timing import time_cells
 from edgeproof.config.axes import Configuration
 from edgeproof.config.schema import Benchmark, Method, Quality
 from edgeproof.config.work import Work
+from edgeproof.verdicts import intervals
 
 PRECISION_SETTINGS = size(
     {"depth": 2048, "seconds": 60}, short={"depth": 8, "seconds": 0, "span": 0, "block_tokens": 1}
@@ -40,7 +41,8 @@ def compare_with_itself(deployment: Deployment, method: Method) -> str:
     measurements = Measurements(deployment, cells, one_axis_apart)
     examine_cells(deployment, measurements, 0)
     time_cells(deployment, measurements, method)
-    return summarize(measurements, method.margin).comparisons[0].verdict
+    (comparison,) = summarize(measurements).comparisons
+    return intervals.verdict(comparison.verdict_low, comparison.verdict_high, method.margin)
 
 
 def llama_bench_names_a_winner(deployment: Deployment) -> bool:

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shutil
 import sys
 
 import pytest
@@ -29,7 +30,7 @@ FIGURES = {
     "scaling": 2,
     "shipped_templates": 4,
     "split_engine": 4,
-    "tuning": 3,
+    "tuning": 5 if shutil.which("llama-optimus") else 4,
     "upgrade_gate": 3,
     "verdicts": 4,
 }
