@@ -1,4 +1,4 @@
-"""What is said of each cause. The sentences are in catalogue.toml."""
+"""The sentences that describe each cause, which are in catalogue.toml."""
 
 import tomllib
 from functools import cache
@@ -20,18 +20,22 @@ class Entry(NamedTuple):
 
 @cache
 def catalogue() -> dict[str, Entry]:
-    """By id."""
+    """Every entry, by the id of its cause."""
     stages = tomllib.loads(Path(__file__).with_name("catalogue.toml").read_text(encoding="utf-8"))
     return {id: Entry(stage, **entry) for stage, entries in stages.items() for id, entry in entries.items()}
 
 
 def as_markdown() -> str:
-    """docs/causes.md. `make docs` writes it."""
+    """The text of docs/causes.md, which `make docs` writes."""
     lines = [
         "# Causes",
         "",
-        "This page is made from `src/edgeproof/conformance/diagnosis/catalogue.toml` by `make docs`. A name in braces is",
-        "filled in from the tokenizer or the finding. [Tokenizers](tokenizers.md#causes) says how a cause is confirmed.",
+        "Each finding has the id of its cause, such as `lowercase-added`. Look that id up here to see what the tokenizer",
+        "under test (the *candidate*) does wrong, and what it should do to match the original (the *reference*). In a",
+        "finding, a name in braces is replaced by a value from your tokenizer. [Tokenizers](tokenizers.md#causes) explains",
+        "how a cause is confirmed.",
+        "",
+        "`make docs` writes this page from `src/edgeproof/conformance/diagnosis/catalogue.toml`.",
     ]
     for stage, entries in groupby(catalogue().items(), lambda item: item[1].stage):
         lines += [
@@ -46,6 +50,7 @@ def as_markdown() -> str:
 
 
 def _cell(text: str) -> str:
+    """Escaped for Markdown, except inside backticks."""
     parts = text.split("`")
     parts[::2] = [part.replace("\\", "\\\\").replace("<", "\\<") for part in parts[::2]]
     return "`".join(parts)
