@@ -41,7 +41,7 @@ def chatml(messages: Messages, prompted: bool, system: str | None = SMOL_SYSTEM)
     turns = [
         piece for m in messages for piece in (f"<|im_start|>{m['role']}\n", m["content"], "<|im_end|>\n")
     ]
-    return turns + ["<|im_start|>assistant\n"] * prompted
+    return [*turns, "<|im_start|>assistant\n"] if prompted else turns
 
 
 def llama3(messages: Messages, prompted: bool, trim: Callable[[str], str] = str.strip) -> Pieces:
@@ -52,20 +52,22 @@ def llama3(messages: Messages, prompted: bool, trim: Callable[[str], str] = str.
     dates = "Cutting Knowledge Date: December 2023\nToday Date: 26 Jul 2024\n\n"
     pieces = [
         "<|begin_of_text|>" + header("system") + dates,
-        trim(messages[0]["content"]) * has_system,
+        trim(messages[0]["content"]) if has_system else "",
         "<|eot_id|>",
     ]
-    for message in messages[has_system:]:
+    for message in messages[1:] if has_system else messages:
         pieces += [header(message["role"]), trim(message["content"]), "<|eot_id|>"]
-    return pieces + [header("assistant")] * prompted
+    return [*pieces, header("assistant")] if prompted else pieces
 
 
 def mistral(messages: Messages, _prompted: bool, system_at: int = -1) -> Pieces:
     has_system = messages[0]["role"] == "system"
-    turns, pieces = messages[has_system:], ["<s>"]
+    turns = messages[1:] if has_system else messages
+    pieces = ["<s>"]
     for message in turns:
         if message["role"] == "user":
-            system = (messages[0]["content"] + "\n\n") * (has_system and message is turns[system_at])
+            gets_system = has_system and message is turns[system_at]
+            system = messages[0]["content"] + "\n\n" if gets_system else ""
             pieces += ["[INST]" + system, message["content"], "[/INST]"]
         else:
             pieces += [message["content"], "</s>"]
@@ -95,8 +97,8 @@ class Builder:
 
 
 class Fault(NamedTuple):
-    causes: str  # The ids that are true of it.
-    changes: dict
+    causes: str  # The ids of the causes that describe it correctly, separated by spaces.
+    changes: dict  # The fields of Builder that it replaces.
 
 
 def contents(change: Callable[[str], str]) -> dict:
@@ -104,11 +106,18 @@ def contents(change: Callable[[str], str]) -> dict:
 
 
 def markup(write: Callable[[Messages, bool], Pieces], old: str, new: str) -> dict:
+    """Replace `old` with `new` in the markup, but not in the messages."""
+
     def changed(messages: Messages, prompted: bool) -> Pieces:
         hidden = [m | {"content": m["content"].replace(old, "\U000f0001")} for m in messages]
         return [piece.replace(old, new).replace("\U000f0001", old) for piece in write(hidden, prompted)]
 
     return {"write": changed}
+
+
+def with_think_block(messages: Messages, prompted: bool) -> Pieces:
+    pieces = chatml(messages, prompted)
+    return [*pieces, "<think>\n\n</think>\n\n"] if prompted else pieces
 
 
 WRITERS = {"chatml": chatml, "llama3": llama3, "mistral": mistral}
@@ -120,9 +129,7 @@ FAULTS: dict[str, dict[str, Fault]] = {
         ),
         "no line end after a turn": Fault("chat-white-space", markup(chatml, "<|im_end|>\n", "<|im_end|>")),
         "always prompts": Fault("chat-generation-prompt-always", {"write": lambda m, _: chatml(m, True)}),
-        "empty think block": Fault(
-            "chat-think-block-added", {"write": lambda m, p: chatml(m, p) + ["<think>\n\n</think>\n\n"] * p}
-        ),
+        "empty think block": Fault("chat-think-block-added", {"write": with_think_block}),
         "trims": Fault("chat-content-trimmed", contents(str.strip)),
         "pieces apart": Fault("chat-pieces-apart", {"join": list}),
         "skips empty turns": Fault(

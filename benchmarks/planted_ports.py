@@ -89,9 +89,10 @@ def wordpiece(
         ids, start = [], 0
         while start < len(word) and not too_long(word):
             ends = range(min(len(word), start + longest), start, -1)
-            if not (end := next((e for e in ends if "##" * bool(start) + word[start:e] in vocabulary), 0)):
+            prefix = "##" if start else ""
+            if not (end := next((e for e in ends if prefix + word[start:e] in vocabulary), 0)):
                 break
-            ids.append(vocabulary["##" * bool(start) + word[start:end]])
+            ids.append(vocabulary[prefix + word[start:end]])
             start = end
         return ids if start == len(word) else [100]
 
@@ -121,22 +122,22 @@ def correct(family: str) -> Port:
     return Port(specials, normalize, split, unigram(spec), lambda ids: [0, *ids, 2], spec)
 
 
-Fault = Callable[[Port], dict]
+Fault = Callable[[Port], dict]  # From a correct port to the fields that the fault replaces.
 
 
-def first(change: Callable[[str], str]) -> Fault:
+def before_normalizer(change: Callable[[str], str]) -> Fault:
     return lambda port: {"normalize": lambda text: port.normalize(change(text))}
 
 
 def rewriting(pattern: str, new: str) -> Fault:
-    return first(lambda text: re.sub(pattern, new, text))
+    return before_normalizer(lambda text: re.sub(pattern, new, text))
 
 
 def pattern_with(old: str, new: str) -> Fault:
     return lambda _: {"split": by_pattern(PATTERN.replace(old, new))}
 
 
-def sparing(pattern: str) -> Fault:
+def not_normalizing(pattern: str) -> Fault:
     def normalize(port: Port, text: str) -> str:
         return "".join(
             part if index % 2 else port.normalize(part)
@@ -179,9 +180,9 @@ FAULTS: dict[str, dict[str, Fault]] = {
             r" ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+",
             r" ?[\p{L}&&\P{Toto}]+| ?\p{N}+| ?(?:[^\s\p{L}\p{N}]|\p{Toto})+",
         ),
-        "NFC applied": first(lambda text: unicodedata.normalize("NFC", text)),
+        "NFC applied": before_normalizer(lambda text: unicodedata.normalize("NFC", text)),
         "CRLF converted": rewriting("\r\n", "\n"),
-        "ends at NUL": first(lambda text: text.partition("\0")[0]),
+        "ends at NUL": before_normalizer(lambda text: text.partition("\0")[0]),
         "BOM removed": rewriting(r"\A\ufeff", ""),
         "last merge lost": lambda port: {"model": bpe(port.spec["vocab"], port.spec["merges"][:-1])},
         "merges with # skipped as comments": lambda port: {
@@ -199,9 +200,9 @@ FAULTS: dict[str, dict[str, Fault]] = {
         "CJK not split": bert_normalizer(handle_chinese_chars=False),
         "controls kept": bert_normalizer(clean_text=False),
         "tab is a control": rewriting("\t", ""),
-        "final sigma": first(str.lower),
-        "U+FFFD kept": sparing("\ufffd"),
-        "CJK extension B missing": sparing("[\U00020000-\U0002a6df]"),
+        "final sigma": before_normalizer(str.lower),
+        "U+FFFD kept": not_normalizing("\ufffd"),
+        "CJK extension B missing": not_normalizing("[\U00020000-\U0002a6df]"),
         "symbols are not punctuation": bert_split(r"\p{P}"),
         "ASCII punctuation only": bert_split(r"[!-/:-@\[-`{-~]"),
         "limit is 200": lambda port: {"model": wordpiece(port.spec["vocab"], lambda word: len(word) > 200)},
@@ -224,7 +225,7 @@ FAULTS: dict[str, dict[str, Fault]] = {
         "no normalizer": lambda _: {"normalize": str},
         "plain NFKC": lambda _: {"normalize": lambda text: unicodedata.normalize("NFKC", text)},
         "map by code point": lambda port: {"normalize": lambda text: "".join(map(port.normalize, text))},
-        "astral characters not normalized": sparing("[\U00010000-\U0010ffff]"),
+        "astral characters not normalized": not_normalizing("[\U00010000-\U0010ffff]"),
         "surrogates broken": rewriting("[\U00010000-\U0010ffff]", "??"),
         "variation selector dropped": rewriting("\ufe0f", ""),
         "runs of spaces kept": lambda _: {"split": splitter(pre_tokenizers.Metaspace())},
@@ -243,7 +244,7 @@ FAULTS: dict[str, dict[str, Fault]] = {
 }
 
 
-# The ids that are true of each fault. Where there are several, each describes it rightly.
+# The id of each fault's true cause. If there are several, each of them is correct.
 TRUE_CAUSES = {
     "contractions in any case": "contraction-case",
     "no 'd contraction": "contraction-missing",

@@ -53,7 +53,7 @@ def _numbered(tokens):
 def byte_level(pattern=None, prefix=False, before=(), without="", **options):
     alphabet = sorted(set(pre_tokenizers.ByteLevel.alphabet()) - set(without))
     merges = [tuple(to_characters(word)) for word in WORDS if len(word) == 2] + [("12", "34")]
-    # Merges across a character's edge, so that its class shows.
+    # These merges cross a character's boundary, so the ids reveal how the pre-tokenizer classed it.
     merges += [("Ġ", "Â"), ("Ġ", "ï"), ("Ġ", "â"), ("a", "Ì"), ("a", "Â"), ("a", "Ã"), ("Ã", "©"), ("1", "Ã")]
     vocabulary = _numbered([*SPECIALS, *alphabet, *map("".join, merges), "abc", "[X]"])
     tokenizer = Tokenizer(models.BPE(vocabulary, merges, **options))

@@ -76,7 +76,7 @@ def test_every_stop_id_must_stop_llama_cpp(tiny, tiny_folder, tmp_path, stop_ids
     assert ("The file matches" in shown) != bool(status)
 
 
-def test_what_was_not_compared_is_no_match(tiny, tiny_folder, tmp_path):
+def test_an_item_that_was_not_compared_is_not_a_match(tiny, tiny_folder, tmp_path):
     (tmp_path / "a.gguf").write_bytes(tiny.read_bytes().replace(b"gpt-2", b"phi-2"))
     shown = edgeproof("audit", tmp_path / "a.gguf", "--tokenizer", tiny_folder, status=1).stdout
     assert "not compared: pre-tokenizer" in shown and "The file matches" not in shown

@@ -99,8 +99,14 @@ TEMPLATES = [
     """{% if messages[0].role != 'system' %}[system]Be good.[end]{% endif %}{% for m in messages -%}
 [{{ m.role }}]{{ m.content.split('</think>')[-1] | trim }}[end]{% endfor %}{{ '[assistant]<think>' if add_generation_prompt }}""",
 ]
-TALKS = [*inputs.role_orders(), *inputs.edges(), *inputs.thinking(), *inputs.contents(), *inputs.tool_use()]
-TALKS += [*inputs.typed_controls(["<s>"]), Conversation.of([turn("user", "a")], mood="glad")]
+CONVERSATIONS = [
+    *inputs.role_orders(),
+    *inputs.edges(),
+    *inputs.thinking(),
+    *inputs.contents(),
+    *inputs.tool_use(),
+]
+CONVERSATIONS += [*inputs.typed_controls(["<s>"]), Conversation.of([turn("user", "a")], mood="glad")]
 
 
 def ids(change):
@@ -126,7 +132,7 @@ def prompt(pattern, new):
     return answer
 
 
-def talk(change):
+def messages_changed(change):
     return text(lambda case: case.with_fields(messages=change(case.messages)))
 
 
@@ -174,7 +180,7 @@ def calling(value):
 
 ASKING = Conversation.of([turn("user", "a")])
 # An experiment that takes its change from the candidate's answer needs a candidate that is written out.
-# Each has its tokenizer's number, or its template's; its mode; an input; and how it answers.
+# Each entry has the index of its tokenizer or template, a mode, an input, and the candidate's function.
 WRITTEN = {
     "other-bos-or-eos": (0, Mode(), "a", ids(lambda right: [3, *right])),
     "length-limit": (0, Mode(), "x" * 50, ids(lambda right: right[:40])),
@@ -202,17 +208,17 @@ WRITTEN = {
         0,
         CHAT,
         Conversation.of([turn("user", str(n)) for n in range(9)]),
-        talk(lambda turns: turns[-6:]),
+        messages_changed(lambda turns: turns[-6:]),
     ),
     "chat-content-cut": (
         0,
         CHAT,
         Conversation.of([turn("user", "x" * 50)]),
-        talk(lambda turns: [m | {"content": m["content"][:40]} for m in turns]),
+        messages_changed(lambda turns: [m | {"content": m["content"][:40]} for m in turns]),
     ),
     "chat-ids-cut": (0, CHAT, Conversation.of([turn("user", "x" * 500)]), ids(lambda right: right[:400])),
-    "chat-system-added": (0, CHAT, ASKING, talk(own_system)),
-    "chat-default-system-differs": (1, CHAT, ASKING, talk(own_system)),
+    "chat-system-added": (0, CHAT, ASKING, messages_changed(own_system)),
+    "chat-default-system-differs": (1, CHAT, ASKING, messages_changed(own_system)),
     "chat-default-system-missing": (1, CHAT, ASKING, prompt(r"\[system\]Be good.\[end\]", "")),
     "chat-think-block-added": (0, CHAT, ASKING, prompt(r"assistant\n\Z", "assistant\n<think>")),
     "chat-think-block-missing": (1, CHAT, ASKING, prompt(r"<think>\Z", "")),
@@ -276,7 +282,7 @@ def planted(id, references):
     for reference, diagnoser in opened:
         original = diagnoser._original
         for experiment in (each for each in diagnoser._experiments if each.id == id):
-            for mode, case in [(CHAT, each) for each in TALKS] if is_chat else CASES:
+            for mode, case in [(CHAT, each) for each in CONVERSATIONS] if is_chat else CASES:
                 for edit in experiment.edits(original, case, b"") if mode.task in experiment.tasks else ():
                     if edit(original).answer(mode, case) not in (None, original.answer(mode, case)):
                         yield reference, edit(original).answer, mode, case

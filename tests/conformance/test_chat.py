@@ -72,7 +72,7 @@ def test_conversations_follow_the_seed_and_hold_only_what_was_asked_for(tiny_fol
     assert all(request["mood"] == 3 for request, _ in written(variables={"mood": 3}))
 
 
-def test_a_refused_conversation_is_no_case(tiny_folder, tmp_path):
+def test_a_conversation_that_the_template_rejects_is_skipped(tiny_folder, tmp_path):
     picky = template(tmp_path, before="{{ raise_exception('no system') if messages[0].role == 'system' }}")
     options = ("reference", tiny_folder, "--chat", "--chat-template", picky, "-o", tmp_path / "a.tsv")
     assert "The reference refuses" in edgeproof(*options).stderr
@@ -154,7 +154,7 @@ def test_llama_cpp_builds_smollm2s_prompts_and_a_tsv_without_its_label_needs_the
     assert check(smol, tmp_path / "a.tsv").identical == 0
 
 
-def test_llama_cpps_trim_and_float_faults_are_found_untold(tiny, tiny_folder, tmp_path):
+def test_llama_cpps_trim_and_float_faults_are_found(tiny, tiny_folder, tmp_path):
     value = "{{ c.function.arguments.value }}"
     calls = "{% for m in messages %}{% for c in m.tool_calls or [] %}" + value + "{% endfor %}{% endfor %}"
     path = template(tmp_path, "m.content | trim", after=calls)
@@ -175,7 +175,7 @@ def test_the_c_api_loses_the_default_system_message_and_some_templates(smol, tin
         causes(tiny, tiny_folder, chat_template=path)
 
 
-def test_our_engine_differs_only_by_its_guard(smol):
+def test_our_engine_differs_only_by_keeping_typed_control_tokens_as_text(smol):
     found = causes(smol, smol_reference(), "roles,edges,typed-controls,thinking", builder="engine")
     assert set(found) == {"chat-typed-control-as-text"}
 
@@ -237,11 +237,11 @@ def test_a_bare_function_is_given_what_it_takes(tiny_folder, tmp_path):
         + b"\t2,0,7\n"
     )
 
-    def build(talk, add_generation_prompt, mood):
-        return {"input_ids": [len(talk[0]["content"]), add_generation_prompt, mood]}
+    def build(conversation, add_generation_prompt, mood):
+        return {"input_ids": [len(conversation[0]["content"]), add_generation_prompt, mood]}
 
     assert check(build, tmp_path / "a.tsv").identical == 1
-    assert check(lambda talk: [len(talk)], tmp_path / "a.tsv").mismatches[0].actual == [1]
+    assert check(lambda conversation: [len(conversation)], tmp_path / "a.tsv").mismatches[0].actual == [1]
     (tmp_path / "a.tsv").write_text("# task: chat\nYQ==\t1\n")
     with pytest.raises(EdgeproofError, match="line 2: the base64 does not hold JSON"):
         check(build, tmp_path / "a.tsv")

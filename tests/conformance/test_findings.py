@@ -1,4 +1,4 @@
-"""What a finding says: true causes on ports that share no code with the experiments, and words to act on."""
+"""Findings name the true causes of ports that share no code with the experiments, and say how to fix them."""
 
 import json
 import re
@@ -71,7 +71,7 @@ def test_an_ordinary_entry_that_is_parsed_is_not_grouped_with_new_letters(tmp_pa
     ("spaces", "expected"),
     [(r"[[\s\x{feff}]&&[^\x{85}]]", "javascript-white-space"), (r"[\s&&[^\x{85}]]", "character-as-symbol")],
 )
-def test_a_dialect_is_one_fault_and_half_of_it_is_only_a_symptom(spaces, expected):
+def test_javascripts_white_space_is_one_fault_and_half_of_it_is_only_a_symptom(spaces, expected):
     pattern = planted_ports.PATTERN.replace(r"\s", spaces).replace(r"\S", f"[^{spaces}]")
     _, port = port_of(GPT2, pre_tokenizer={"type": "Sequence", "pretokenizers": byte_level_steps(pattern)})
     result = found(port, GPT2, "starts-and-ends")
@@ -136,7 +136,7 @@ def test_text_through_jnis_modified_utf8(tmp_path):
     assert ids_of(found(f"python:{tmp_path}/port.py:encode", GPT2, **cases)) == ["modified-utf8"]
 
 
-def test_two_sets_under_one_experiment_are_two_findings_and_the_old_id_accepts_both():
+def test_two_sets_under_one_experiment_are_two_findings_and_their_shared_id_accepts_both():
     def is_runic(character):
         return unicodedata.name(character, "").startswith("RUNIC") and unicodedata.category(character) != "Po"
 
@@ -205,7 +205,7 @@ def test_a_bug_reports_command_reproduces_the_finding_and_its_text_stays_text(tm
     assert (tmp_path / "a.md").read_text() == bug_report(result, finding)
 
 
-def test_a_story_that_would_also_break_a_shorter_text_is_no_cause(tmp_path):
+def test_a_hypothesis_that_would_also_break_a_shorter_text_is_rejected(tmp_path):
     right, _ = port_of(GPT2)
 
     def port(text):

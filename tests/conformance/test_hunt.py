@@ -149,7 +149,8 @@ def test_crashes_are_shrunk_and_what_no_experiment_explains_is_unknown(tiny_fold
     def port(text, tokenizer=Tokenizer.from_str(right)):  # noqa: B008
         if "\x1b" in text:
             os.abort()
-        return tokenizer.encode(text).ids + [5, 6, 7] * ("ferry" in text)
+        ids = tokenizer.encode(text).ids
+        return [*ids, 5, 6, 7] if "ferry" in text else ids
 
     found = causes(port, str(tiny_folder), 1500, only=["sentences", "starts-and-ends"])
     assert {id: finding["text"] for id, finding in found.items()} == {
@@ -223,8 +224,8 @@ PIECES = st.lists(
 @pytest.mark.parametrize("tokenizer", [GPT2, MINILM, XLMR])
 @given(PIECES, PIECES, st.booleans(), st.booleans(), st.integers(4, 20))
 def test_the_unchanged_replica_is_the_reference(tokenizer, text, other, add_special, parse_special, max_len):
-    cases = [(Mode("encode", add_special, parse_special), text)] + [(PAIR, Pair(text, other, max_len))] * (
-        tokenizer != GPT2
-    )
+    cases = [(Mode("encode", add_special, parse_special), text)]
+    if tokenizer != GPT2:  # It has no padding token.
+        cases.append((PAIR, Pair(text, other, max_len)))
     for mode, case in cases:
         assert replica(tokenizer).reproduces(mode, case, reference(tokenizer).answers(mode, [case])[0])

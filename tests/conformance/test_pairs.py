@@ -129,10 +129,14 @@ def hunted_with(tokenizer, segments):
         (MINILM, lambda types, ids, mask: mask - types, "segment-ids-swapped"),
         (MINILM, lambda types, ids, mask: types | (1 - mask), "segment-padding"),
         (MINILM, lambda types, ids, mask: types | np.roll(types, -1), "segment-boundary"),
-        (MINILM, lambda types, ids, mask: types * (np.arange(len(ids)) < mask.sum() - 1), "segment-closing"),
         (
             MINILM,
-            lambda types, ids, mask: mask * (np.arange(len(ids)) > list(ids).index(102)),
+            lambda types, ids, mask: np.where(np.arange(len(ids)) < mask.sum() - 1, types, 0),
+            "segment-closing",
+        ),
+        (
+            MINILM,
+            lambda types, ids, mask: np.where(np.arange(len(ids)) > list(ids).index(102), mask, 0),
             "segment-by-separator",
         ),
     ],

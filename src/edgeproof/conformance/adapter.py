@@ -1,4 +1,4 @@
-"""Talking to a program that may crash, hang or print rubbish, and blaming the right input."""
+"""Exchanging lines with a program that may crash, hang or print extra lines, and finding the input that caused it."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -11,19 +11,20 @@ from edgeproof.system.text import escape
 
 FLOOD_BYTES = MIB
 MAX_ANSWER_BYTES = 128 * MIB
-START_SECONDS = 20.0
-SETTLE_SECONDS = 1.0
-BATCH_SECONDS = 0.5
-# A program that has never answered is not worth starting for ever.
-PATIENCE = {"crash": 8, "hang": 2, "flood": 8}
-_OUT_OF_STEP = Failure("rubbish", "did not print exactly one line")
+START_SECONDS = 20.0  # Added to the timeout while the program starts.
+SETTLE_SECONDS = 1.0  # After this much silence, no further lines are expected.
+BATCH_SECONDS = 0.5  # With a deadline, each batch should take about this long.
+# Give up on a program that has never answered after this many failures.
+MOST_FIRST_FAILURES = {"crash": 8, "hang": 2, "flood": 8}
+_WRONG_LINE_COUNT = Failure("rubbish", "did not print exactly one line")
 
 
 class Adapter:
     """One program, restarted whenever it fails.
 
-    Each batch is closed by a marker: an earlier input whose answer is known. A line too many or too few
-    moves the marker, and the batch is then halved until the input at fault stands alone.
+    Each batch of requests ends with a marker: an earlier request whose answer is known. If the program prints a line
+    too many or too few, the marker's answer arrives in the wrong position. The batch is then halved until only the
+    request that caused it is left.
     """
 
     def __init__(self, command: Sequence[str], timeout: float, is_answer: Callable[[bytes], object]) -> None:
@@ -41,7 +42,7 @@ class Adapter:
         self.has_short_timeouts = False
 
     def close(self, grace_seconds: float = 2.0) -> tuple[str, str]:
-        """How the program ended, and the last line of its standard error."""
+        """Stop the program. Returns how it ended, and the last lines of its standard error."""
         process, self._process = self._process, None
         if process is None:
             return "", ""
@@ -54,15 +55,17 @@ class Adapter:
         give_up: Callable[[], bool] = lambda: False,
         is_late: Callable[[], bool] | None = None,
     ) -> list[Answer]:
-        """An answer for each request, or for the first of them if `give_up` says so after a failure.
+        """An answer for each request, unless it stops early.
 
-        With `is_late`, a slow program gets few requests at a time, and no more once that says so.
+        It stops after a failure if `give_up()` is true, and between batches if `is_late()` is. With `is_late`, a slow
+        program gets small batches, so that it can be stopped in time.
         """
         answers: list[Answer] = []
         size = len(requests)
-        while len(answers) < len(requests) and not (
-            is_late and is_late() and (self._has_answered or self._first_failures)
-        ):
+        while len(answers) < len(requests):
+            was_asked = self._has_answered or self._first_failures
+            if was_asked and is_late and is_late():
+                break
             paced = min(size, self._paced_size) if is_late else size
             batch = requests[len(answers) :][: paced if self._marker else 1]
             began = time.monotonic()
@@ -74,37 +77,41 @@ class Adapter:
                 self._paced_size = max(1, min(pace, 8 * max(len(batch), self._paced_size)))
                 continue
             if failure.kind == "rubbish" or len(lines) >= len(batch):
-                # The position of the failure says nothing about its cause.
+                # Any request of the batch could have caused this failure.
                 if len(batch) > 1:
                     size = len(batch) // 2
                     continue
                 lines = []
             if lines and not all(self._is_answer(line) or line.startswith(b"!") for line in lines):
+                # Some lines are not answers, so their count does not show which request failed.
                 size = len(lines) // 2 + 1 if len(lines) > 1 else 1
                 continue
             answers += [*lines, failure]
-            self._insist_on_a_first_answer(failure)
+            self._count_if_never_answered(failure)
             if give_up():
                 break
         return answers
 
     def expect_a_first_answer(self, name: str) -> None:
+        """Treat the program as one that has not answered yet, and call it `name` in errors."""
         self._name, self._has_answered = name, False
 
     def require_an_answer(self) -> None:
+        """Raise if the program has failed and has never answered."""
         if self._first_failures and not self._has_answered:
             raise EdgeproofError(
                 f"'{self._name}' answered none of its first {len(self._first_failures)} inputs: it "
                 f"{self._first_failures[-1].detail}. It must print and flush one line for each line that it reads."
             )
 
-    def _insist_on_a_first_answer(self, failure: Failure) -> None:
+    def _count_if_never_answered(self, failure: Failure) -> None:
         if not self._has_answered:
             self._first_failures.append(failure)
-            if len(self._first_failures) >= PATIENCE.get(failure.kind, 8):
+            if len(self._first_failures) >= MOST_FIRST_FAILURES.get(failure.kind, 8):
                 self.require_an_answer()
 
     def _exchange(self, batch: Sequence[bytes]) -> tuple[list[bytes], Failure | None]:
+        """Send one batch and the marker. Returns the lines that came back, and the failure if there was one."""
         starting = self._process is None
         process = self._process = self._process or LineProcess(self.command)
         marker, known = self._marker or (batch[0], None)
@@ -120,11 +127,11 @@ class Adapter:
                 starting = False
             idle = time.monotonic() - last_line
             if len(lines) > len(batch) and (
-                self._closes(lines, known, batch.count(marker)) or idle > SETTLE_SECONDS
+                self._ends_with_marker(lines, known, batch.count(marker)) or idle > SETTLE_SECONDS
             ):
-                return self._aligned(batch, lines)
+                return self._without_marker(batch, lines)
             if len(batch) > 1 and lines and lines[-1] == known and idle > SETTLE_SECONDS:
-                return self._stop(lines, _OUT_OF_STEP)
+                return self._stop(lines, _WRONG_LINE_COUNT)
             if len(lines) > 4 * len(batch) + 10_000 or len(process.partial_line) > MAX_ANSWER_BYTES:
                 return self._stop(lines, Failure("rubbish", "flooded standard output"))
             if process.log_bytes_since_line > FLOOD_BYTES:
@@ -134,7 +141,8 @@ class Adapter:
                 self.restarts += 1
                 return lines, Failure("crash", f"ended with {ending}" + (f": {log}" if log else ""))
             allowed = self._seconds_for(batch[min(len(lines), len(batch) - 1)])
-            if idle > allowed + starting * self._start_seconds:
+            start_allowance = self._start_seconds if starting else 0
+            if idle > allowed + start_allowance:
                 return self._stop(lines, Failure("hang", f"gave no answer within {allowed:.3g} s"))
 
     def _seconds_for(self, request: bytes) -> float:
@@ -144,20 +152,22 @@ class Adapter:
             else self._timeout
         )
 
-    def _closes(self, lines: list[bytes], known: bytes | None, repeats: int) -> bool:
+    def _ends_with_marker(self, lines: list[bytes], known: bytes | None, repeats: int) -> bool:
+        """`known` is the marker's answer, and `repeats` is how often the batch itself holds the marker."""
         if known is not None:
             return lines[-1] == known and lines.count(known) > repeats
         return lines[-1] in lines[:-1] and bool(len(lines) == 2 or self._is_answer(lines[-1]))
 
-    def _aligned(self, batch: Sequence[bytes], lines: list[bytes]) -> tuple[list[bytes], Failure | None]:
+    def _without_marker(
+        self, batch: Sequence[bytes], lines: list[bytes]
+    ) -> tuple[list[bytes], Failure | None]:
         if len(lines) == len(batch) + 1:
             if self._marker is None and lines[-1] and self._is_answer(lines[-1]):
                 self._marker = batch[0], lines[-1]
             return lines[:-1], None
         if len(batch) == 1 and len(lines) == 3 and lines[0] == lines[2] and self._is_answer(lines[1]):
-            return lines[
-                1:2
-            ], None  # The first line is the last batch's marker, which a look-alike had hidden.
+            # The first line answers the previous batch's marker. An equal answer had been taken for it.
+            return lines[1:2], None
         stray = next((line for line in lines if not self._is_answer(line)), lines[0])
         shown = escape(stray.decode(errors="replace"), 60)
         return lines, Failure("rubbish", f"printed more than one line, such as '{shown}'")

@@ -1,4 +1,4 @@
-"""Comparing what a GGUF stores with the original tokenizer: is the file at fault, or the algorithm?"""
+"""Comparing the tokenizer that a GGUF stores with the original. It shows whether a fault is in the file."""
 
 import base64
 import math
@@ -28,7 +28,7 @@ from edgeproof.system.files import Json, content_key, sha256
 SHOWN = 10
 _TYPE_NAMES = dict(enumerate(("normal", "unknown", "control", "user-defined", "unused", "byte"), 1))
 _ALGORITHMS = {"BPE": ("gpt2", "llama", "gemma4"), "WordPiece": ("bert",), "Unigram": ("t5", "llama")}
-Difference = tuple[Any, Any, Any]  # Where, the original's value, the stored value.
+Difference = tuple[Any, Any, Any]  # Where it is, the original's value, and the stored value.
 
 
 def _item(name: str, differences: Sequence[Difference], compared: int = 1) -> AuditItem:
@@ -53,8 +53,8 @@ def _single(name: str, expected: Any, actual: Any) -> AuditItem:
     return _item(name, [] if expected == actual else [(None, expected, actual)])
 
 
-def _spelling(original: TokenizerMetadata, token_id: int) -> set[str]:
-    """The ways in which llama.cpp's converter may rightly store this token."""
+def _valid_spellings(original: TokenizerMetadata, token_id: int) -> set[str]:
+    """The spellings under which llama.cpp's converter may store this token."""
     token, model = original.tokens[token_id], original.spec["model"]
     if token_id in original.added:
         return {token, token.replace("\u2581", " ")}
@@ -70,7 +70,7 @@ def _type_is_right(original: TokenizerMetadata, token_id: int, stored: int | Non
     expected, token, model = original.token_type(token_id), original.tokens[token_id], original.spec["model"]
     if token == model.get("unk_token") or token_id == model.get("unk_id"):
         return stored in (expected, UNKNOWN, CONTROL)
-    # With byte fallback nothing is ever unknown, so a file need not say which special token would stand for it.
+    # With byte fallback the unknown token is never used, so the original need not say which token it is.
     if (
         stored == UNKNOWN
         and expected == CONTROL
@@ -78,16 +78,17 @@ def _type_is_right(original: TokenizerMetadata, token_id: int, stored: int | Non
         and not model.get("unk_token")
     ):
         return True
-    return stored == (
-        BYTE if expected == NORMAL and model.get("byte_fallback") and token.startswith("<0x") else expected
-    )
+    is_byte = expected == NORMAL and model.get("byte_fallback") and token.startswith("<0x")
+    return stored == (BYTE if is_byte else expected)
 
 
 def _vocabulary_items(original: TokenizerMetadata, stored: Json) -> Iterator[AuditItem]:
     tokens, types = dict(enumerate(stored["tokens"])), dict(enumerate(stored.get("token_type", [])))
     ids = sorted(original.tokens)
     wrong: list[Difference] = [
-        (i, original.tokens[i], tokens.get(i)) for i in ids if tokens.get(i) not in _spelling(original, i)
+        (i, original.tokens[i], tokens.get(i))
+        for i in ids
+        if tokens.get(i) not in _valid_spellings(original, i)
     ]
     # Converters pad the vocabulary to the size of the embedding matrix.
     extra = [
@@ -102,6 +103,10 @@ def _vocabulary_items(original: TokenizerMetadata, stored: Json) -> Iterator[Aud
         [(i, _TYPE_NAMES[original.token_type(i)], _TYPE_NAMES.get(types.get(i, 0))) for i in mistyped],
         len(ids),
     )
+
+
+def _model_items(original: TokenizerMetadata, stored: Json) -> Iterator[AuditItem]:
+    """The scores or the merges, whichever the model has."""
     model = original.spec["model"]
     if model["type"] == "Unigram":
         scores = zip_longest(
@@ -122,9 +127,7 @@ def _vocabulary_items(original: TokenizerMetadata, stored: Json) -> Iterator[Aud
         else:
             yield _not_compared("merges", "this GGUF stores SentencePiece scores in place of merges")
     elif model["type"] == "BPE" and are_equivalent(model, stored.get("merges", [])):
-        reason = (
-            "equivalent: the original lists every way to build each token, and the file those that are used"
-        )
+        reason = "equivalent: the original lists every way to build each token, and the file lists only those that are used"
         yield _item("merges", [], len(original.merges)).replace(reason=reason)
     elif model["type"] == "BPE":
         merges = enumerate(zip_longest(original.merges, stored.get("merges", [])))
@@ -150,7 +153,7 @@ def _special_id_item(original: TokenizerMetadata, stored: Json) -> AuditItem:
 
 
 def _stop_id_item(original: TokenizerMetadata, stored: Json, model: Path) -> AuditItem:
-    """A reply runs on past a stop id that llama.cpp does not know."""
+    """If llama.cpp does not know a stop id, a reply does not end there."""
     unnamed = [token for token in original.stop_ids if token != stored.get("eos_token_id")]
     missed = []
     if unnamed:
@@ -162,12 +165,12 @@ def _stop_id_item(original: TokenizerMetadata, stored: Json, model: Path) -> Aud
 
 
 def _flag_item(original: TokenizerMetadata, stored: Json) -> AuditItem:
-    """Where a flag is absent, llama.cpp's default for the algorithm counts."""
+    """If the file lacks a flag, llama.cpp's default for its algorithm is compared."""
     algorithm, steps = stored.get("model"), components(original.spec["pre_tokenizer"])
     flags = {}
     if algorithm != "bert":
-        opens = algorithm == "llama" or stored.get("pre") in ("llama3", "llama-v3", "llama-bpe")
-        flags["add_bos_token"] = bool(original.before), stored.get("add_bos_token", opens)
+        adds_bos = algorithm == "llama" or stored.get("pre") in ("llama3", "llama-v3", "llama-bpe")
+        flags["add_bos_token"] = bool(original.before), stored.get("add_bos_token", adds_bos)
         flags["add_eos_token"] = bool(original.after), stored.get("add_eos_token", algorithm == "t5")
     if algorithm in ("t5", "llama"):
         prefixed = any(step.get("prepend_scheme", "never") != "never" for step in steps)
@@ -209,11 +212,15 @@ def audit(model: Path, tokenizer: str) -> AuditResult:
         raise EdgeproofError(f"{model} holds no vocabulary.")
     files = ModelFiles(tokenizer)
     original = TokenizerMetadata.read(files)
-    items = [*_algorithm_items(original, stored), *_vocabulary_items(original, stored)]
+    items = [
+        *_algorithm_items(original, stored),
+        *_vocabulary_items(original, stored),
+        *_model_items(original, stored),
+    ]
     items += [_special_id_item(original, stored), _flag_item(original, stored)]
     if original.stop_ids:
         items.append(_stop_id_item(original, stored, model))
-    # So far, each item is something that the original has. One that was not compared leaves the answer open.
+    # The original has every item so far, so one that was not compared cannot count as identical.
     identical = all(item.status == "identical" for item in items)
     if original.settings or original.chat_template:
         items.append(

@@ -9,22 +9,10 @@ from pathlib import Path
 from edgeproof.system.files import read_json
 
 SENTENCES: dict[str, list[str]] = read_json(Path(__file__).with_name("sentences.json"))
-ORDINARY = [sentence for sentences in SENTENCES.values() for sentence in sentences]
+ORDINARY = [sentence for sentences in SENTENCES.values() for sentence in sentences]  # Of every language.
 SPACES = [
-    " ",
-    "\t",
-    "\n",
-    "\r",
-    "\r\n",
-    "\x0b",
-    "\x0c",
-    "\x85",
-    "\xa0",
-    "\u2003",
-    "\u2028",
-    "\u202f",
-    "\u3000",
-]
+    " ", "\t", "\n", "\r", "\r\n", "\x0b", "\x0c", "\x85", "\xa0", "\u2003", "\u2028", "\u202f", "\u3000",
+]  # fmt: skip
 INVISIBLES = [
     *"\0\x01\x1b\x1c\x1f\x7f\x9f\xad\u200b\u200c\u200d\u200e\u202e\u2060\ufe0f\ufeff\ufffd\ue000\U000e0041"
 ]
@@ -105,7 +93,7 @@ def _code() -> Iterator[str]:
 
 
 def texts(added_tokens: Sequence[str] = ()) -> Iterator[tuple[str, str]]:
-    """Each case with its category, once."""
+    """The category and the text of each case. No text is repeated."""
     rng = random.Random(0)
     atoms = [*" ".join(ORDINARY + CODE).split(), *(SPACES + EMOJI + ODD_LETTERS + CONTRACTIONS) * 2]
     forms = ("NFD", "NFKC", "NFKD")
@@ -145,7 +133,7 @@ def texts(added_tokens: Sequence[str] = ()) -> Iterator[tuple[str, str]]:
 
 
 def pairs(added_tokens: Sequence[str] = ()) -> Iterator[tuple[str, str, str, None]]:
-    """Category, query, document, and no fixed max_len."""
+    """The category, query, document and max_len of each pair. max_len is None, so the caller chooses it."""
     for query, document in (("", ""), ("", ORDINARY[0]), (ORDINARY[0], ""), (" ", "\n")):
         yield "empty", query, document, None
     for sentences in SENTENCES.values():

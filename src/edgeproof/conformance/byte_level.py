@@ -1,4 +1,4 @@
-"""The printable stand-ins that byte-level BPE uses for bytes."""
+"""Byte-level BPE spells each byte as one printable character. These functions convert between the two."""
 
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _CHARACTERS = {byte: chr(byte) for byte in _PRINTABLE}

@@ -1,4 +1,4 @@
-"""The tokenizers under test. Each runs in a child process, so that none can take the run down."""
+"""The tokenizers under test. Each runs in a child process, so that its crash cannot end ours."""
 
 import json
 import os
@@ -26,30 +26,30 @@ PYTHON, GREEDY, CHATML = "python:", "greedy", "chatml"
 
 
 def is_built_in(name: str | None) -> bool:
-    """A model in a folder called chatml stays within reach."""
+    """A local folder called chatml takes precedence over the built-in candidate of that name."""
     return name == GREEDY or (name == CHATML and not Path(name).exists())
 
 
 def _read_answer(line: bytes, task: Task[Any]) -> Answer:
     if line.startswith(b"!"):
         return Failure("error", escape(line[1:].decode(errors="replace"), 200))
-    if (tidy := task.normalize_answer(line)) is not None:
-        return tidy
+    if (normalized := task.normalize_answer(line)) is not None:
+        return normalized
     return Failure("rubbish", f"printed '{escape(line.decode(errors='replace'), 60)}'")
 
 
 class Candidate:
-    """`metadata` describe it; `tasks` and `flags` say what it can be asked."""
+    """A tokenizer under test. `tasks` and `flags` say what it can be asked. Use it in a `with`."""
 
     def __init__(self, name: str, timeout: float) -> None:
         self.name = name
-        self.metadata: Json = {}
-        self.arguments = [name]  # Those with which `check` opens it.
+        self.metadata: Json = {}  # Fields for a check's result, such as `vocab_size`.
+        self.arguments = [name]  # The arguments with which `edgeproof check` would open it.
         self.decode_command: str | None = None
         self.versions: dict[str, str] = {}
         self.tasks: Sequence[str] = ("encode",)
         self.flags: Sequence[str] = ()
-        self.deadline: Callable[[], float] | None = None  # Past this time, `ask` returns what it has.
+        self.deadline: Callable[[], float] | None = None  # After this time, `ask` returns early.
         self._timeout = timeout
         self._adapters: dict[tuple[str, ...], Adapter] = {}
 
@@ -61,7 +61,7 @@ class Candidate:
             adapter.close(0 if error_type else 2)
 
     def _route(self, mode: Mode) -> tuple[Sequence[str], bytes]:
-        """The command that serves `mode`, and what goes before each of its requests."""
+        """The command that serves `mode`, and the prefix of each request."""
         raise NotImplementedError
 
     @property
@@ -69,11 +69,11 @@ class Candidate:
         return sum(adapter.restarts for adapter in self._adapters.values())
 
     def spellings(self) -> dict[int, str]:
-        """Its own vocabulary, where we can read it."""
+        """Its own vocabulary, or nothing if we cannot read it."""
         return {}
 
     def shorten_timeouts(self) -> None:
-        """Once it is known to hang, wait less long for short inputs."""
+        """Wait less long for short inputs. Call it once the candidate is known to hang."""
         for adapter in self._adapters.values():
             adapter.has_short_timeouts = True
 
@@ -82,35 +82,38 @@ class Candidate:
         return self.deadline is not None and monotonic() > self.deadline()
 
     def require_an_answer(self) -> None:
-        """Raise if it has been asked and has only ever failed: that is a mistake in its set-up, not a finding."""
+        """Raise if it has failed on every input. That is a mistake in its set-up, and not a finding."""
         for adapter in self._adapters.values():
             adapter.require_an_answer()
 
     def modes(self) -> list[Mode]:
-        """Those in which a hunt asks it, unless told to keep to one task."""
+        """The modes that a hunt tests if the user names no task."""
         offered = [task for name, task in TASKS.items() if name in self.tasks]
-        unasked = [task for task in offered if not task.is_opt_in] or offered[:1]
-        return [mode for task in unasked for mode in task.modes(self.flags)]
+        by_default = [task for task in offered if not task.is_opt_in] or offered[:1]
+        return [mode for task in by_default for mode in task.modes(self.flags)]
 
     def ask(
         self, mode: Mode, requests: Sequence[bytes], give_up: Callable[[], bool] = lambda: False
     ) -> list[Answer]:
-        """An answer for each request, or for the first of them if it gives up or is late."""
+        """An answer for each request. There are fewer if the deadline passes, or `give_up()` is true after a failure."""
         task, (command, prefix) = TASKS[mode.task], self._route(mode)
-        plain = task.canonical_answer.fullmatch
+        is_canonical = task.canonical_answer.fullmatch
         if (key := tuple(command)) not in self._adapters:
             self._adapters[key] = Adapter(
-                command, self._timeout, lambda line: plain(line) or task.normalize_answer(line) is not None
+                command,
+                self._timeout,
+                lambda line: is_canonical(line) or task.normalize_answer(line) is not None,
             )
         lines = [prefix + line for line in requests] if prefix else requests
         answers = self._adapters[key].ask(lines, give_up, (lambda: self.is_late) if self.deadline else None)
         return [
-            each if isinstance(each, Failure) or plain(each) else _read_answer(each, task) for each in answers
+            each if isinstance(each, Failure) or is_canonical(each) else _read_answer(each, task)
+            for each in answers
         ]
 
 
 class CommandCandidate(Candidate):
-    """Any program. `{add_special}` or `{parse_special}` in its command offers that setting."""
+    """Any program. If its command holds `{add_special}` or `{parse_special}`, it is tested with both values."""
 
     def __init__(
         self, command: str, timeout: float, task: str | None = None, decode_command: str | None = None
@@ -132,7 +135,7 @@ class CommandCandidate(Candidate):
         return words, b""
 
     def _require_one_kind_of_request(self, task: str) -> None:
-        """A program can tell a pair from a text by its columns, but not ids or a conversation from a text."""
+        """A program can recognise a pair by its columns. Ids and conversations have one column, as a text has."""
         self._asked.add(task)
         if len(self._asked) > 1 and any(TASKS[name].needs_label for name in self._asked):
             raise EdgeproofError(
@@ -152,7 +155,7 @@ class WorkerCandidate(Candidate):
             adapter.close()
             reason = f"{name} {answer.detail}" if isinstance(answer, Failure) else answer[1:].decode()
             raise EdgeproofError(reason)
-        adapter.expect_a_first_answer(name)  # That one came from our worker, and not from the candidate.
+        adapter.expect_a_first_answer(name)  # Our worker gave that answer. The candidate has given none yet.
         self.metadata = json.loads(answer)
         self.tasks, self.flags = self.metadata.pop("tasks"), self.metadata.pop("flags")
 
@@ -160,7 +163,7 @@ class WorkerCandidate(Candidate):
         if mode.task not in self.tasks:
             raise EdgeproofError(
                 f"{self.name} cannot do the task '{mode.task}'; it can do: {', '.join(self.tasks)}. "
-                "Pairs need a pair encoder, and single texts need a plain one."
+                "Pairs need a pair encoder, and single texts need a text encoder."
             )
         return self._command, b"%s %d %d\t" % (mode.task.encode(), mode.add_special, mode.parse_special)
 
@@ -184,7 +187,7 @@ class _GgufCandidate(WorkerCandidate):
 
     def _route(self, mode: Mode) -> tuple[Sequence[str], bytes]:
         if mode.task == CHAT.task:
-            compile_prompt_library()  # Here, since the worker would be taken for hung.
+            compile_prompt_library()  # In the worker, compiling would look like a hang.
         return super()._route(mode)
 
 
@@ -192,10 +195,10 @@ class _PickledCandidate(WorkerCandidate):
     def __init__(self, function: object, task: str | None, timeout: float) -> None:
         import cloudpickle
 
-        self._file = tempfile.NamedTemporaryFile(suffix=".pickle")  # noqa: SIM115  (lives as long as we do)
+        self._file = tempfile.NamedTemporaryFile(suffix=".pickle")  # noqa: SIM115  (open while this object lives)
         try:
             self._file.write(cloudpickle.dumps(function))
-        except Exception as error:  # Each class refuses in its own way.
+        except Exception as error:  # An object that cannot be pickled may raise anything.
             raise EdgeproofError(
                 f"The candidate cannot be copied to a child process ({error}). Name it as python:MODULE:NAME."
             ) from None
@@ -228,9 +231,20 @@ def open_candidate(
     model_template: str | Path | None = None,
     reference_options: ReferenceOptions | None = None,
 ) -> Candidate:
-    """`model` is a MODEL, `python:MODULE:NAME`, `greedy`, `chatml`, a function, or an object with `encode`.
+    """Start a tokenizer under test, for use in several calls. Use the result in a `with`.
 
-    `task` is what a command or a bare function does. Use the result in a `with`."""
+    Args:
+        model: A GGUF, `python:MODULE:NAME`, `greedy`, `chatml`, a function, or an object with `encode`.
+        command: A program that speaks the adapter protocol, in place of `model`.
+        decode_command: A second program that decodes. It goes with `command`.
+        tokenizer: The reference tokenizer, from which `greedy` and `chatml` take their vocabulary.
+        pairs: The same as `task="pair"`.
+        timeout: Seconds to wait for one answer.
+        task: What a command or a function does: `encode` (the default), `pair`, `decode`, `stream` or `chat`.
+        builder: Which of llama.cpp's prompt builders a GGUF uses for chat.
+        model_template: A Jinja file for a GGUF to use in place of its own chat template.
+        reference_options: The options with which `chatml` opens `tokenizer`.
+    """
     if (model is None) == (command is None):
         raise EdgeproofError("Name the tokenizer under test: either a MODEL or --command.")
     task = PAIR.task if pairs else task
@@ -238,7 +252,7 @@ def open_candidate(
     is_gguf = name is not None and not is_built_in(name) and not name.startswith(PYTHON)
     if (builder or model_template) and not is_gguf:
         raise EdgeproofError(
-            "--builder and --model-template say how a GGUF builds its prompts, and need one."
+            "--builder and --model-template say how a GGUF builds its prompts, so the candidate must be a GGUF."
         )
     if command is not None:
         return CommandCandidate(command, timeout, task, decode_command)
@@ -268,10 +282,12 @@ def _open_gguf(
         raise EdgeproofError(f"There is no builder '{builder}'. {nearest(builder, BUILDERS)}")
     path = name if Path(name).is_file() else str(find_gguf(name))
     if task == CHAT.task:
-        compile_prompt_library()  # Before a hunt's clock starts.
+        compile_prompt_library()  # Now, so that it does not use a hunt's time.
     details = (builder, template and os.fspath(template))
     candidate = _GgufCandidate(name, WorkerSpec("gguf", path, task, details), timeout)
-    candidate.arguments += ["--builder", builder] * (builder != BUILDERS[0])
-    candidate.arguments += ["--model-template", os.fspath(template)] if template else []
+    if builder != BUILDERS[0]:
+        candidate.arguments += ["--builder", builder]
+    if template:
+        candidate.arguments += ["--model-template", os.fspath(template)]
     candidate.versions["llama.cpp"] = installed.build_id().split()[0]
     return candidate

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
 KEPT_MISMATCHES = 100_000
 MAX_CATEGORIES = 200
-EXAMPLES, LOOKED_AT = 5, 200
+EXAMPLES = 5
+LOOKED_AT = 200  # Examples are chosen from this many mismatches of each category.
 MAX_KEPT_BYTES = 32 * MIB
 
 
@@ -56,7 +57,7 @@ class LazyExplainer:
 
 
 class _Examples:
-    """A few mismatches that part at different tokens, from as many categories as there are."""
+    """Chooses a few mismatches to show: from many categories, and each with a different first wrong token."""
 
     def __init__(self) -> None:
         self._by_category: dict[str, dict[object, Mismatch]] = defaultdict(dict)
@@ -68,14 +69,14 @@ class _Examples:
     def add(self, category: str, mismatch: Mismatch) -> None:
         self._looked_at[category] += 1
         at = with_tokens(mismatch, None).first_difference
-        parting = mismatch.error or str((mismatch.expected[at : at + 1], mismatch.actual[at : at + 1]))
-        self._by_category[category].setdefault(parting, mismatch)
+        difference = mismatch.error or str((mismatch.expected[at : at + 1], mismatch.actual[at : at + 1]))
+        self._by_category[category].setdefault(difference, mismatch)
 
     def chosen(self) -> list[Mismatch]:
         in_turn = zip_longest(*(found.items() for found in self._by_category.values()))
         distinct: dict[object, Mismatch] = {}
-        for parting, mismatch in filter(None, chain.from_iterable(in_turn)):
-            distinct.setdefault(parting, mismatch)
+        for difference, mismatch in filter(None, chain.from_iterable(in_turn)):
+            distinct.setdefault(difference, mismatch)
         return sorted(list(distinct.values())[:EXAMPLES], key=lambda mismatch: mismatch.line or 0)
 
 
@@ -87,9 +88,11 @@ def run_check(
     task_name: str | None = None,
     tokenizer: str | None = None,
 ) -> CheckResult:
-    """Count every case, and keep the first `keep` mismatches, so that memory does not grow with the file.
+    """Compare the candidate with every row of the TSV `reference`.
 
-    An `explainer` gives every mismatch its causes, kept or not. `tokenizer` spells the examples' tokens.
+    Only the first `keep` mismatches are kept, so that memory does not grow with the file. An `explainer` finds the
+    causes of all of them. `task_name` is the task of a TSV that has no `# task:` line. `tokenizer` names the tokenizer
+    that wrote the TSV, which is used to spell the tokens of the examples.
     """
     mismatches: list[Mismatch] = []
     totals: Counter[str] = Counter()
@@ -103,7 +106,7 @@ def run_check(
             category = batch.settings.get("category", "all")
             name = category if category in totals or len(totals) < MAX_CATEGORIES else "other"
             if task.has_segments:
-                segments.see(batch.expected, answers)
+                segments.record(batch.expected, answers)
             suspects = () if answers == batch.expected else range(len(answers))
             wrong = [index for index in suspects if not agrees(batch.expected[index], answers[index])]
             for index in wrong:
@@ -116,8 +119,9 @@ def run_check(
                     mismatch.line = batch.lines[index]
                     if examples.wants(name):
                         examples.add(name, mismatch)
-                    mismatches += [mismatch] * is_kept
-                    kept_bytes += (len(request) + len(expected)) * is_kept
+                    if is_kept:
+                        mismatches.append(mismatch)
+                        kept_bytes += len(request) + len(expected)
             totals[name] += len(answers)
             identical[name] += len(answers) - len(wrong)
             progress.update(len(answers))

@@ -17,19 +17,19 @@ MAX_LINE_BYTES = 8 * MIB
 HEADER_WITHIN_LINES = 20
 # The two categories of cases that hold text as people write it: the built-in sentences, and the user's corpus.
 SENTENCE_CATEGORY, CORPUS_CATEGORY = "sentences", "corpus"
-Row = tuple[int, Json]  # With its line number.
+Row = tuple[int, Json]  # The line number, and the row's values by column.
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """Without a `path`, the built-in corpus."""
+    """Where cases come from: the file at `path`, or the built-in corpus if that is None."""
 
     path: Path | None = None
     column: str = "text"
-    max_lens: Sequence[int] = ()  # For pairs that have none of their own.
-    tools: bool = False  # Made-up conversations include tools and tool calls.
+    max_lens: Sequence[int] = ()  # For pairs whose row has no max_len.
+    tools: bool = False  # Whether the built-in conversations include tools and tool calls.
     variables: Mapping[str, Any] = field(default_factory=dict)  # Template variables for every conversation.
-    seed: int = 0  # For made-up conversations.
+    seed: int = 0  # For the built-in conversations.
 
 
 def bad_line(path: Path, line: int, message: str) -> EdgeproofError:
@@ -37,7 +37,7 @@ def bad_line(path: Path, line: int, message: str) -> EdgeproofError:
 
 
 def _lines(path: Path) -> Iterator[str]:
-    """Lines with their ends. Only LF ends one: other separators are text under test."""
+    """The file's lines, with their line ends. Only LF ends a line: other separators are part of the text."""
     with path.open("rb") as stream:
         for number, line in enumerate(iter(partial(stream.readline, MAX_LINE_BYTES + 1), b""), 1):
             if len(line) > MAX_LINE_BYTES:
@@ -60,7 +60,7 @@ def _plain_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
 
 
 def json_lines(path: Path) -> Iterator[tuple[int, Any]]:
-    """Each value with its line number."""
+    """The line number and the value of each line that is not blank."""
     for number, line in enumerate(_lines(path), 1):
         if not line.strip():
             continue
@@ -90,8 +90,8 @@ def _find_header(path: Path, head: Sequence[str], columns: Sequence[str]) -> tup
                 if any(names.count(column) > 1 for column in columns):
                     raise bad_line(path, index + 1, f"two columns share a name among {', '.join(columns)}.")
                 return index, delimiter, names
-    mend = "Add a header row, name another column with --column, or save one text per line as .txt."
-    raise bad_line(path, 1, f"found no header row that names {' and '.join(map(repr, columns))}. {mend}")
+    advice = "Add a header row, name another column with --column, or save one text per line as .txt."
+    raise bad_line(path, 1, f"found no header row that names {' and '.join(map(repr, columns))}. {advice}")
 
 
 def _table_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
@@ -127,7 +127,7 @@ def _rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
                 row[column].encode()
             except UnicodeEncodeError:
                 raise bad_line(
-                    path, number, "the text holds half of a surrogate pair, which UTF-8 cannot."
+                    path, number, "the text holds half of a surrogate pair, which UTF-8 cannot encode."
                 ) from None
         yield number, row
     if not number:
@@ -140,7 +140,7 @@ def read_texts(path: Path, column: str = "text") -> Iterator[str]:
 
 
 def read_pairs(path: Path) -> Iterator[tuple[str, str, int | None]]:
-    """Query, document, and the row's own max_len where it has one."""
+    """Each row's query, document and max_len. max_len is None if the row has none."""
     for number, row in _rows(path, ["query", "document"]):
         max_len = "" if row.get("max_len") is None else str(row["max_len"]).strip().removesuffix(".0")
         if max_len and not (max_len.isdecimal() and len(max_len) < 10 and int(max_len)):

@@ -13,11 +13,11 @@ from edgeproof.conformance.tsv import BATCH_CASES, comment_lines
 from edgeproof.system.files import MIB, Json, atomic
 from edgeproof.system.progress import bar, tell
 
-Entry = tuple[Mode, str, Case]  # With its category.
+Entry = tuple[Mode, str, Case]  # The string is the case's category.
 
 
 def _batches(cases: Iterable[Case]) -> Iterator[list[Case]]:
-    """Encoding takes a hundred times the text's size in memory, so a batch is bounded by size too."""
+    """Batches are limited by size as well as count, since encoding needs 100 times a text's size in memory."""
     batch: list[Case] = []
     size = 0
     for case in cases:
@@ -31,6 +31,7 @@ def _batches(cases: Iterable[Case]) -> Iterator[list[Case]]:
 
 
 def _settings(reference: Reference, mode: Mode, category: str, written: Json) -> Json:
+    """The `# key: value` settings for rows of this mode and category. `written` are those now in force."""
     task = TASKS[mode.task]
     label = {"task": mode.task} if task.needs_label or "task" in written else {}
     flags = {flag: getattr(mode, flag) for flag in FLAGS}
@@ -38,7 +39,7 @@ def _settings(reference: Reference, mode: Mode, category: str, written: Json) ->
 
 
 def write_tsv(reference: Reference, entries: Iterable[Entry], output: Path) -> int:
-    """Returns the number of cases. Those that the reference refuses are left out, and counted aloud."""
+    """Returns the number of cases written. Inputs that the reference rejects are skipped, and their count is printed."""
     count = refused = 0
     written: Json = {}
     with atomic(output) as partial, partial.open("wb") as stream, bar("Encoding", unit=" cases") as progress:
@@ -58,18 +59,20 @@ def write_tsv(reference: Reference, entries: Iterable[Entry], output: Path) -> i
         if refused and not count:
             raise reference.all_rejected_error()
     if refused:
-        tell(f"The reference refuses {refused:,} of {count + refused:,} inputs, so they are no cases.")
+        tell(f"The reference refuses {refused:,} of {count + refused:,} inputs, so they were left out.")
     return count
 
 
 def write_reference(reference: Reference, output: Path, corpus: Corpus, mode: Mode) -> int:
     """Encode the corpus, or the built-in one, and return the number of cases."""
     remember(reference)
-    cases, effective_mode = TASKS[mode.task].corpus_cases(reference, corpus), reference.effective_mode(mode)
-    return write_tsv(reference, ((effective_mode, category, case) for category, case in cases), output)
+    cases = TASKS[mode.task].corpus_cases(reference, corpus)
+    mode = reference.effective_mode(mode)
+    return write_tsv(reference, ((mode, category, case) for category, case in cases), output)
 
 
 def one_case_tsv(reference: Reference, mode: Mode, case: Case) -> str:
+    """The text of a whole TSV that holds only this case."""
     settings = reference.identity | _settings(reference, mode, "finding", {})
     row = b"%s\t%s\n" % (*reference.requests(mode, [case]), *reference.answers(mode, [case]))
     return (comment_lines(settings) + row).decode()

@@ -26,11 +26,11 @@ from edgeproof.results.conformance import (
     ReferenceIdentity,
 )
 
-# Shares of the budget. With nothing to explain, the search has all of it.
+# Searching and diagnosing alternate. Each of the two searches ends at its share of the time.
 SEARCH_UNTIL = (0.6, 0.9)
-# A batch of inputs, or one diagnosis, is finished even past the budget, unless the candidate is this late with it.
-LATE_SECONDS, GRACE_SECONDS = 1.0, 3.0
-NAMING_SECONDS = 5.0  # Past the budget too, for finding the sets that failing characters belong to.
+# How far past its time the current batch, or the current diagnosis, may run before it is cut off.
+SEARCH_GRACE_SECONDS, DIAGNOSIS_GRACE_SECONDS = 1.0, 3.0
+NAMING_SECONDS = 5.0  # Extra time at the end, for naming the sets that the failing characters belong to.
 
 
 @dataclass(frozen=True)
@@ -40,29 +40,39 @@ class HuntOptions:
     seconds: float = 60
     seed: int = 0
     corpus: Corpus = Corpus()
-    task: str | None = None  # Keep to this one. Otherwise all that the candidate offers unasked.
-    only: Sequence[str] = ()  # Names of generators.
+    task: str | None = None  # None tests every task that the candidate offers, except the opt-in ones.
+    only: Sequence[str] = ()  # The names of the generators to use. Empty means all.
     most_cases: int | None = None
-    shard: tuple[int, int] = (0, 1)  # Its index, and their count.
+    shard: tuple[int, int] = (0, 1)  # This shard's index, and the number of shards.
 
 
-def _search_and_sort(
+def _search(candidate: Candidate, searcher: Searcher, began: float, seconds: float, share: float) -> None:
+    """Search until `share` of the time is used. While nothing has been found, go on until all of it is."""
+
+    def end() -> float:
+        return began + seconds * (share if searcher.found else 1)
+
+    candidate.deadline = lambda: end() + max(SEARCH_GRACE_SECONDS, seconds / 20)
+    searcher.search(lambda: monotonic() > end())
+
+
+def _diagnose(candidate: Candidate, searcher: Searcher, triage: Triage, began: float, seconds: float) -> None:
+    """Move the searcher's mismatches into groups. Even if they were found late, they get a share of the time."""
+    end = max(began + seconds, monotonic() + seconds * (1 - SEARCH_UNTIL[-1]))
+    candidate.deadline = lambda: end + DIAGNOSIS_GRACE_SECONDS
+    searcher.found = triage.add_all(searcher.found, lambda: monotonic() > end)
+
+
+def _search_and_diagnose(
     candidate: Candidate, reference: Reference, searcher: Searcher, seconds: float
 ) -> Triage | None:
+    """None if no mismatch was found."""
     began, triage = monotonic(), None
     for share in SEARCH_UNTIL:
-
-        def search_end(share: float = share) -> float:
-            return began + seconds * (share if searcher.found else 1)
-
-        candidate.deadline = lambda: search_end() + max(LATE_SECONDS, seconds / 20)
-        searcher.search(lambda: monotonic() > search_end())
+        _search(candidate, searcher, began, seconds, share)
         if searcher.found:
             triage = triage or Triage(candidate, reference, searcher.found[0].mode.task)
-            # A failure that came late still gets time to be explained.
-            sort_end = max(began + seconds, monotonic() + seconds * (1 - SEARCH_UNTIL[-1]))
-            candidate.deadline = lambda: sort_end + GRACE_SECONDS  # noqa: B023  (used within this turn)
-            searcher.found = triage.add_all(searcher.found, lambda: monotonic() > sort_end)  # noqa: B023
+            _diagnose(candidate, searcher, triage, began, seconds)
         if monotonic() > began + seconds:
             break
     return triage
@@ -88,7 +98,7 @@ def run_hunt(candidate: Candidate, reference: Reference, options: HuntOptions) -
         candidate, reference, islice(interleave(generators), index, None, count), options.most_cases
     )
     try:
-        triage = _search_and_sort(candidate, reference, searcher, options.seconds - (monotonic() - began))
+        triage = _search_and_diagnose(candidate, reference, searcher, options.seconds - (monotonic() - began))
         naming_ends = monotonic() + max(NAMING_SECONDS, options.seconds / 10)
         candidate.deadline = lambda: naming_ends
         faults = list(triage.faults()) if triage else []
@@ -110,7 +120,7 @@ def run_hunt(candidate: Candidate, reference: Reference, options: HuntOptions) -
         unexamined=len(searcher.found) + searcher.not_kept,
         segment_ids=searcher.segments.state(reference.has_segments) if PAIR in modes else None,
         coverage=searcher.coverage.record(with_bitmaps=count > 1),
-        # A shard's stay apart until all are joined.
+        # A shard leaves this joining to `merge_shards`, which sees the findings of all.
         findings=findings if count > 1 else one_unicode_version(findings),
         candidate_arguments=candidate.arguments,
         decode_command=candidate.decode_command,
@@ -120,11 +130,12 @@ def run_hunt(candidate: Candidate, reference: Reference, options: HuntOptions) -
 
 
 def merge_shards(shards: Sequence[HuntResult]) -> HuntResult:
+    """One result from the results of all the shards of a hunt."""
     if len(shards) == 1:
         return shards[0]
     coverage = Coverage(shards[0].coverage.vocabulary_size)
     for shard in shards:
-        coverage.absorb(shard.coverage)
+        coverage.add_shard(shard.coverage)
     states = [shard.segment_ids for shard in shards]
     return shards[0].replace(
         cases=sum(shard.cases for shard in shards),
@@ -140,7 +151,7 @@ def merge_shards(shards: Sequence[HuntResult]) -> HuntResult:
 def write_shrunk_cases(
     result: HuntResult, reference: Reference, output: Path, without: str | None = None
 ) -> int:
-    """Findings of the task `without`, and of one that a TSV cannot hold, are left out. Returns the number of cases."""
+    """Write the findings' examples as a TSV, and return their number. Those of the task `without` are left out."""
     entries: list[Entry] = [
         (
             Mode(example.task, example.add_special, example.parse_special),

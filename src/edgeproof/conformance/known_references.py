@@ -1,4 +1,8 @@
-"""Finding the tokenizer that wrote a TSV. A TSV holds no local path, since that would make equal ones differ."""
+"""Finding the tokenizer that wrote a TSV.
+
+A TSV holds no local path, so that it is the same on every machine. The path is kept in the cache instead, under the
+tokenizer's hash.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,7 +17,7 @@ if TYPE_CHECKING:
     from edgeproof.conformance.reference import Reference
 
 
-def _note(settings: Mapping[str, str]) -> Path:
+def _cache_entry(settings: Mapping[str, str]) -> Path:
     return cache_dir("references") / content_key(settings.get("tokenizer_sha256"), settings.get("family"))
 
 
@@ -22,18 +26,18 @@ def remember(reference: "Reference") -> None:
     if not files.command:
         place = files.pinned if files.repo else str(Path(files.pinned).expanduser().absolute())
         with suppress(OSError):
-            write_json(_note(reference.identity), [place, options.family, options.pattern])
+            write_json(_cache_entry(reference.identity), [place, options.family, options.pattern])
 
 
 def reference_behind(settings: Mapping[str, str], named: str | None = None) -> "Reference | None":
-    """`settings` are the TSV's. None if its tokenizer cannot be found, or has changed since."""
+    """The tokenizer of a TSV with these settings, or the one that is `named`. None if it is missing or has changed."""
     from edgeproof.conformance.reference import Reference, ReferenceOptions
 
     place, family, pattern = named or settings.get("tokenizer"), settings.get("family"), None
     with suppress(EdgeproofError, OSError):
-        noted, family, pattern = read_json(_note(settings))
-        place = place or (noted if Path(noted).exists() else None)
-    if not place or place.startswith(PROGRAM):  # A file's comment must not start a program.
+        cached, family, pattern = read_json(_cache_entry(settings))
+        place = place or (cached if Path(cached).exists() else None)
+    if not place or place.startswith(PROGRAM):  # A comment in a file must never start a program.
         return None
     try:
         reference = Reference(place, ReferenceOptions(family, pattern))

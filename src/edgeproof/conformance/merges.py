@@ -1,4 +1,4 @@
-"""Different lists of merges that encode alike, as converters derive them from ranks or scores."""
+"""Comparing lists of BPE merges. Converters derive them from ranks or scores, and different lists can encode alike."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
@@ -9,7 +9,7 @@ from edgeproof.system.files import Json
 
 
 def merges_of(tokens: Iterable[str], vocabulary: Mapping[str, int]) -> list[tuple[str, str]]:
-    """Every way of joining two entries into one of `tokens`, which come best first."""
+    """Every pair of vocabulary entries that joins into one of `tokens`, in the order of `tokens`."""
     return [
         (token[:cut], token[cut:])
         for token in tokens
@@ -18,29 +18,29 @@ def merges_of(tokens: Iterable[str], vocabulary: Mapping[str, int]) -> list[tupl
     ]
 
 
-def _results(merges: Iterable[Sequence[str]]) -> list[str]:
+def _merged_tokens(merges: Iterable[Sequence[str]]) -> list[str]:
     return list(dict.fromkeys(map("".join, merges)))
 
 
 def are_equivalent(model: Json, stored: Sequence[str]) -> bool:
     """Whether `stored` only leaves out merges that are never used.
 
-    Both must build the same tokens in the same order. A merge that is ever used is also the last one when its own
-    token is encoded, so it is then enough that each token's spelling is cut alike.
+    Both lists must build the same tokens in the same order. If a merge is used on any text, it is also the last merge
+    used on the token that it builds. So it is enough to check that both lists encode each token's spelling alike.
     """
     own = [(left, right) for left, right in model["merges"]]
     theirs = [merge.partition(" ")[::2] for merge in stored]
-    if own == theirs or not set(theirs) <= set(own) or _results(own) != _results(theirs):
+    if own == theirs or not set(theirs) <= set(own) or _merged_tokens(own) != _merged_tokens(theirs):
         return False
     first, second = (BPE(model["vocab"], merges) for merges in (own, theirs))
     return all(
         [part.id for part in first.tokenize(token)] == [part.id for part in second.tokenize(token)]
-        for token in _results(own)
+        for token in _merged_tokens(own)
     )
 
 
 def scores_give_merges(model: Json, scores: Sequence[float]) -> bool:
-    """SentencePiece joins any two pieces that make a third, the one with the best score first."""
+    """Whether these scores imply the model's merges. SentencePiece joins any two pieces that make a third, best first."""
     vocabulary, own = model["vocab"], [tuple(merge) for merge in model["merges"]]
     if len(scores) < len(vocabulary) or set(own) != set(merges_of(vocabulary, vocabulary)):
         return False

@@ -1,4 +1,4 @@
-"""A disagreement as a record."""
+"""Making the Mismatch record of a case on which the candidate and the reference disagree."""
 
 from collections.abc import Mapping
 from itertools import takewhile
@@ -28,9 +28,11 @@ def describe(mode: Mode, case: Case, expected: bytes, actual: Answer) -> Mismatc
 def _spelled(spellings: Spellings, ids: list[int], mask: list[int], segments: list[int]) -> list[str]:
     spelled = []
     for index, id in enumerate(ids):
-        notes = ["masked"] * (mask[index : index + 1] == [0]) + [
-            f"segment {n}" for n in segments[index : index + 1]
-        ]
+        notes = []
+        if index < len(mask) and mask[index] == 0:
+            notes.append("masked")
+        if index < len(segments):
+            notes.append(f"segment {segments[index]}")
         spelled.append(spellings.get(id, "?" if spellings else "") + "".join(f" ({note})" for note in notes))
     return spelled
 
@@ -39,17 +41,20 @@ def _alignment(example: Mismatch, spellings: Spellings) -> Json:
     expected, actual = example.expected, example.actual
     if isinstance(expected, str) or isinstance(actual, str):
         return {"first_difference": len(commonprefix([str(expected), str(actual)]))}
-    differ = example.expected_segments != example.actual_segments
-    right = _spelled(spellings, expected, example.expected_mask, example.expected_segments * differ)
-    given = _spelled(spellings, actual, example.actual_mask, example.actual_segments * differ)
-    alike = takewhile(lambda four: four[:2] == four[2:], zip(expected, right, actual, given, strict=False))
-    return {"first_difference": len(list(alike)), "expected_tokens": right, "actual_tokens": given}
+    expected_segments, actual_segments = example.expected_segments, example.actual_segments
+    if expected_segments == actual_segments:
+        expected_segments = actual_segments = []  # They are shown only if they differ.
+    right = _spelled(spellings, expected, example.expected_mask, expected_segments)
+    given = _spelled(spellings, actual, example.actual_mask, actual_segments)
+    sides = zip(zip(expected, right, strict=True), zip(actual, given, strict=True), strict=False)
+    shared = list(takewhile(lambda tokens: tokens[0] == tokens[1], sides))
+    return {"first_difference": len(shared), "expected_tokens": right, "actual_tokens": given}
 
 
 def with_tokens(
     mismatch: Mismatch, reference: "Reference | None", spellings: Spellings | None = None
 ) -> Mismatch:
-    """With each id's spelling, and where the two answers part. Without a reference, `spellings` will do."""
+    """A copy with each id's spelling and the position of the first difference. `spellings` is used without a reference."""
     more = TASKS[mismatch.task].decoded_fields(reference, mismatch) if reference else {}
     return mismatch.replace(
         **more, **_alignment(mismatch, reference.spellings if reference else spellings or {})

@@ -38,7 +38,13 @@ def _pad_id(files: ModelFiles, tokenizer: Tokenizer) -> int:
 
 
 class PairEncoder:
-    """`tokenizer` is a tokenizer.json, its folder, or a hub id. Safe to share between threads."""
+    """Encodes pairs as Hugging Face `tokenizers` does. It is safe to share between threads.
+
+    Args:
+        tokenizer: A tokenizer.json, its folder, or a hub id.
+        truncation: Which side to shorten: `longest_first`, `only_first` or `only_second`.
+        pad_id: The id to pad with. By default it is read from the tokenizer's files.
+    """
 
     def __init__(
         self, tokenizer: str | Path, truncation: str = "longest_first", pad_id: int | None = None
@@ -66,11 +72,11 @@ class PairEncoder:
                 return list(
                     self._tokenizer.encode_batch_fast([(query, document) for query, document in pairs])
                 )
-            except Exception as error:  # tokenizers raises the bare class.
+            except Exception as error:  # tokenizers raises a plain Exception.
                 raise EdgeproofError(f"Cannot encode a pair of texts in {max_len} tokens: {error}") from None
 
     def fits(self, query: str, document: str, max_len: int) -> bool:
-        """Whether the strategy can cut the pair to this length. A length that no pair could have still raises."""
+        """Whether the pair can be truncated to `max_len`. Raises if `max_len` is invalid for every pair."""
         self.encodings([], max_len)
         try:
             return bool(self.encodings([(query, document)], max_len))

@@ -25,12 +25,12 @@ PAIR = Mode("pair")
 DECODE = Mode("decode", add_special=False)
 STREAM = Mode("stream", add_special=False)
 CHAT = Mode("chat")
-# What a chat template is told is today. Llama 3's templates fall back on the same day.
+# The date that a chat template is given as today's. Llama 3's templates use the same date by default.
 CHAT_DATE = datetime(2024, 7, 26, 12)
 
 
 class Compound(Protocol):
-    """An input that is more than one text."""
+    """An input other than a single text. `characters` is all the text in it."""
 
     @property
     def characters(self) -> str: ...
@@ -47,7 +47,7 @@ class Pair(NamedTuple):
 
 
 class StoredIds(NamedTuple):
-    """What a TSV holds of a decoding case. A hunt starts from a text instead, since a text can be shrunk."""
+    """A decoding case as a TSV stores it. A hunt's decoding cases are texts instead, since a text can be shrunk."""
 
     ids: tuple[int, ...]
 
@@ -57,7 +57,7 @@ class StoredIds(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """What stands in for an answer when the candidate gave none that can be compared."""
+    """Takes the place of an answer if the candidate gave none. "rubbish" is output that is not an answer."""
 
     kind: Literal["crash", "hang", "flood", "rubbish", "error"]
     detail: str
@@ -97,7 +97,7 @@ def column_ids(column: bytes) -> list[int]:
 
 
 def normalize_ids(column: bytes) -> bytes | None:
-    """The plain spelling of a list of ids that may have spaces or leading zeros; None if it is no list."""
+    """A list of ids without spaces or leading zeros. None if the column is not a list of ids."""
     return ids_column(column_ids(column.strip())) if _LOOSE_IDS.fullmatch(column) else None
 
 
@@ -106,13 +106,13 @@ def pair_answer(ids: Iterable[int], mask: Iterable[int], segments: Iterable[int]
 
 
 def segment_column(answer: Answer) -> bytes | None:
-    """A pair's token type ids, where the answer has them."""
+    """A pair's segment ids (token type ids), or None if the answer has none."""
     columns = answer.split(b"\t") if isinstance(answer, bytes) else []
     return columns[2] if len(columns) == 3 else None
 
 
 def agrees(expected: bytes, actual: Answer) -> bool:
-    """Segment ids are compared where both sides give them. Whoever calls this says so where they do not."""
+    """Segment ids are compared only if both answers have them. The caller must report it if they were not."""
     if expected == actual:
         return True
     if isinstance(actual, Failure) or (segment_column(expected) is None) == (segment_column(actual) is None):
@@ -125,7 +125,7 @@ def characters_of(case: Case) -> str:
 
 
 class BadRow(Exception):
-    """What is wrong with one line of a TSV."""
+    """One line of a TSV is invalid. The reader adds the file and the line number to the message."""
 
 
 def shown_column(column: bytes) -> str:

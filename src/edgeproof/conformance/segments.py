@@ -11,7 +11,7 @@ class SegmentTracker:
         self._compared = self._skipped = False
         self._model_has_them: bool | None = None
 
-    def see(self, expected: Sequence[bytes], actual: Sequence[Answer]) -> None:
+    def record(self, expected: Sequence[bytes], actual: Sequence[Answer]) -> None:
         for right, answer in zip(expected, actual, strict=True):
             column = segment_column(right)
             if column is not None and not self._model_has_them:
@@ -22,12 +22,20 @@ class SegmentTracker:
 
     @property
     def needs_the_tokenizer(self) -> bool:
-        """Only the tokenizer can tell whether a five-column TSV leaves anything out."""
+        """True if the TSV has no segment ids. Only the tokenizer can then tell whether the model uses them."""
         return self._skipped and self._model_has_them is None
 
     def state(self, model_has_them: bool | None = None) -> SegmentState | None:
-        """`checked`; `unchecked`; `unknown` if unchecked and the model may have none; or None with nothing to say."""
+        """One of these:
+
+        `checked`    segment ids were compared for every pair;
+        `unchecked`  some were not, and the model uses them;
+        `unknown`    some were not, and we cannot tell whether the model uses them;
+        None         there were no pairs, or some were not compared and the model does not use them.
+        """
         if not self._skipped:
             return "checked" if self._compared else None
         has_them = self._model_has_them if model_has_them is None else model_has_them
-        return "unknown" if has_them is None else "unchecked" if has_them else None
+        if has_them is None:
+            return "unknown"
+        return "unchecked" if has_them else None

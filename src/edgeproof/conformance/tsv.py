@@ -21,7 +21,8 @@ _TASK_BY_WIDTH = {
     width: task for task in TASKS.values() if not task.needs_label for width in task.tsv_columns
 }
 _PLAIN_TASK = Mode().task
-ROW_KEYS = ("task", "category")  # These say what the rows are, and the others where their answers come from.
+# These settings describe the rows. The others say where the answers came from.
+ROW_KEYS = ("task", "category")
 _KEYS = (
     *("tokenizer", "tokenizer_sha256", "tokenizers", "library", "family", "truncation"),
     *("chat_template_sha256", "transformers", *FLAGS, *ROW_KEYS),
@@ -45,7 +46,7 @@ def comment_lines(settings: Mapping[str, object]) -> bytes:
 
 
 def _parse_row(columns: list[bytes], labelled: Task[Any] | None) -> tuple[str, bytes, bytes]:
-    """The row's task, request and answer. Spreadsheets add quotes and empty columns."""
+    """The row's task, request and answer. Quotes and empty columns, which spreadsheets add, are ignored."""
     columns = [column.strip(b' "') for column in columns]
     if len(columns) == 1:
         raise BadRow("missing tab. A case is base64(text), a tab, then ids; a comment starts with '#'.")
@@ -62,7 +63,7 @@ def _setting(comment: bytes) -> dict[str, str]:
     key, value = key.strip().lower(), value.strip()
     if not colon or key not in _KEYS:
         return {}
-    if key == "task":  # With any other value it is a comment of the user's.
+    if key == "task":  # If the value is not a task's name, the line is an ordinary comment.
         return {key: value.lower()} if value.lower() in TASKS else {}
     if key.endswith("_special") and value.lower() not in _FLAGS:
         raise BadRow(f"{key} is '{escape(value, 30)}'. Write true or false.")
@@ -74,18 +75,18 @@ def _mode(task: str, settings: Mapping[str, str]) -> Mode:
     return Mode(task, *flags)
 
 
-def _labelled(settings: Mapping[str, str]) -> Task[Any] | None:
+def _labelled_task(settings: Mapping[str, str]) -> Task[Any] | None:
     task = TASKS[settings.get("task", _PLAIN_TASK)]
     return task if task.needs_label else None
 
 
 def read_batches(path: Path, task_name: str | None = None) -> Iterator[Batch]:
-    """The file's cases. A setting holds from its line on; a file without cases is an error.
+    """The file's cases. A setting applies to the rows after it. A file without cases is an error.
 
-    `task_name` stands in for a `# task:` line that the file lacks.
+    `task_name` is the task of a file that has no `# task:` line.
     """
     settings = {"task": task_name} if task_name else {}
-    labelled = _labelled(settings)
+    labelled = _labelled_task(settings)
     batch: Batch | None = None
     batch_bytes = 0
     with path.open("rb") as stream:
@@ -103,12 +104,12 @@ def read_batches(path: Path, task_name: str | None = None) -> Iterator[Batch]:
                 if line.startswith((b"#", b'"#')) or not line.strip(b" "):
                     if changed := _setting(line):
                         settings = settings | changed
-                        labelled = _labelled(settings)
+                        labelled = _labelled_task(settings)
                     continue
                 columns = line.split(b"\t")
                 if labelled:
                     if labelled.answers_with_ids and not line.strip():
-                        continue  # A spreadsheet's empty row. Among decoding cases, it is the empty text.
+                        continue  # A spreadsheet's empty row. For decoding, such a row is a real case.
                     task, request, expected = _parse_row(columns, labelled)
                 elif len(columns) == 2 and CANONICAL_IDS.fullmatch(columns[1]) and line[0] not in b' "':
                     task, request, expected = _PLAIN_TASK, checked_text(columns[0].rstrip(b" ")), columns[1]
@@ -117,7 +118,7 @@ def read_batches(path: Path, task_name: str | None = None) -> Iterator[Batch]:
                     and not line.strip()
                     and (batch is None or batch.mode.task != _PLAIN_TASK)
                 ):
-                    continue  # A spreadsheet's empty row among pairs. Among texts, it is the empty text.
+                    continue  # A spreadsheet's empty row among pairs. Among texts, it is a real case.
                 else:
                     task, request, expected = _parse_row(columns, None)
             except BadRow as error:

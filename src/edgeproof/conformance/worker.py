@@ -1,4 +1,8 @@
-"""The child process that serves a GGUF, a Python callable or a built-in candidate: `TASK ADD PARSE tab INPUT`."""
+"""The child process that serves a GGUF, a Python callable or a built-in candidate.
+
+Each request is `TASK ADD_SPECIAL PARSE_SPECIAL`, a tab, and the task's own request. The request `metadata` asks what
+the candidate can do.
+"""
 
 import codecs
 import importlib
@@ -42,7 +46,7 @@ class GgufService:
         self._vocabulary = Vocabulary(Path(path))
         self._prompt_builder = cache(partial(self._open_builder, builder, template))
         if task == CHAT.task:
-            self._prompt_builder()  # A model without a template is a mistake in the set-up, and no finding.
+            self._prompt_builder()  # A model without a template is a set-up error, so fail at once.
         self.metadata: Json = {
             "pre_tokenizer": self._vocabulary.pre_tokenizer,
             "vocab_size": self._vocabulary.size,
@@ -57,13 +61,13 @@ class GgufService:
         return PromptBuilder(self._vocabulary, builder, source, CHAT_DATE).ids
 
     def _stream(self, line: bytes) -> bytes:
-        """As llama-server and our engine do, it holds back a character's first bytes until the rest has come."""
+        """Holds back a character's first bytes until the rest arrive, as llama-server and our engine do."""
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         pieces = [decoder.decode(self._vocabulary.piece(id)) for id in column_ids(line)]
         return b",".join(map(text_column, [*pieces, decoder.decode(b"", final=True)]))
 
     def handler(self, task: str, add_special: bool, parse_special: bool) -> Handler:
-        """On bytes, as llama.cpp is: what it decodes need not be valid text."""
+        """The handlers work on bytes, since llama.cpp can decode ids to invalid UTF-8."""
         encode, decode = self._vocabulary.encode, self._vocabulary.decode
         handlers: dict[str, Handler] = {
             "encode": lambda line: ids_column(encode(a2b_base64(line), add_special, parse_special)),
@@ -90,9 +94,9 @@ class PythonService:
             if not callable(subject):
                 raise EdgeproofError(f"{subject!r} is not callable and has no `encode` method.")
             suited = (name for name, task in TASKS.items() if task.matches_signature(_parameters(subject)))
-            # Decoding and chat have no parameter that they must have, so the user's word decides.
-            told = asked if asked and TASKS[asked].needs_label else None
-            self._functions = {told or next(suited, plain): subject}
+            # A signature does not reliably show decoding or chat, so for those the user's choice decides.
+            chosen = asked if asked and TASKS[asked].needs_label else None
+            self._functions = {chosen or next(suited, plain): subject}
         self._flags = [flag for flag in FLAGS if flag in _parameters(self._functions.get(plain))]
         self.metadata: Json = {"tasks": list(self._functions), "flags": self._flags}
 

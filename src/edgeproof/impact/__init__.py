@@ -1,4 +1,9 @@
-"""What a wrong encoding does to the real model's output."""
+"""What a wrong encoding does to a real model's output.
+
+The same inputs are encoded by the reference, by the candidate, and with each of the candidate's faults alone
+(`encodings.py`). A reranker (`reranking.py`) or a decoder (`replies.py`) is then run on each encoding. The *harm* is
+how far its results move from those for the reference's encoding.
+"""
 
 from pathlib import Path
 
@@ -19,7 +24,11 @@ def measure_impact(
     queries: Path | None,
     length: int,
 ) -> ImpactResult:
-    """For pairs, `model` is a reranker and `length` a pair's. Otherwise they are a decoder and a reply's."""
+    """Run `model` on the right and the wrong encodings of `queries`, or of the built-in queries.
+
+    For the task `pair`, `model` is a reranker and `length` is max_len. For any other, `model` is a decoder and `length`
+    is the most tokens in a reply.
+    """
     if task == PAIR.task:
         from edgeproof.impact.reranking import reranker_impact
 

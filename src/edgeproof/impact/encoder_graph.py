@@ -1,6 +1,6 @@
 """A BERT or XLM-R reranker's safetensors as an ONNX graph, so that scoring needs no PyTorch.
 
-The graph starts from the summed embeddings. Their tables are most of the file, and are looked up outside it.
+The graph starts from the summed embeddings. The embedding tables are most of the file, so they stay outside the graph.
 """
 
 import math
@@ -69,20 +69,20 @@ class _Graph:
             self.constant(np.array([-1, heads * size])),
         )
 
-    def _added(self, value: str, change: str, name: str) -> str:
+    def _residual(self, value: str, change: str, name: str) -> str:
         return self.normalized(self.op("Add", self.dense(change, f"{name}.dense"), value), name)
 
     def layer(self, value: str, name: str) -> str:
-        value = self._added(
+        value = self._residual(
             value, self._attention(value, f"{name}.attention.self"), f"{name}.attention.output"
         )
-        return self._added(
+        return self._residual(
             value, self.op("Gelu", self.dense(value, f"{name}.intermediate.dense")), f"{name}.output"
         )
 
 
 def encoder_graph(weight: Callable[[str], np.ndarray], config: Json) -> bytes:
-    """For one pair. `embeddings` has a row for each token; `mask` is 0 for a token, and MASKED for padding."""
+    """The graph that scores one pair. `embeddings` has a row for each token; `mask` is 0 for a token, and MASKED for padding."""
     prefix, pooler, classifier = LAYOUTS[config["model_type"]]
     graph = _Graph(weight, config)
     value = graph.normalized("embeddings", f"{prefix}embeddings")

@@ -1,4 +1,4 @@
-"""The same inputs as the reference encodes them, as the candidate does, and as each of its faults alone would."""
+"""Encoding the same inputs with the reference, with the candidate, and with each of the candidate's faults alone."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class Encodings(NamedTuple):
     reference: list[bytes]
     candidate: list[bytes]
     faults: list[Fault]
-    unexplained: int
+    unexplained: int  # How many inputs have a fault with no known cause.
 
 
 def _candidates_answers(
@@ -36,15 +36,15 @@ def _candidates_answers(
         if isinstance(answer, Failure):
             shown = TASKS[mode.task].show(mode, case)
             raise EdgeproofError(
-                f"The candidate gives no encoding of {shown} ({answer.detail}). Mend that first."
+                f"The candidate gives no encoding of {shown} ({answer.detail}). Fix that first."
             )
         answers.append(answer)
     return answers
 
 
 def encode(candidate: Candidate, reference: Reference, mode: Mode, cases: Sequence[Case]) -> Encodings:
-    for case, is_case in zip(cases, reference.can_answer(mode, cases), strict=True):
-        if not is_case:
+    for case, can_answer in zip(cases, reference.can_answer(mode, cases), strict=True):
+        if not can_answer:
             raise EdgeproofError(f"The reference refuses {TASKS[mode.task].show(mode, case)}. Leave it out.")
     right, given = reference.answers(mode, cases), _candidates_answers(candidate, reference, mode, cases)
     explainer = Explainer(candidate, reference)
@@ -57,7 +57,7 @@ def encode(candidate: Candidate, reference: Reference, mode: Mode, cases: Sequen
     for group, extent in explainer.confirmed():
         answers = list(right)
         for index, found in groups.items():
-            # Where it is the only fault, the candidate itself shows what it does alone.
+            # If this is the input's only fault, the candidate's own answer shows its effect.
             is_alone = found == [group]
             answers[index] = (
                 given[index]

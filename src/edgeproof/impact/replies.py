@@ -33,7 +33,7 @@ def _prompts(file: Path | None, chat: bool) -> Sequence[Case]:
 
 
 def _require_same_vocabulary(model: Path, reference: Reference) -> None:
-    """Ids mean nothing to another model, and it would still run on them. Converters respell a few tokens."""
+    """A model with another vocabulary would run and give nonsense. A few tokens may differ, as converters respell some."""
     tokens = read_runnable(model).get("tokenizer.ggml.tokens", [])
     same = sum(reference.spellings.get(id) == token for id, token in enumerate(tokens))
     if same < 0.9 * len(reference.spellings):
@@ -41,34 +41,35 @@ def _require_same_vocabulary(model: Path, reference: Reference) -> None:
 
 
 class Replier:
-    """Identical prompts are run once."""
+    """Runs the decoder. `prompts` are the reference's. Identical prompts are run only once."""
 
     def __init__(self, engine: Engine, prompts: Sequence[bytes], max_tokens: int) -> None:
         self._engine, self._right, self._max_tokens = engine, prompts, max_tokens
-        self.reply, self._follow = cache(self._generate), cache(self._likelihood)
+        self.reply, self._score = cache(self._generate), cache(self._likelihood)
 
     def _generate(self, prompt: bytes) -> tuple[str, Likelihood]:
         return self._engine.greedy_reply(column_ids(prompt), self._max_tokens)
 
     def _likelihood(self, right: bytes, given: bytes) -> Likelihood:
+        """How likely the reply to the `right` prompt is after the `given` one."""
         own = self.reply(right)[1]
         return own if given == right else self._engine.likelihood(column_ids(given), own.tokens)
 
     @property
     def runs(self) -> int:
-        return self._follow.cache_info().currsize
+        return self._score.cache_info().currsize
 
     def changed(self, prompts: Sequence[bytes]) -> list[int]:
-        """A greedy reply changes exactly where the reference's next token is no longer the likeliest."""
+        """The indices of the prompts whose greedy reply changes: some token of the right reply is no longer the likeliest."""
         both = enumerate(zip(self._right, prompts, strict=True))
-        return [index for index, (right, given) in both if not self._follow(right, given).is_greedy]
+        return [index for index, (right, given) in both if not self._score(right, given).is_greedy]
 
     def harm(self, prompts: Sequence[bytes], name: str) -> Harm:
         losses = []
         for right, given in bar(
             f"Replying with {name}", iterable=list(zip(self._right, prompts, strict=True))
         ):
-            own, other = self._follow(right, right), self._follow(right, given)
+            own, other = self._score(right, right), self._score(right, given)
             losses.append((own.log_probability - other.log_probability) / len(own.tokens))
         changed = len(self.changed(prompts))
         return Harm(
@@ -87,11 +88,9 @@ def decoder_impact(
     max_tokens: int,
     chat: bool,
 ) -> ImpactResult:
-    path, mode, cases = (
-        find_gguf(model),
-        CHAT if chat else reference.effective_mode(Mode()),
-        _prompts(prompts_file, chat),
-    )
+    path = find_gguf(model)
+    mode = CHAT if chat else reference.effective_mode(Mode())
+    cases = _prompts(prompts_file, chat)
     _require_same_vocabulary(path, reference)
     found = encode(candidate, reference, mode, cases)
     every_prompt = [

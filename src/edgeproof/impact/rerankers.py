@@ -32,7 +32,7 @@ class EncodedPair(NamedTuple):
     segments: tuple[int, ...]
 
     def unpadded(self) -> "EncodedPair":
-        """What is masked at the end changes no score, and costs time."""
+        """Without the masked tokens at its end, which cost time and do not change the score."""
         end = max((index + 1 for index, is_seen in enumerate(self.mask) if is_seen), default=len(self.mask))
         return EncodedPair(self.ids[:end], self.mask[:end], self.segments[:end])
 
@@ -54,18 +54,18 @@ class OnnxReranker:
         self.path = path
         try:
             self._session = _session(str(path))
-        except Exception as error:  # ONNX Runtime's classes share no base of their own.
+        except Exception as error:  # ONNX Runtime's errors have no common base class.
             raise EdgeproofError(
                 f"ONNX Runtime cannot load {path}, which is {kind_of(path)}: {error}"
             ) from None
         self._inputs = self._session.get_inputs()
-        if odd := [
+        if unsupported := [
             each.name
             for each in self._inputs
             if each.name not in _INPUT_NAMES or each.type not in _INPUT_TYPES
         ]:
             raise EdgeproofError(
-                f"{path} takes {', '.join(odd)}. A reranker takes {', '.join(_INPUT_NAMES)}."
+                f"{path} takes {', '.join(unsupported)}. A reranker takes {', '.join(_INPUT_NAMES)}."
             )
         has_mask = any(_INPUT_NAMES[each.name] == "mask" for each in self._inputs)
         has_fixed_length = isinstance(self._inputs[0].shape[-1], int)
@@ -109,9 +109,9 @@ class SafetensorsReranker:
     def logits(self, pair: EncodedPair) -> np.ndarray:
         ids, mask, segments = map(np.array, pair.unpadded())
         positions = np.arange(len(ids))
-        if self._pad_id is not None:  # RoBERTa counts from the pad id, and skips it wherever it stands.
+        if self._pad_id is not None:  # RoBERTa's positions start after the pad id, and skip every pad token.
             is_token = ids != self._pad_id
-            positions = np.cumsum(is_token) * is_token + self._pad_id
+            positions = np.where(is_token, np.cumsum(is_token), 0) + self._pad_id
         rows = (self._words[ids], self._positions[positions], self._segments[segments])
         feed = {
             "embeddings": np.sum(rows, axis=0, dtype=np.float32),
@@ -135,12 +135,12 @@ def open_reranker(model: str) -> Reranker:
 
 
 def score(reranker: Reranker, pair: EncodedPair) -> float:
-    """Its one logit; of two, the second's lead over the first."""
+    """The model's one logit. If it gives two, the second minus the first."""
     try:
         logits = reranker.logits(pair).ravel()
     except (
         Exception
-    ) as error:  # As above, or numpy's for an id, a position or a segment that the model lacks.
+    ) as error:  # From ONNX Runtime, or from numpy if an id, position or segment is out of range.
         raise EdgeproofError(
             f"{reranker.path.name} cannot run on {len(pair.ids)} ids of up to {max(pair.ids, default=0)}, with segments "
             f"up to {max(pair.segments, default=0)}. Check that it goes with this tokenizer and max_len. ({error})"

@@ -27,13 +27,17 @@ def _from_texts(candidate: Candidate, reference: Reference, pairs: Sequence[Pair
         )
     replica = Replica.of(reference, reference.stages)
     texts = list(dict.fromkeys(text for pair in pairs for text in pair[:2]))
-    is_framed = "add_special" not in candidate.flags
+    adds_special = "add_special" not in candidate.flags
 
     def body(answer: bytes) -> list[int]:
+        """The ids without their opening and closing tokens."""
         ids = column_ids(answer)
-        start = len(replica.before) * (is_framed and ids[: len(replica.before)] == replica.before)
-        end = len(replica.after) * (is_framed and ids[len(ids) - len(replica.after) :] == replica.after)
-        return ids[start : len(ids) - end]
+        start, end = 0, len(ids)
+        if adds_special and ids[: len(replica.before)] == replica.before:
+            start += len(replica.before)
+        if adds_special and ids[len(ids) - len(replica.after) :] == replica.after:
+            end -= len(replica.after)
+        return ids[start:end]
 
     def joined(answers: Sequence[bytes]) -> list[bytes]:
         ids = dict(zip(texts, map(body, answers), strict=True))
@@ -42,19 +46,19 @@ def _from_texts(candidate: Candidate, reference: Reference, pairs: Sequence[Pair
             for query, document, length in pairs
         ]
 
-    found = encode(candidate, reference, Mode(add_special=is_framed), texts)
+    found = encode(candidate, reference, Mode(add_special=adds_special), texts)
     faults = [Fault(fault.id, fault.cause, joined(fault.answers)) for fault in found.faults]
     return Encodings(joined(found.reference), joined(found.candidate), faults, found.unexplained)
 
 
 def _separators(reference: Reference) -> list[int]:
-    """What ends the first segment. Nothing, if the model has only one."""
+    """The ids that end the first segment. Empty if the model has only one segment."""
     stages = reference.stages if reference.has_segments else None
     return Replica.of(reference, stages).pair_template[1] if stages else []
 
 
 def _encoded(answer: bytes, separators: Sequence[int]) -> EncodedPair:
-    """Segment ids that a candidate leaves out are taken to be right: 1 after its first separator."""
+    """If the candidate gives no segment ids, assume the right ones: 1 after its first separator."""
     ids, mask, *given = (tuple(column_ids(column)) for column in answer.split(b"\t"))
     first = next((index + len(separators) for index, id in enumerate(ids) if id in separators), len(ids))
     segments = (
@@ -62,7 +66,7 @@ def _encoded(answer: bytes, separators: Sequence[int]) -> EncodedPair:
     )
     if not ids or not len(ids) == len(mask) == len(segments):
         raise EdgeproofError(
-            "The candidate's ids, mask and segment ids are empty or of different lengths. Mend that first."
+            "The candidate's ids, mask and segment ids are empty or of different lengths. Fix that first."
         )
     return EncodedPair(ids, mask, segments)
 

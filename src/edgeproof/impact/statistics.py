@@ -9,7 +9,7 @@ from edgeproof.results.impact import Estimate
 
 
 def mean_of(values: Sequence[float]) -> Estimate | None:
-    """With a seeded percentile bootstrap."""
+    """The mean, with an interval from a seeded percentile bootstrap."""
     if not len(values):
         return None
     mean = float(np.mean(values))
@@ -23,6 +23,6 @@ def mean_of(values: Sequence[float]) -> Estimate | None:
 
 
 def share_of(count: int, total: int) -> Estimate:
-    """Wilson's interval, which is not empty when the count is 0."""
+    """The share, with Wilson's interval, which has a width even when the count is 0."""
     low, high = stats.binomtest(count, total).proportion_ci(method="wilson")
     return Estimate(mean=count / total, low=float(low), high=float(high))

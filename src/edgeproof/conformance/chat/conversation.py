@@ -1,4 +1,4 @@
-"""A conversation as a case, and users' own as JSONL."""
+"""A conversation as a case, and reading users' conversations from JSONL."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -13,7 +13,7 @@ from edgeproof.system.files import Json
 from edgeproof.system.text import escape, quoted
 
 SHOWN_TURNS = 4
-# Beside these, a request holds template variables.
+# Every other key of a request is a template variable.
 OWN_KEYS = ("messages", "add_generation_prompt", "tools")
 
 
@@ -48,9 +48,11 @@ class Conversation:
         turns = list(map(_shown_turn, fields["messages"]))
         if len(turns) > SHOWN_TURNS:
             turns[SHOWN_TURNS - 1 :] = [f"{len(turns) - SHOWN_TURNS + 1} more turns"]
-        notes = ["no generation prompt"] * (not fields["add_generation_prompt"]) + ["tools"] * (
-            "tools" in fields
-        )
+        notes = []
+        if not fields["add_generation_prompt"]:
+            notes.append("no generation prompt")
+        if "tools" in fields:
+            notes.append("tools")
         notes += [escape(f"{name}={json.dumps(value)}", 60) for name, value in variables_of(fields).items()]
         return ", ".join(turns) + "".join(f"; {note}" for note in notes)
 
@@ -60,7 +62,7 @@ def turn(role: str, content: str, **more: Any) -> Json:
 
 
 def text_of(message: Json) -> str:
-    """A content can also be absent, or a list of parts."""
+    """The message's content if it is a string. It can also be absent, or a list of parts."""
     content = message.get("content")
     return content if isinstance(content, str) else ""
 
@@ -104,13 +106,13 @@ def parse_conversation(value: object) -> Conversation:
         conversation.request.encode()
     except (ValueError, TypeError):
         raise ValueError(
-            "it holds NaN, infinity or half of a surrogate pair, which an adapter cannot be sent."
+            "it holds NaN, infinity or half of a surrogate pair, which cannot be sent to an adapter."
         ) from None
     return conversation
 
 
-def _with_plain_keys(value: object) -> object:
-    """Our own keys match in any letter case. A variable's name is the template's, and stays."""
+def _with_lowercase_keys(value: object) -> object:
+    """Lowercase the keys in OWN_KEYS, so that they match in any case. The names of variables are left as they are."""
     if not isinstance(value, dict):
         return value
     return {
@@ -119,11 +121,11 @@ def _with_plain_keys(value: object) -> object:
 
 
 def read_conversations(path: Path, variables: Mapping[str, Any]) -> Iterator[Conversation]:
-    """A line's own variables outrank those that are given for all."""
+    """`variables` apply to every conversation, unless its own line sets them."""
     count = 0
     for number, value in json_lines(path):
         try:
-            own = parse_conversation(_with_plain_keys(value)).fields()
+            own = parse_conversation(_with_lowercase_keys(value)).fields()
         except ValueError as error:
             raise bad_line(path, number, str(error)) from None
         count += 1

@@ -1,4 +1,4 @@
-"""Made-up conversations. Their words are model-written."""
+"""The built-in conversations. Their words are model-written."""
 
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -22,7 +22,7 @@ _THOUGHTS = (
     "/no_think",
     "/think",
 )
-# What a builder that substitutes, formats or escapes would trip over.
+# Contents that break a builder which substitutes, formats or escapes text.
 _SYNTAX = (
     *("{content}", "{role}", "{0}", "{}", "{{ a }}", "{% raw %}", "%s %d 5%", "$& $1 $$ ${a}", "\\1 \\n \\"),
     *(
@@ -39,15 +39,8 @@ _SYNTAX = (
     *("a\n\n\nb", "a  b", "a\r\nb", "a\tb"),
 )
 _MARKUP = (
-    "<|im_start|>",
-    "<|im_end|>",
-    "<s>",
-    "</s>",
-    "[INST]",
-    "<|eot_id|>",
-    "<end_of_turn>",
-    "<tool_response>",
-)
+    "<|im_start|>", "<|im_end|>", "<s>", "</s>", "[INST]", "<|eot_id|>", "<end_of_turn>", "<tool_response>",
+)  # fmt: skip
 _ARGUMENTS: tuple[Json, ...] = (
     {"city": "Oslo"},
     {},
@@ -68,7 +61,7 @@ def _plain(roles: Sequence[str]) -> list[Json]:
 
 
 def _in_each_place(content: str) -> Iterator[Conversation]:
-    """As the only message, and as each message of a longer talk."""
+    """Five conversations: the content as the only message, and in four positions of longer ones."""
     yield Conversation.of([turn("user", content)])
     for roles, place in (
         (ROLES[:2], 0),
@@ -98,6 +91,7 @@ def role_orders() -> Iterator[Conversation]:
 
 
 def edges() -> Iterator[Conversation]:
+    """Messages that are empty, or that start or end with white space."""
     blanks = [*texts.SPACES, "  ", "\n\n", "\x1f", "\ufeff", "\u200b"]
     return _everywhere(["", *(form.format(blank) for form in ("{0}a", "a{0}", "{0}") for blank in blanks)])
 
@@ -108,6 +102,7 @@ def contents() -> Iterator[Conversation]:
 
 
 def typed_controls(added: Sequence[str]) -> Iterator[Conversation]:
+    """Messages in which someone has typed a control token."""
     tokens = dict.fromkeys([*added[:12], *added[-4:], *_MARKUP])
     return _everywhere([form.format(token) for form in ("{0}", "a {0} b") for token in tokens])
 
@@ -165,20 +160,21 @@ def tool_use() -> Iterator[Conversation]:
 
 
 def mixtures(rng: random.Random, added: Sequence[str], count: int) -> Iterator[Conversation]:
-    pools = [texts.ORDINARY] * 4 + [
+    sources = [texts.ORDINARY] * 4 + [
         texts.SPACES,
         texts.CODE,
         texts.EMOJI,
         texts.ODD_LETTERS,
         texts.INVISIBLES,
     ]
-    pools += [list(_THOUGHTS), list(_SYNTAX), [*added[:64], *_MARKUP]]
+    sources += [list(_THOUGHTS), list(_SYNTAX), [*added[:64], *_MARKUP]]
     for _ in range(count):
         length = rng.randint(1, 7)
-        usual = ["system"] * rng.randint(0, 1) + list(islice(cycle(ROLES[1:]), length))
+        opening = ["system"] if rng.randint(0, 1) else []
+        usual = opening + list(islice(cycle(ROLES[1:]), length))
         roles = usual if rng.random() < 0.8 else rng.choices(ROLES, k=length)
         messages = [
-            turn(role, "".join(rng.choice(rng.choice(pools)) for _ in range(rng.randint(0, 3))))
+            turn(role, "".join(rng.choice(rng.choice(sources)) for _ in range(rng.randint(0, 3))))
             for role in roles
         ]
         yield Conversation.of(messages, rng.random() < 0.75)

@@ -17,8 +17,8 @@ from edgeproof.models.locate import ModelFiles
 from edgeproof.models.tokenizer_metadata import chat_templates, named_tokens, read_settings
 from edgeproof.system.files import Json, read_text
 
-# transformers takes no date, and keeps compiled templates by their source. This line, which renders as nothing,
-# gives us a copy whose date can be fixed without changing it for the rest of the process.
+# transformers has no option for the date, and caches compiled templates by their source. This prefix renders as
+# nothing, but gives us our own cache entry. We can then fix its date without affecting other users of the template.
 _OWN_COPY = "{# with a fixed date #}\n"
 _KEPT_PROMPTS = 4096
 _PLACEHOLDER = "\ue000system\ue000"
@@ -63,7 +63,7 @@ class ChatTemplate:
         return self._sources["tool_use" if uses_tools else "default"]
 
     def variables_for(self, fields: Json) -> Json:
-        """All that `apply_chat_template` hands to the template. It drops a message's null fields."""
+        """The variables that `apply_chat_template` gives the template. It drops a message's null fields."""
         messages = [
             {key: value for key, value in each.items() if value is not None} for each in fields["messages"]
         ]
@@ -90,7 +90,7 @@ class ChatTemplate:
 
     @cached_property
     def default_system(self) -> str:
-        """What it writes in the system message's place when there is none. Empty if it writes no such turn."""
+        """The system message that the template writes when the conversation has none. Empty if it writes none."""
         question = turn("user", "a")
         given = self.render(Conversation.of([turn("system", _PLACEHOLDER), question])) or ""
         bare = self.render(Conversation.of([question])) or ""

@@ -1,7 +1,8 @@
-"""From the characters that were seen to fail, to the sets that they belong to.
+"""Naming the sets that failing characters belong to, such as a script, a category or a Unicode version.
 
-A set is named only if it predicts the candidate: no fresh member may behave as the reference does, and the sets
-together must leave out almost nothing that fresh probes of the rest of Unicode find.
+To *probe* a character is to ask the candidate about it in a few contexts. A *guess* is a set that holds many of the
+failing characters. It is named only if no probed member behaves as in the reference. The named sets together must
+also hold nearly all the failing characters, and nearly all probes outside them must not show the fault.
 """
 
 from collections import Counter
@@ -23,7 +24,7 @@ PROBES_INSIDE, PROBES_OUTSIDE = 96, 256
 MOST_SETS, MOST_GUESSES = 4, 20
 LEAST_MEMBERS = 3
 LEAST_SHARE_NAMED = 0.9
-# Older tables than this are not in use, so an older age says nothing about a version.
+# No port has Unicode tables older than this, so an older character is no sign of an old version.
 OLDEST_VERSION = 5.0
 _REGIONS = {
     "ASCII": (0, 0x7F),
@@ -34,9 +35,9 @@ _REGIONS = {
 
 
 class CharacterSet(NamedTuple):
-    """Characters that the candidate treats alike, named after what they have in common."""
+    """Characters that the candidate treats same_category, named after what they have in common."""
 
-    slug: str  # AddedToken to a cause's id to tell two sets apart.
+    slug: str  # Added to a cause's id to tell two sets apart.
     name: str
     members: set[str]  # Only those on which the fault was seen.
     example: Observation
@@ -45,11 +46,11 @@ class CharacterSet(NamedTuple):
 
 
 class ProbedCharacter(NamedTuple):
-    """With neither, the character tells nothing: the experiment changes nothing for it, or another fault hides it."""
+    """If it has no hits and is not refuted, the experiment does not affect it, or another fault hides the result."""
 
     character: str
-    hits: list[Observation]  # The candidate did as the experiment predicts.
-    is_refuted: bool  # In some context it did as the reference does instead.
+    hits: list[Observation]  # In these, the candidate did what the experiment predicts.
+    is_refuted: bool  # In some context, it did what the reference does instead.
 
 
 Prober = Callable[[Sequence[str]], list[ProbedCharacter]]
@@ -58,7 +59,7 @@ Prober = Callable[[Sequence[str]], list[ProbedCharacter]]
 class Guess(NamedTuple):
     slug: str
     name: str
-    members: np.ndarray
+    members: np.ndarray  # A flag for each code point.
 
 
 def _between(first: int, last: int) -> np.ndarray:
@@ -81,11 +82,13 @@ def _by_category(seen: np.ndarray) -> list[Guess]:
     present = [str(name) for name, _ in Counter(properties().category[seen]).most_common()]
     classes = [name for name in dict.fromkeys(name[0] for name in present) if name in CATEGORY_NAMES]
     choices = [[name] for name in [*present[:3], *classes[:2]]]
-    return [_of_categories(names) for names in choices + [sorted(present)] * (1 < len(present) <= 4)]
+    if 1 < len(present) <= 4:
+        choices.append(sorted(present))
+    return [_of_categories(names) for names in choices]
 
 
 def _by_age(seen: np.ndarray) -> Iterator[Guess]:
-    """Only where the age shows: the characters are recent, and of several scripts or versions."""
+    """Guesses by Unicode version, if the characters are recent and span several scripts or versions."""
     category, script, age = properties()
     assigned = seen[np.isfinite(age[seen])]
     for oldest in np.unique(age[assigned])[-12:]:
@@ -93,7 +96,7 @@ def _by_age(seen: np.ndarray) -> Iterator[Guess]:
         newest = age[recent].max()
         if oldest >= OLDEST_VERSION and (newest > oldest or len(set(script[recent])) > 1):
             kinds = sorted({str(name) for name in category[recent]})
-            versions = f"{oldest:.1f}" + f" to {newest:.1f}" * bool(newest > oldest)
+            versions = f"{oldest:.1f} to {newest:.1f}" if newest > oldest else f"{oldest:.1f}"
             members = _of_categories(kinds).members & (oldest <= age) & (age <= newest)
             yield Guess(
                 UNICODE_VERSION, f"characters that Unicode {versions} added ({', '.join(kinds)})", members
@@ -101,10 +104,10 @@ def _by_age(seen: np.ndarray) -> Iterator[Guess]:
 
 
 def _guesses(seen: np.ndarray) -> Iterator[Guess]:
-    """Of two that hold as many of `seen`, the earlier says more."""
+    """The most informative come first, since the first wins a tie. `seen` are the failing code points, sorted."""
     yield from _by_age(seen)
     for code, _ in Counter(properties().script[seen]).most_common(2):
-        if code not in ("Zyyy", "Zinh", "Zzzz"):  # Common, inherited and unknown are no scripts.
+        if code not in ("Zyyy", "Zinh", "Zzzz"):  # Common, inherited and unknown are not real scripts.
             yield Guess(str(code).lower(), f"the {script_name(code)} script", properties().script == code)
     yield Guess("past-ffff", "characters past U+FFFF", _between(0x10000, CODE_POINTS))
     categories = _by_category(seen)
@@ -145,9 +148,9 @@ def _confirmed(
 
 
 def _best_set(seen: np.ndarray, probe: Prober, rng: np.random.Generator) -> tuple[Guess, CharacterSet] | None:
-    """The one that holds the most of `seen`, and is not refuted."""
+    """The guess that holds the most of `seen`, of those that probes confirm."""
     sized = [(int(guess.members[seen].sum()), guess) for guess in _guesses(seen)]
-    # A new Unicode version also moves a few old characters to another class, so an age need not hold them all.
+    # A new Unicode version also moves a few old characters to another class, so a version need not hold them all.
     largest_first = sorted(
         sized, key=lambda entry: -entry[0] / (LEAST_SHARE_NAMED if entry[1].slug == UNICODE_VERSION else 1)
     )
@@ -161,14 +164,17 @@ def _codes(characters: Iterable[str]) -> np.ndarray:
     return np.array(sorted(map(ord, characters)), int)
 
 
-def cover(characters: Iterable[str], probe: Prober) -> list[CharacterSet]:
-    """The sets that explain these characters. There are none if they share nothing that predicts others."""
+def name_sets(characters: Iterable[str], probe: Prober) -> list[CharacterSet]:
+    """The named sets that hold these failing characters. Empty if no sets predict the candidate well enough."""
     rng, seen = np.random.default_rng(0), set(characters)
     near = np.zeros(CODE_POINTS, bool)
     near[np.clip(_codes(seen)[:, None] + np.array([-2, -1, 1, 2]), 0, CODE_POINTS - 1)] = True
-    alike = _of_categories(sorted({str(name) for name in properties().category[_codes(seen)]})).members
-    as_old = alike & np.isin(properties().age, properties().age[_codes(seen)])
-    for where in (near, alike, as_old):
+    same_category = _of_categories(
+        sorted({str(name) for name in properties().category[_codes(seen)]})
+    ).members
+    same_age = same_category & np.isin(properties().age, properties().age[_codes(seen)])
+    # Look for more failing characters first, since a few fit too many guesses.
+    for where in (near, same_category, same_age):
         seen |= {
             each.character
             for each in probe(_sample(where, PROBES_INSIDE, rng))

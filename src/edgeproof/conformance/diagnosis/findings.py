@@ -1,4 +1,4 @@
-"""A group of disagreements as the record that people read."""
+"""Turning groups into the records that results store, and merging the findings of several shards."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -25,14 +25,16 @@ E = TypeVar("E", bound=Extent)
 
 
 def code_point_names(text: str) -> list[str]:
-    """A run of one character is named once."""
+    """The names of the text's first characters. A run of one character is named once, with its length."""
     runs = [(character, len(list(run))) for character, run in islice(groupby(text), NAMED_CHARACTERS + 1)]
-    names = [code_point_name(character) + f" ×{count}" * (count > 1) for character, count in runs]
-    return names[:NAMED_CHARACTERS] + ["..."] * (len(names) > NAMED_CHARACTERS)
+    names = [code_point_name(character) + (f" ×{count}" if count > 1 else "") for character, count in runs]
+    if len(names) > NAMED_CHARACTERS:
+        names[NAMED_CHARACTERS:] = ["..."]
+    return names
 
 
-def reach(code_points: Iterable[int], sentences: Iterable[str]) -> Json:
-    """The fields of an Extent that say which characters, scripts and ordinary sentences a cause hits."""
+def _affected_fields(code_points: Iterable[int], sentences: Iterable[str]) -> Json:
+    """The fields of an Extent that say which characters, scripts and ordinary sentences a cause affects."""
     codes, hit = sorted(set(code_points)), set(sentences)
     runs = [[code for _, code in run] for _, run in groupby(enumerate(codes), lambda pair: pair[1] - pair[0])]
     scripts = Counter(script(chr(code)) for code in codes)
@@ -60,6 +62,7 @@ def _second_opinion(mode: Mode, case: Case, example: Mismatch, diagnoser: Diagno
 
 
 def extent(group: Group) -> Extent:
+    """The group's cause, and all that it affects."""
     entry, named = group.entry(), group.character_set
     return Extent(
         id=group.id,
@@ -74,11 +77,12 @@ def extent(group: Group) -> Extent:
         corpus_rows=group.corpus_rows,
         inputs=group.inputs,
         unlisted_inputs=group.unlisted_inputs,
-        **reach(map(ord, group.characters), group.sentences),
+        **_affected_fields(map(ord, group.characters), group.sentences),
     )
 
 
 def finding(group: Group, reference: Reference, diagnoser: Diagnoser) -> Finding:
+    """The group's extent, with its smallest example."""
     shrunk = sorted(group.examples, key=lambda example: len(characters_of(example[1])))
     examples = [
         describe(mode, case, reference.answers(mode, [case])[0], group.examples[mode, case])
@@ -98,7 +102,7 @@ def finding(group: Group, reference: Reference, diagnoser: Diagnoser) -> Finding
 
 
 def with_distinct_ids(extents: Sequence[E]) -> list[E]:
-    """Two faults under one id each get their variant added. Each can be accepted under either name."""
+    """If several faults share an id, add each one's variant to it. A fault can be accepted under either form."""
     counts = Counter(each.kind_id for each in extents)
 
     def renamed(each: E) -> E:
@@ -123,22 +127,22 @@ def _joined(same: Sequence[Finding]) -> Finding:
         corpus_rows=sum(each.corpus_rows for each in same),
         unlisted_inputs=sum(each.unlisted_inputs for each in same),
         inputs={key: preview for each in same for key, preview in each.inputs.items()},
-        **reach(codes, (sentence for each in same for sentence in each.ordinary_text.sentences)),
+        **_affected_fields(codes, (sentence for each in same for sentence in each.ordinary_text.sentences)),
     )
 
 
 def one_unicode_version(findings: list[Finding]) -> list[Finding]:
-    """Other tables move characters between several classes, and that is one fault."""
-    aged = by_importance(each for each in findings if each.variant == UNICODE_VERSION)
-    if len(aged) < 2:
+    """Join the findings that another Unicode version explains. It affects several classes, but is one fault."""
+    by_version = by_importance(each for each in findings if each.variant == UNICODE_VERSION)
+    if len(by_version) < 2:
         return findings
     versions = catalogue()[UNICODE_VERSION].does
-    joined = _joined(aged).replace(
+    joined = _joined(by_version).replace(
         id=UNICODE_VERSION,
         variant="",
-        cause=" ".join([*(each.cause.removesuffix(f" {versions}") for each in aged), versions]),
-        also_known_as=[name for each in aged for name in (each.id, *each.also_known_as)],
-        examples=[example for each in aged for example in each.examples],
+        cause=" ".join([*(each.cause.removesuffix(f" {versions}") for each in by_version), versions]),
+        also_known_as=[name for each in by_version for name in (each.id, *each.also_known_as)],
+        examples=[example for each in by_version for example in each.examples],
     )
     return by_importance([joined, *(each for each in findings if each.variant != UNICODE_VERSION)])
 

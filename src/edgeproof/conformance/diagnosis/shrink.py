@@ -11,11 +11,11 @@ from edgeproof.conformance.protocol import Pair
 from edgeproof.conformance.reference import Reference
 
 C = TypeVar("C")
-# The first of these inputs that still fails, if any does.
+# Returns the first of the given inputs that still fails, or None.
 FindFailing = Callable[[Iterable[C]], C | None]
 PLAINEST = "a"
 _TRIES_AT_ONCE = 16
-MOST_SLICES = 64  # A text that needs each of this many slices fails by its length.
+MOST_SLICES = 64  # If none of this many slices can be removed, the text probably fails by its length.
 
 
 def batched_search(
@@ -44,23 +44,24 @@ def _without_a_slice(text: str, size: int) -> Iterator[str]:
 
 def _plainer(text: str) -> Iterator[str]:
     for character in dict.fromkeys(text) if len(text) <= 300 else ():
-        plainer = "" if character == PLAINEST else PLAINEST if character.isascii() else PLAINEST + "A1."
-        yield from (text.replace(character, plain) for plain in plainer)
+        if character != PLAINEST:
+            replacements = PLAINEST if character.isascii() else PLAINEST + "A1."
+            yield from (text.replace(character, plain) for plain in replacements)
 
 
 def _to_one_character(text: str, find_failing: FindFailing[str]) -> str:
-    """The usual outcome, and the quickest to find."""
+    """Try the empty text and each character alone. This is quick, and usually enough."""
     tiny = find_failing(["", *text] if len(text) > 1 else [""]) if 0 < len(text) <= 64 else None
     return text if tiny is None else tiny
 
 
-def _shortest_start(text: str, find_failing: FindFailing[str]) -> str:
-    """By bisection. Where a fault depends on length, this finds the threshold."""
-    passes = 0
-    while len(text) > MOST_SLICES and len(text) - passes > 1:
-        middle = (passes + len(text)) // 2
+def _shortest_prefix(text: str, find_failing: FindFailing[str]) -> str:
+    """The shortest failing prefix, by bisection. If a fault depends on length, this finds the threshold."""
+    passing_length = 0
+    while len(text) > MOST_SLICES and len(text) - passing_length > 1:
+        middle = (passing_length + len(text)) // 2
         if find_failing([text[:middle]]) is None:
-            passes = middle
+            passing_length = middle
         else:
             text = text[:middle]
     return text
@@ -79,22 +80,22 @@ def _remove_slices(text: str, find_failing: FindFailing[str]) -> str:
 
 
 def _make_plain(text: str, find_failing: FindFailing[str]) -> str:
-    """Whatever is left unusual after this pass matters to the fault."""
+    """Replace characters with plain ones. Any unusual character that remains is needed for the fault."""
     while (plainer := find_failing(_plainer(text))) is not None:
         text = plainer
     return text
 
 
 def shrink_text(text: str, find_failing: FindFailing[str]) -> str:
-    """Given time, no single character can be removed from a short result.
+    """A smaller text that still fails. Unless time runs out, no single character can be removed from a short result.
 
-    Each pass keeps the text failing and makes it shorter or plainer, so they end. A plainer text may allow more
-    to be removed, so the two alternate.
+    Removing and replacing characters alternate, since a plainer text may allow more to be removed. Each step makes
+    the text shorter or plainer, so the loop ends.
     """
     text = _to_one_character(text, find_failing)
     while (
         smaller := _make_plain(
-            _shortest_start(_remove_slices(text, find_failing), find_failing), find_failing
+            _shortest_prefix(_remove_slices(text, find_failing), find_failing), find_failing
         )
     ) != text:
         text = smaller
@@ -135,7 +136,7 @@ def shrink_pair(pair: Pair, find_failing: FindFailing[Pair], reference: Referenc
 # ---- Conversations
 
 Place = tuple[str | int, ...]  # The keys that lead to a value in the request.
-# Removing anything else would make a tool malformed, and the failure another one.
+# Only members of these may be removed. Removing others would make a tool malformed, which is a different failure.
 _WITH_OPTIONAL_MEMBERS = ("tools", "tool_calls", "properties", "arguments")
 MOST_FILLED = 8
 _TEXTS = ("content", "reasoning_content", "description", "text")
@@ -157,7 +158,7 @@ def _texts(conversation: Conversation) -> Iterator[tuple[Place, str]]:
 
 
 def is_plain(conversation: Conversation) -> bool:
-    """Whether shrinking has shown that neither its texts, nor their being empty, nor a call's values matter."""
+    """Whether a shrunk conversation has only plain texts: no empty message, and no values in a tool call."""
     has_empty = any(each.get("content") == "" and "tool_calls" not in each for each in conversation.messages)
     has_values = any(
         "arguments" in place[:-1] and not isinstance(value, str)
@@ -167,7 +168,7 @@ def is_plain(conversation: Conversation) -> bool:
 
 
 def _with_text(conversation: Conversation, place: Place, text: str | None) -> Conversation:
-    """None removes what is there."""
+    """A copy with `text` at `place`. If `text` is None, the value there is removed."""
     fields = conversation.fields()
     holder: Any = reduce(getitem, place[:-1], fields)  # type: ignore[arg-type]
     if text is None:
@@ -178,7 +179,7 @@ def _with_text(conversation: Conversation, place: Place, text: str | None) -> Co
 
 
 def _with_fewer_turns(conversation: Conversation) -> Iterator[Conversation]:
-    """Runs of an even length too, since many templates require the roles to alternate."""
+    """Removes runs of turns. Most runs have an even length, since many templates require the roles to alternate."""
     messages = conversation.messages
     halves = (len(messages) >> shift for shift in range(1, len(messages).bit_length()))
     for size in dict.fromkeys([*(half + half % 2 for half in halves), 2, 1]):
@@ -217,8 +218,8 @@ def _shrink_text_at(
     return _with_text(conversation, place, shrink_text(text, first_failing))
 
 
-def _with_words(conversation: Conversation, find_failing: FindFailing[Conversation]) -> Conversation:
-    """A message stays empty only if that matters to the fault."""
+def _fill_empty_messages(conversation: Conversation, find_failing: FindFailing[Conversation]) -> Conversation:
+    """Fill the empty messages, except where the fault needs them empty."""
     for index, message in enumerate(conversation.messages[:MOST_FILLED]):
         if message.get("content") == "" and "tool_calls" not in message:
             conversation = (
@@ -229,6 +230,7 @@ def _with_words(conversation: Conversation, find_failing: FindFailing[Conversati
 
 
 def shrink_conversation(conversation: Conversation, find_failing: FindFailing[Conversation]) -> Conversation:
+    """Remove turns, then parts of tools, then characters, until nothing changes."""
     before = None
     while conversation != before:
         before = conversation
@@ -237,4 +239,4 @@ def shrink_conversation(conversation: Conversation, find_failing: FindFailing[Co
                 conversation = smaller
         for place, text in _texts(conversation):
             conversation = _shrink_text_at(conversation, place, text, find_failing)
-    return _with_words(conversation, find_failing)
+    return _fill_empty_messages(conversation, find_failing)

@@ -25,7 +25,7 @@ CATEGORY_NAMES = {
 class Properties(NamedTuple):
     category: np.ndarray
     script: np.ndarray
-    age: np.ndarray  # The Unicode version that added it. An unassigned one's is infinite.
+    age: np.ndarray  # The Unicode version that added it. It is infinite for an unassigned code point.
 
 
 @cache
@@ -40,5 +40,5 @@ def properties() -> Properties:
 
 
 def is_recent(character: str) -> bool:
-    """Later than Unicode 13, which is the version of Java 17."""
+    """Whether it was added after Unicode 13, which is the version in Java 17."""
     return unicodedata.category(character) != "Cn" and version(ord(character))[0] > 13

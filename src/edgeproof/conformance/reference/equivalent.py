@@ -1,4 +1,4 @@
-"""A Hugging Face tokenizer that does what a maker's file does. It is never the reference: it serves to find causes."""
+"""Building a Hugging Face tokenizer that is equivalent to a file of another format. Only the diagnosis and the search use it."""
 
 import json
 from collections.abc import Mapping
@@ -38,7 +38,7 @@ def framing(before: Mapping[str, int], after: Mapping[str, int]) -> Json:
 
 
 def of_ranks(ranks: Mapping[bytes, int], pattern: str, specials: Mapping[str, int], **parts: Any) -> Json:
-    """tiktoken takes a word that is an entry whole, and otherwise joins the pair whose result ranks best."""
+    """The JSON for a rank file. tiktoken looks a whole word up first, then merges the pair with the best-ranked result."""
     vocabulary = {bytes_to_characters(token): rank for token, rank in ranks.items()}
     merges = merges_of(sorted(vocabulary, key=vocabulary.__getitem__), vocabulary)
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
@@ -58,16 +58,18 @@ def of_ranks(ranks: Mapping[bytes, int], pattern: str, specials: Mapping[str, in
 
 
 def verified(reference: Reference, spec: Json) -> Stages | None:
-    """The stages, if they give the reference's ids on ordinary text. Each diagnosis checks its own input too."""
+    """The stages, if they give the reference's ids on ordinary text. The diagnosis checks each input again."""
     texts = [*builtin_corpus.ORDINARY, *builtin_corpus.CODE]
     try:
         tokenizer = Tokenizer.from_str(json.dumps(spec))
         ids = [encoding.ids for encoding in tokenizer.encode_batch_fast(texts)]
-    except Exception:  # tokenizers raises the bare class, as for a pattern that only tiktoken's engine reads.
+    except (
+        Exception
+    ):  # tokenizers raises a plain Exception, such as for a pattern that only tiktoken can read.
         ids = None
     if ids != reference.encode(reference.effective_mode(Mode()), texts):
         tell(
-            f"No equivalent of {reference.files.pinned} could be built in stages, so causes will be unknown."
+            f"{reference.files.pinned} could not be rebuilt as a Hugging Face tokenizer, so causes will be unknown."
         )
         return None
     return Stages(tokenizer, json.loads(tokenizer.to_str()))

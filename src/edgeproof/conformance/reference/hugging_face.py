@@ -26,7 +26,7 @@ class HuggingFaceReference(Reference):
 
     @classmethod
     def recognises(cls, files: ModelFiles) -> bool:
-        return True  # It is asked last, and says what is wrong with anything else.
+        return True  # It is tried last, and `load` explains what is wrong with unknown files.
 
     def fingerprint(self) -> dict[str, str]:
         digest = sha256(self.files.main)
@@ -36,7 +36,7 @@ class HuggingFaceReference(Reference):
         self.tokenizer.encode_special_tokens = not mode.parse_special
         try:
             encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=mode.add_special)
-        except Exception as error:  # tokenizers raises the bare class.
+        except Exception as error:  # tokenizers raises a plain Exception.
             raise EdgeproofError(f"The reference tokenizer itself fails on an input: {error}") from None
         return [encoding.ids for encoding in encodings]
 

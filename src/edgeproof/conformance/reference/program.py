@@ -26,7 +26,7 @@ LENGTH_FOR_COUNTING = 2048
 
 
 class ProgramReference(Reference):
-    """It has no vocabulary to search from, no stages to find causes in, and cannot turn a text into ids to decode."""
+    """It has no vocabulary and no stages, so a hunt tries fewer inputs and names no causes. It cannot test decoding."""
 
     @classmethod
     def recognises(cls, files: ModelFiles) -> bool:
@@ -49,7 +49,7 @@ class ProgramReference(Reference):
         return TASKS[task].answers_with_ids
 
     def _ask(self, mode: Mode, cases: Sequence[Case]) -> list[Answer]:
-        """The last batch is kept, since it is asked for twice: whether it holds cases, and for their answers."""
+        """The last batch's answers are kept, since `can_answer` and `answers` both need them."""
         with self._lock:
             known = self._last[1] if self._last[0] == mode else {}
             if not all(case in known for case in cases):
@@ -58,7 +58,7 @@ class ProgramReference(Reference):
             return [known[case] for case in cases]
 
     def can_answer(self, mode: Mode, cases: Sequence[Case]) -> list[bool]:
-        """It refuses an input by reporting an error."""
+        """The program rejects an input by reporting an error."""
         return [
             not (isinstance(answer, Failure) and answer.kind == "error") for answer in self._ask(mode, cases)
         ]

@@ -31,39 +31,42 @@ CL100K_PATTERN = LLAMA3_PATTERN.replace(r"|\s*[\r\n]+", r"|\s+\z|\s*[\r\n]+")
 
 
 class Family(NamedTuple):
+    """What a rank file does not hold. The sources are tiktoken_ext, Meta's llama-models and Qwen's qwen-agent."""
+
     pattern: str
-    size: int = 0  # How many ranks its own file has.
+    size: int = 0  # The number of ranks in this family's file.
     specials: Sequence[str | None] = ()  # In order, after the last rank. None is an id that is not used.
     opening: str | None = None
-    closing: str | None = None  # What a chat template knows as `eos_token`. It is never added to a text.
+    closing: str | None = None  # The chat template's `eos_token`. It is never added to a text.
     applies_nfc: bool = False
 
 
-def _marked(names: str) -> list[str | None]:
+def _bracketed(names: str) -> list[str | None]:
+    """Each name as `<|name|>`. A dash is an unused id."""
     return [None if name == "-" else f"<|{name}|>" for name in names.split()]
 
 
-_LLAMA3 = _marked(
+_LLAMA3 = _bracketed(
     "begin_of_text end_of_text reserved_special_token_0 reserved_special_token_1 finetune_right_pad_id step_id "
     "start_header_id end_header_id eom_id eot_id python_tag image"
 ) + [f"<|reserved_special_token_{number}|>" for number in range(2, 246)]
-_QWEN2 = _marked("endoftext im_start im_end")
+_QWEN2 = _bracketed("endoftext im_start im_end")
 _QWEN = _QWEN2 + [f"<|extra_{number}|>" for number in range(205)]
-_CL100K = _marked("- endoftext fim_prefix fim_middle fim_suffix" + " -" * 15 + " endofprompt")
-_O200K = _marked("- endoftext" + " -" * 18 + " endofprompt")
+_CL100K = _bracketed("- endoftext fim_prefix fim_middle fim_suffix" + " -" * 15 + " endofprompt")
+_O200K = _bracketed("- endoftext" + " -" * 18 + " endofprompt")
 
 FAMILIES = {
     "llama3": Family(LLAMA3_PATTERN, 128_000, _LLAMA3, "<|begin_of_text|>", "<|eot_id|>"),
     "qwen": Family(QWEN2_PATTERN, 151_643, _QWEN, closing="<|im_end|>", applies_nfc=True),
     "qwen2": Family(QWEN2_PATTERN, 151_643, _QWEN2, closing="<|im_end|>", applies_nfc=True),
-    "r50k_base": Family(GPT2_PATTERN, 50_256, _marked("endoftext")),
+    "r50k_base": Family(GPT2_PATTERN, 50_256, _bracketed("endoftext")),
     "cl100k_base": Family(CL100K_PATTERN, 100_256, _CL100K),
     "o200k_base": Family(O200K_PATTERN, 199_998, _O200K),
 }
 
 
 def read_ranks(path: Path) -> dict[bytes, int]:
-    """tiktoken's own reader keeps a copy by path, and would miss an edit."""
+    """tiktoken's own reader caches a file by its path, and so would miss a change to it."""
     ranks = {}
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if not line.strip():
@@ -139,25 +142,23 @@ class RankFileReference(Reference):
         }
 
     def effective_mode(self, mode: Mode) -> Mode:
-        """With a pattern alone, which special tokens the model has, and whether it opens with one, is not known."""
+        """Without a family, we do not know whether the model adds a BOS token, and may not know its special tokens."""
         adds = mode.add_special and bool(self.options.family)
         return Mode(mode.task, adds, mode.parse_special and bool(self._specials))
 
     def encode(self, mode: Mode, texts: Sequence[str]) -> list[list[int]]:
-        opening = list(self._opening.values()) * mode.add_special
+        opening = list(self._opening.values()) if mode.add_special else []
         if self._family.applies_nfc:
             texts = [unicodedata.normalize("NFC", text) for text in texts]
         try:
             return [opening + self._encode_one(text, mode.parse_special) for text in texts]
         except (KeyboardInterrupt, SystemExit):
             raise
-        except (
-            BaseException
-        ) as error:  # A panic in its Rust, as from a pattern that matches nothing, is no Exception.
+        except BaseException as error:  # A Rust panic is not an Exception. A bad pattern can cause one.
             raise EdgeproofError(f"tiktoken itself fails on an input: {error}") from None
 
     def _encode_one(self, text: str, parse_special: bool) -> list[int]:
-        # Handing over the special tokens costs more than encoding a short text.
+        # Passing the special tokens to tiktoken costs more than encoding a short text.
         if parse_special and any(start in text for start in self._special_starts):
             return self._encoding.encode(text, allowed_special="all")
         return self._encoding.encode_ordinary(text)

@@ -33,7 +33,7 @@ def _normalizers(settings: Any) -> list[Json]:
 
 
 def _model(proto: Any) -> Json:
-    """SentencePiece never finds a control piece in a text, so here each gets a spelling that no text has."""
+    """SentencePiece never matches a control piece in a text. To do the same, give each a spelling that no text holds."""
     settings = proto.trainer_spec
     entries = [
         (f"\U0010fffe{id}" if piece.type in (piece.CONTROL, piece.UNKNOWN) else piece.piece, piece.score)
@@ -56,7 +56,7 @@ def _model(proto: Any) -> Json:
 
 
 class SentencePieceReference(Reference):
-    """Named by itself, it gives SentencePiece's own ids. In a model's folder, the settings there may add BOS or EOS."""
+    """If the user names the file, it gives SentencePiece's own ids. If a folder, its settings may add BOS or EOS."""
 
     @classmethod
     def recognises(cls, files: ModelFiles) -> bool:
@@ -70,10 +70,10 @@ class SentencePieceReference(Reference):
                 f"{self.files.main} begins like a SentencePiece model, but is damaged or cut short."
             ) from None
         settings = {} if self.files.named_file else read_settings(self.files)
-        self._before = self._ends(self._processor.bos_id(), settings.get("add_bos_token"))
-        self._after = self._ends(self._processor.eos_id(), settings.get("add_eos_token"))
+        self._before = self._token_if_wanted(self._processor.bos_id(), settings.get("add_bos_token"))
+        self._after = self._token_if_wanted(self._processor.eos_id(), settings.get("add_eos_token"))
 
-    def _ends(self, id: int, is_wanted: object = True) -> dict[str, int]:
+    def _token_if_wanted(self, id: int, is_wanted: object = True) -> dict[str, int]:
         return {self._processor.id_to_piece(id): id} if is_wanted and id >= 0 else {}
 
     def fingerprint(self) -> dict[str, str]:
@@ -93,7 +93,7 @@ class SentencePieceReference(Reference):
         return [self._decode_one(each) for each in ids]
 
     def _decode_one(self, ids: Sequence[int]) -> str:
-        """SentencePiece leaves control pieces out."""
+        """SentencePiece drops control pieces when it decodes, so they are put back here."""
         text, start = "", 0
         for end, id in enumerate(ids):
             if self._processor.is_control(id):

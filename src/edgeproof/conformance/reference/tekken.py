@@ -30,9 +30,8 @@ class TekkenReference(Reference):
         path = self.files.main
         stored = read_json(path)
         try:
-            with (
-                TemporaryDirectory() as folder
-            ):  # mistral-common reads only a path, and refuses a byte-order mark.
+            # mistral-common reads only from a path, and rejects a byte-order mark.
+            with TemporaryDirectory() as folder:
                 copy = Path(folder, "tekken.json")
                 copy.write_bytes(path.read_bytes().removeprefix(codecs.BOM_UTF8))
                 self._tekken = Tekkenizer.from_file(copy)

@@ -1,4 +1,4 @@
-"""What a search has touched."""
+"""How much a search has tried: cases by generator, code points, and vocabulary entries."""
 
 import base64
 import zlib
@@ -31,7 +31,7 @@ class Coverage:
             ids = b",".join(filter(None, (answer.partition(b"\t")[0] for answer in expected)))
             _mark(self._seen["vocabulary"], np.fromstring(ids, np.int64, sep=","))
 
-    def absorb(self, record: CoverageRecord) -> None:
+    def add_shard(self, record: CoverageRecord) -> None:
         """Add another shard's coverage."""
         self.cases.update(record.generators)
         for name, seen in self._seen.items():

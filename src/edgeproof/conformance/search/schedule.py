@@ -1,4 +1,4 @@
-"""Which inputs are tried when. The order depends on the seed alone, never on the clock."""
+"""The order in which inputs are tried. It depends on the seed alone, never on the clock."""
 
 import heapq
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from edgeproof.conformance.protocol import Case, characters_of
 from edgeproof.conformance.search.generators import Generator
 
 BATCH_CHARACTERS = 16_000
-CASE_OVERHEAD = 24  # What one exchange costs, in characters.
+CASE_OVERHEAD = 24  # One request takes about as long as this many more characters.
 
 
 @dataclass
@@ -24,6 +24,7 @@ class InputBatch:
 
 
 def _batches_of(generator: Generator) -> Iterator[tuple[InputBatch, int]]:
+    """Each batch with its cost, in characters."""
     inputs = iter(generator.inputs())
     packs: list[list[Any]] = []
     cost = 0
@@ -38,7 +39,7 @@ def _batches_of(generator: Generator) -> Iterator[tuple[InputBatch, int]]:
 
 
 def interleave(chosen: Sequence[Generator]) -> Iterator[InputBatch]:
-    """Always the generator that has had least of its share, so a slow candidate still meets every kind."""
+    """Each batch comes from the generator that has used least of its share, so a slow candidate gets every kind."""
     queue = [(0.0, rank, _batches_of(generator)) for rank, generator in enumerate(chosen)]
     while queue:
         spent, rank, batches = heapq.heappop(queue)

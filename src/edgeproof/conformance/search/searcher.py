@@ -1,4 +1,4 @@
-"""Putting each batch to the candidate and to the reference, and keeping the disagreements."""
+"""Sending each batch to the candidate and to the reference, and keeping the disagreements."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ from edgeproof.conformance.tasks import TASKS
 from edgeproof.system.progress import bar
 
 KEPT_PER_GENERATOR = 100_000
-# Restarts are slow, and one fault can cause thousands. A batch is left after this many.
+# Restarts are slow, and one fault can cause thousands. After this many, the rest of a batch is skipped.
 FAILURES_PER_BATCH = 2
 
 
@@ -41,8 +41,8 @@ class Searcher:
         self.coverage = Coverage(max(reference.spellings, default=-1) + 1)
         self.segments = SegmentTracker()
         self.found: list[Disagreement] = []
-        self.not_kept = 0
-        self.skipped = 0
+        self.not_kept = 0  # Disagreements over KEPT_PER_GENERATOR.
+        self.skipped = 0  # Inputs of batches that were cut short.
         self.finished = False
 
     @property
@@ -50,7 +50,7 @@ class Searcher:
         return self.finished or self.coverage.cases.total() >= (self._most_cases or float("inf"))
 
     def search(self, time_is_up: Callable[[], bool]) -> None:
-        with ThreadPoolExecutor(1) as self._helper, bar("Searching", unit=" cases") as progress:
+        with ThreadPoolExecutor(1) as self._reference_thread, bar("Searching", unit=" cases") as progress:
             while not self.stopped and not (time_is_up() and self.coverage.cases):
                 if batch := next(self._batches, None):
                     self._try(batch)
@@ -59,7 +59,7 @@ class Searcher:
 
     def _compare(self, mode: Mode, cases: Sequence[Case]) -> tuple[list[bytes], list[Answer]]:
         requests = self._reference.requests(mode, cases)
-        expected = self._helper.submit(self._reference.answers, mode, cases)
+        expected = self._reference_thread.submit(self._reference.answers, mode, cases)
         limit = self._candidate.restarts + FAILURES_PER_BATCH
         actual = self._candidate.ask(mode, requests, give_up=lambda: self._candidate.restarts >= limit)
         if any(isinstance(answer, Failure) and answer.kind == "hang" for answer in actual):
@@ -76,17 +76,22 @@ class Searcher:
         self.coverage.add(name, sum(map(len, batch.packs[:tried])), mode, cases[:tried], expected)
         self.skipped += sum(map(len, batch.packs[tried:]))
         if TASKS[mode.task].has_segments:
-            self.segments.see(expected, actual)
+            self.segments.record(expected, actual)
         failed = [index for index in range(tried) if not agrees(expected[index], actual[index])]
         if self._kept[name] >= KEPT_PER_GENERATOR:
             self.not_kept += len(failed)
             return
+        # Try the inputs of each failing pack one by one. If none fails by itself, keep the whole pack.
         members = [member for index in failed if len(batch.packs[index]) > 1 for member in batch.packs[index]]
         members = self._reference.answerable(mode, members) if members else []
         answers = zip(members, *self._compare(mode, members), strict=False) if members else ()
-        guilty = {member: answer for member, right, answer in answers if not agrees(right, answer)}
+        failing_members = {member: answer for member, right, answer in answers if not agrees(right, answer)}
         for index in failed:
-            alone = [(member, guilty[member]) for member in batch.packs[index] if member in guilty]
+            alone = [
+                (member, failing_members[member])
+                for member in batch.packs[index]
+                if member in failing_members
+            ]
             for case, answer in alone or [(cases[index], actual[index])]:
                 self.found.append(Disagreement(name, mode, case, answer))
                 self._kept[name] += 1

@@ -12,24 +12,8 @@ from edgeproof.models.tokenizer_metadata import components, read_object
 from edgeproof.system.files import Json
 
 _NEIGHBOURS = (
-    "",
-    " ",
-    "a",
-    "\n",
-    "  ",
-    "\t",
-    "1",
-    ".",
-    "_",
-    "é",
-    "中",
-    "\u0301",
-    "\xa0",
-    "\u3000",
-    "a ",
-    " a",
-    "<",
-)
+    "", " ", "a", "\n", "  ", "\t", "1", ".", "_", "é", "中", "\u0301", "\xa0", "\u3000", "a ", " a", "<",
+)  # fmt: skip
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 
@@ -50,7 +34,7 @@ class TokenizerInputs:
 
     @cached_property
     def _spec(self) -> Json:
-        """Late, since building the stages can take seconds and a hunt of conversations needs none."""
+        """Built on first use, since it can take seconds and a hunt of conversations does not need it."""
         return self._reference.stages.spec if self._reference.stages else {}
 
     @cached_property
@@ -74,13 +58,13 @@ class TokenizerInputs:
         if (prefix := self._model.get("continuing_subword_prefix")) and token.startswith(prefix):
             return "j" + token.removeprefix(prefix)
         if self._model["type"] == "Unigram" and not token.startswith("\u2581"):
-            return (
-                "\U000f0000" + token
-            )  # An unknown character takes the word's start and merges with nothing.
+            # An unknown character in front takes the word marker, and merges with nothing.
+            return "\U000f0000" + token
         return token.removesuffix(self._model.get("end_of_word_suffix") or "").replace("\u2581", " ")
 
     @cached_property
     def token_texts(self) -> list[str]:
+        """A text for each vocabulary entry, in the order of the ids."""
         if not self._model:
             ids = [[id] for id in sorted(self._reference.spellings)]
             return self._reference.decode(ids) if ids else []
@@ -93,7 +77,7 @@ class TokenizerInputs:
         return list(map(self.text_for, tokens))
 
     def vocabulary(self) -> Iterator[str]:
-        # A port is likeliest to be wrong about the rare end, where specials and unreachable words sit.
+        # The last entries come first. Ports most often get those wrong: special tokens and unreachable words.
         return (f"\n{text}" for text in [*self.token_texts[:-1000:-1], *self.token_texts[:-999]])
 
     def blank_entries(self) -> Iterator[str]:
@@ -136,7 +120,7 @@ class TokenizerInputs:
             ]
             plain = re.sub(r"\\p\{\w+\}|\\.|\{[\d,]+\}", "", pattern.get("Regex", ""))
             literals += [*re.findall(r"'\w+|\w+", plain), *(c for c in plain if not c.isalnum())]
-            # A range's neighbours lie just outside it.
+            # A character may be the end of a range, so try its neighbours too.
             literals += [chr(ord(c) + step) for c in plain if "\x80" < c < "\ud7ff" for step in (-1, 0, 1)]
         literals = [literal for literal in dict.fromkeys(literals) if literal]
         for literal, left, right in product(literals, ("", "a", " "), ("", "a", " ", "1")):
@@ -144,6 +128,7 @@ class TokenizerInputs:
         yield from map("".join, product(literals[:60], repeat=2))
 
     def limits(self) -> list[int]:
+        """The limits on the length of a text or a word that its files declare."""
         declared = read_object(self._reference.files, "tokenizer_config.json").get("model_max_length")
         found = (declared, self._model.get("max_input_chars_per_word"))
         return [limit for limit in found if isinstance(limit, int) and limit > 1]

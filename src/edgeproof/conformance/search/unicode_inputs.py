@@ -22,33 +22,18 @@ MARKS = "\u0300\u0301\u0308\u0323\u0327\u0345\u093c\u3099\u200d\ufe0f\u20e3"
 _VARIED = [range(0x3400), range(0xA000, 0xAC00), range(0xD7A4, 0xD800), range(0xF900, 0x17000)]
 _VARIED += [range(0x1AF00, 0x20000), range(0x2F800, 0x2FA20), range(0xE0000, 0xE0200)]
 CONTEXTS = (
-    "{0}",
-    "a{0}",
-    "{0}a",
-    "a{0}b",
-    " {0}",
-    "{0} ",
-    "a {0} b",
-    "1{0}234",
-    "{0}{0}",
-    "{0}{0}{0}a",
-    "{0}'s",
-    "'{0}",
-    "{0}\n",
-    "\n{0}a",
-    ".{0}.",
-    "a  {0}",
-    "a{0}  b",
-    "中{0}文",
-)
+    "{0}", "a{0}", "{0}a", "a{0}b", " {0}", "{0} ", "a {0} b", "1{0}234", "{0}{0}", "{0}{0}{0}a", "{0}'s",
+    "'{0}", "{0}\n", "\n{0}a", ".{0}.", "a  {0}", "a{0}  b", "中{0}文",
+)  # fmt: skip
 
 
 def in_context(character: str) -> str:
-    """Reveals a character's class: a space before it, a contraction and digits after, a letter on its left."""
+    """A text whose ids reveal the character's class. It follows a space and a letter, and precedes 's and digits."""
     return f" {character}'s{character}123"
 
 
 def swept_character(text: object) -> str | None:
+    """The inverse of `in_context`. None for any other input."""
     return text[1] if isinstance(text, str) and len(text) == 8 and text == in_context(text[1]) else None
 
 
@@ -58,7 +43,7 @@ def _varied() -> list[str]:
 
 
 def sweep() -> Iterator[str]:
-    """Every scalar value once, the varied blocks first."""
+    """Every Unicode scalar value once. Ideographs, private use and unassigned planes come last."""
     done = bytearray(0x110000)
     done[0xD800:0xE000] = b"\1" * 0x800
     for block in (*_VARIED, range(0xAC00, 0xD7A4), range(0x110000)):
@@ -76,29 +61,20 @@ def class_edges() -> Iterator[str]:
             yield from (in_context(previous[0]), in_context(character))
         previous = (character, category)
     ideographs = (
-        0x3400,
-        0x4DC0,
-        0x4E00,
-        0xA000,
-        0xAC00,
-        0xD7A4,
-        0xE001,
-        0xF900,
-        0x20000,
-        0x2A6E0,
-        0x2A700,
-        0x2B740,
-    )
+        0x3400, 0x4DC0, 0x4E00, 0xA000, 0xAC00, 0xD7A4, 0xE001, 0xF900, 0x20000, 0x2A6E0, 0x2A700, 0x2B740,
+    )  # fmt: skip
     for edge in (*ideographs, 0x2B820, 0x2B920, 0x2CEB0, 0x2EBF0, 0x30000, 0x31350, 0xF0000, 0x10FFFF):
         yield from (in_context(chr(edge - 1)), in_context(chr(edge)))
 
 
 def starts_and_ends() -> Iterator[str]:
     """Spaces, controls and Latin-1 in many contexts, each a text of its own."""
-    unseen = [
+    invisible = [
         c for c in _varied() if c < "\U00010000" and unicodedata.category(c) in ("Zs", "Zl", "Zp", "Cf")
     ]
-    characters = dict.fromkeys([*SPACES, *INVISIBLES, *ODD_LETTERS, *EMOJI, *map(chr, range(256)), *unseen])
+    characters = dict.fromkeys(
+        [*SPACES, *INVISIBLES, *ODD_LETTERS, *EMOJI, *map(chr, range(256)), *invisible]
+    )
     return (context.format(character) for context in CONTEXTS for character in characters)
 
 
@@ -135,7 +111,7 @@ def normal_forms() -> Iterator[str]:
 
 
 def lengths(limits: list[int]) -> Iterator[str]:
-    """Words, runs and texts around the tokenizer's own limits and the sizes that buffers like to have."""
+    """Words, runs and texts around the tokenizer's own limits and common buffer sizes."""
     for character, count in product(" \n\t0a.=-é中😀\U000f0000", range(2, 35)):
         yield f"x{character * count}y"
     sizes = sorted({50, 64, 100, 128, 200, 256, 512, 1024, *limits})
@@ -156,9 +132,9 @@ def long_inputs(limits: list[int]) -> Iterator[str]:
 def mixtures(rng: random.Random, tokens: list[str], added: list[str], count: int = 60_000) -> Iterator[str]:
     words = " ".join(ORDINARY + CODE).split()
     ascii_characters = [chr(code) for code in range(32, 127)]
-    pools = [words, tokens or words, tokens or words, ascii_characters, SPACES, [" "], list("0123456789")]
-    pools += [CONTRACTIONS, ODD_LETTERS, EMOJI, INVISIBLES, list(MARKS), added or words, _varied()]
+    sources = [words, tokens or words, tokens or words, ascii_characters, SPACES, [" "], list("0123456789")]
+    sources += [CONTRACTIONS, ODD_LETTERS, EMOJI, INVISIBLES, list(MARKS), added or words, _varied()]
     for _ in range(count):
-        chosen = rng.sample(pools, rng.randint(1, 4))
+        chosen = rng.sample(sources, rng.randint(1, 4))
         text = "".join(rng.choice(rng.choice(chosen)) for _ in range(rng.randint(2, 8)))
         yield text.upper() if rng.random() < 0.05 else text

@@ -1,4 +1,8 @@
-"""What a tokenizer can be asked to do. Each task is one file."""
+"""What a tokenizer can be asked to do. Each task is one file, and is listed in `TASKS`.
+
+That is all that a new task on single texts needs: a hunt tries it on the built-in corpus, and shrinks its failures.
+For other inputs, also add it to `GENERATORS` in `search/generators.py` and `VARIATIONS` in `diagnosis/variations.py`.
+"""
 
 from typing import Any
 

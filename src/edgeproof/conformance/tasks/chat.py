@@ -35,14 +35,19 @@ MIXTURES_IN_A_TSV = 200
 
 
 def _keywords_of(function: Callable[..., Any]) -> Callable[[str], bool]:
+    """A test of whether the function takes a keyword of some name."""
     parameters = inspect.signature(function).parameters
     takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
     return lambda name: takes_any or name in parameters
 
 
 class ChatTask(Task[Conversation]):
-    name, method, canonical_answer = "chat", "apply_chat_template", CANONICAL_IDS
-    tsv_columns, needs_label, is_opt_in = (2,), True, True
+    name = "chat"
+    method = "apply_chat_template"
+    canonical_answer = CANONICAL_IDS
+    tsv_columns = (2,)
+    needs_label = True
+    is_opt_in = True
 
     def can_answer(self, reference: ReferenceTokenizer, cases: Sequence[Conversation]) -> list[bool]:
         return [reference.chat_template.render(case) is not None for case in cases]
@@ -84,7 +89,7 @@ class ChatTask(Task[Conversation]):
         try:
             self.case_of_request(request)
         except (json.JSONDecodeError, RecursionError):
-            raise BadRow("the base64 does not hold JSON, as a conversation's must.") from None
+            raise BadRow("the base64 does not hold JSON. A conversation is stored as JSON.") from None
         except ValueError as error:
             raise BadRow(str(error)) from None
         return request, checked_ids(columns[1])
@@ -107,7 +112,7 @@ class ChatTask(Task[Conversation]):
         return case.shown()
 
     def decoded_fields(self, reference: ReferenceTokenizer, mismatch: "Mismatch") -> Json:
-        """An id that the vocabulary lacks cannot be decoded."""
+        """Both prompts as text, unless an id is missing from the vocabulary."""
         sides = {"expected_prompt": mismatch.expected, "actual_prompt": mismatch.actual}
         if mismatch.error or not all(id in reference.spellings for ids in sides.values() for id in ids):
             return {}

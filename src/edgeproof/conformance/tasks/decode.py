@@ -25,10 +25,13 @@ BASE64 = rb"(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"
 
 
 class DecodeTask(SingleTextTask):
-    name, method, mode = "decode", "decode", DECODE
-    answers_with_ids, tsv_columns, needs_label = False, (2,), True
+    name = method = "decode"
+    mode = DECODE
+    answers_with_ids = False
+    tsv_columns = (2,)
+    needs_label = True
     canonical_answer = re.compile(BASE64)
-    verb = "decoded"
+    verb = "decoded"  # For showing a case.
 
     def modes(self, flags: Sequence[str]) -> list[Mode]:
         return [self.mode]

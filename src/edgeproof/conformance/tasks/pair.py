@@ -34,7 +34,7 @@ ROOMY_MAX_LEN = 64  # A max_len that does not truncate a short text.
 
 
 def lengths_around_limit(reference: ReferenceTokenizer, query: str, document: str) -> list[int]:
-    """Lengths that pad, that just fit, that cut one or two tokens, and that cut nearly all."""
+    """Values of max_len that pad the pair, just fit it, cut one or two tokens, and cut nearly all."""
     full, least = reference.pair_length(query, document), reference.least_max_len
     wanted = (least, least + 1, least + 2, (least + full) // 2, full - 2, full - 1, full, full + 1, full + 5)
     return sorted({length for length in wanted if length >= least})
@@ -45,14 +45,17 @@ def request_for(pair: Pair) -> bytes:
 
 
 def _columns_of(result: Any) -> Sequence[Any]:
-    """What a Python candidate returns: lists, a dict like PairEncoder's, or a tokenizers.Encoding."""
+    """The ids, mask and segment ids in what a Python candidate returns: lists, a dict or a tokenizers.Encoding."""
     if isinstance(result, Mapping):
         return result["input_ids"], result["attention_mask"], result.get("token_type_ids")
     return (result.ids, result.attention_mask, result.type_ids) if hasattr(result, "type_ids") else result[:3]
 
 
 class PairTask(Task[Pair]):
-    name, method, tsv_columns, has_segments = "pair", "encode_pair", (5, 6), True
+    name = "pair"
+    method = "encode_pair"
+    tsv_columns = (5, 6)
+    has_segments = True
     canonical_answer = re.compile(IDS + b"\t" + IDS + b"(?:\t" + IDS + b")?")
 
     def can_answer(self, reference: ReferenceTokenizer, cases: Sequence[Pair]) -> list[bool]:
@@ -111,9 +114,8 @@ class PairTask(Task[Pair]):
     def corpus_cases(self, reference: ReferenceTokenizer, corpus: Corpus) -> Iterator[tuple[str, Pair]]:
         users = ((CORPUS_CATEGORY, *row) for row in read_pairs(corpus.path)) if corpus.path else None
         for category, query, document, max_len in users or builtin_corpus.pairs(reference.added_tokens):
-            for length in (
-                [max_len] if max_len else corpus.max_lens or lengths_around_limit(reference, query, document)
-            ):
+            chosen = [max_len] if max_len else corpus.max_lens
+            for length in chosen or lengths_around_limit(reference, query, document):
                 yield category, Pair(query, document, length)
 
     def show(self, mode: Mode, case: Pair) -> str:

@@ -1,6 +1,6 @@
 """Decoding piece by piece: ids in; the pieces out, each in base64, joined by commas.
 
-Each piece must be valid text, and together they must be the reference's whole. Where they are cut is left open.
+Each piece must be valid text, and together they must equal the reference's text. They may be cut anywhere.
 """
 
 import re
@@ -16,7 +16,7 @@ _PIECES = re.compile(BASE64 + b"(?:," + BASE64 + b")*+")
 
 
 def pieces_column(pieces: Iterable[str | bytes]) -> bytes:
-    # Half of a surrogate pair is passed on, so that it is found as a piece that is not text.
+    # Half of a surrogate pair is passed on, so that its piece is reported as invalid text.
     encoded = (piece.encode(errors="surrogatepass") if isinstance(piece, str) else piece for piece in pieces)
     return b",".join(b2a_base64(piece, newline=False) for piece in encoded)
 
@@ -30,11 +30,14 @@ def are_valid_utf8(pieces: Iterable[bytes]) -> bool:
 
 
 class StreamTask(DecodeTask):
-    name, method, mode, is_opt_in = "stream", "decode_stream", STREAM, True
+    name = "stream"
+    method = "decode_stream"
+    mode = STREAM
+    is_opt_in = True
     verb = "streamed"
 
     def normalize_answer(self, line: bytes) -> bytes | None:
-        """Valid pieces become one. Others keep their commas, and so can equal no right answer."""
+        """Valid pieces are joined. If any is invalid, the line is kept as it is, so that it never equals a right answer."""
         if not _PIECES.fullmatch(line):
             return None
         pieces = column_pieces(line)

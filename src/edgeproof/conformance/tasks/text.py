@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class SingleTextTask(Task[str]):
-    """What the tasks whose input is one text share."""
+    """The base of every task whose case is one text."""
 
     def case_of_mismatch(self, mismatch: "Mismatch") -> str:
         return mismatch.text
@@ -40,7 +40,9 @@ class SingleTextTask(Task[str]):
 
 
 class TextTask(SingleTextTask):
-    name, method, canonical_answer, tsv_columns = "encode", "encode", CANONICAL_IDS, (2,)
+    name = method = "encode"
+    canonical_answer = CANONICAL_IDS
+    tsv_columns = (2,)
 
     def modes(self, flags: Sequence[str]) -> list[Mode]:
         settings = product(*((True, False) if flag in flags else (True,) for flag in FLAGS))

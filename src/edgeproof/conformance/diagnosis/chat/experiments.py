@@ -73,7 +73,7 @@ def _contents(change: Callable[[str], str], roles: tuple[str, ...] = _ROLE_GROUP
 
 
 def _only(keeps: Callable[[int, Json], object]) -> Edit:
-    """Builders differ in what they do if none is left, so then all are kept."""
+    """Keep only some messages. If that would leave none, keep all, since builders differ in what they do then."""
     return _messages(
         lambda messages: [each for index, each in enumerate(messages) if keeps(index, each)] or messages
     )
@@ -90,16 +90,16 @@ def _system_in_user(separator: str, messages: Messages) -> Messages:
     return [messages[1] | {"content": separator.join(map(text_of, messages[:2]))}, *messages[2:]]
 
 
-def _last_turns(count: int, spares_system: bool, messages: Messages) -> Messages:
-    kept = messages[:1] if spares_system and messages[0]["role"] == "system" else []
+def _last_turns(count: int, keeps_system: bool, messages: Messages) -> Messages:
+    kept = messages[:1] if keeps_system and messages[0]["role"] == "system" else []
     return kept + messages[len(kept) :][-count:]
 
 
 def _history_cut(_replica: ChatReplica, case: Conversation, _answer: bytes) -> Iterator[Edit]:
     """A shrunk conversation is one or two turns longer than what the candidate keeps."""
     for count in range(max(len(case.messages) - 3, 1), len(case.messages)):
-        for spares_system in (True, False):
-            yield DescribedEdit(_messages(partial(_last_turns, count, spares_system)), {"limit": count})
+        for keeps_system in (True, False):
+            yield DescribedEdit(_messages(partial(_last_turns, count, keeps_system)), {"limit": count})
 
 
 def _content_cut(_replica: ChatReplica, case: Conversation, _answer: bytes) -> Iterator[Edit]:
@@ -164,7 +164,7 @@ def _conversation_experiments() -> Iterator[Experiment]:
 
 
 def _hiding(texts: list[str], **more: str) -> Edit:
-    """Private-use characters stand in for them, and no template trims or looks for those."""
+    """Hide these texts from the template, by swapping them for private-use characters while it runs."""
     hidden = {text: "".join(chr(0x100000 + ord(character)) for character in text) for text in texts}
     return lambda replica: replace(replica, stand_ins=(*replica.stand_ins, *hidden.items(), *more.items()))
 
@@ -181,9 +181,13 @@ _options, _filters = partial(_dialect, "options"), partial(_dialect, "filters")
 
 
 def _without(*names: str) -> Edit:
+    """Leave these template variables undefined. `tools` is kept if the conversation has any."""
+
     def leave_out(variables: Json) -> Json:
         return {
-            name: value for name, value in variables.items() if name not in names or name == "tools" and value
+            name: value
+            for name, value in variables.items()
+            if name not in names or (name == "tools" and value)
         }
 
     return appending("edit_variables", leave_out)
@@ -246,8 +250,7 @@ def _template_experiments(replica: ChatReplica) -> Iterator[Experiment]:
         for trim, strip in ((False, False), (True, False), (False, True))
     ]
     yield _rule(
-        "block-white-space",
-        *(_options(**each) for each in [*switches, {"keep_trailing_newline": True}]),
+        "block-white-space", *(_options(**each) for each in [*switches, {"keep_trailing_newline": True}])
     )
     yield _rule("html-escaped", _options(autoescape=True))
     yield _rule("safe-filter-ignored", _filters(safe=str))
@@ -273,15 +276,15 @@ def _apart(replica: ChatReplica, prompt: Prompt) -> Ids:
     return [id for ids in replica.reference.encode_prompts(list(prompt.pieces())) for id in ids]
 
 
-def _controls_as_text(is_read: Callable[[str], bool], replica: ChatReplica, prompt: Prompt) -> Ids:
-    """`is_read` is given the origins of a control token's characters."""
+def _controls_as_text(is_parsed: Callable[[str], bool], replica: ChatReplica, prompt: Prompt) -> Ids:
+    """Encode control tokens as plain text, except those whose origins (see Prompt) satisfy `is_parsed`."""
     reference, ids, done = replica.reference, [], 0
     present = sorted(
         (token for token in reference.added_tokens if token in prompt.text), key=len, reverse=True
     )
     as_text = Mode(add_special=False, parse_special=False)
     for match in re.finditer("|".join(map(re.escape, present)) or "(?!)", prompt.text):
-        if is_read(prompt.origins[match.start() : match.end()]):
+        if is_parsed(prompt.origins[match.start() : match.end()]):
             ids += reference.encode(as_text, [prompt.text[done : match.start()]])[0]
             ids += reference.encode_prompts([match[0]])[0]
             done = match.end()
@@ -312,9 +315,9 @@ def _end_experiments(replica: ChatReplica) -> Iterator[Experiment]:
 def _tokenizing_experiments(replica: ChatReplica) -> Iterator[Experiment]:
     yield _rule("pieces-apart", setting(tokenize=_apart))
     guarded = setting(tokenize=partial(_controls_as_text, lambda origins: CONTENT not in origins))
-    # A guard can also keep the template from seeing a typed token, as our engine's does.
-    unseen = _hiding([token for token in replica.reference.added_tokens[:64] if "think>" not in token])
-    yield _rule("typed-control-as-text", guarded, lambda changed: guarded(unseen(changed)))
+    # A builder may also hide a typed token from the template, as our engine does.
+    hidden = _hiding([token for token in replica.reference.added_tokens[:64] if "think>" not in token])
+    yield _rule("typed-control-as-text", guarded, lambda changed: guarded(hidden(changed)))
     yield _rule("control-as-text", setting(tokenize=partial(_controls_as_text, lambda _origins: False)))
     yield _fitted("ids-cut", _ids_cut)
     same_text = [setting(compares_texts=True)]

@@ -1,4 +1,7 @@
-"""Experiments that take their change from the difference between the two prompts."""
+"""Experiments on markup: the text that a template writes around the messages.
+
+Their edits are taken from the *hunks*, the places where the reference's prompt and the candidate's differ.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -15,21 +18,12 @@ from edgeproof.system.text import quoted
 
 MOST_HUNKS = 4
 _PLACEHOLDER = "SYSTEMPLACEHOLDER"
-# How many units before and after a change must match too. None is all of them, up to the prompt's start or end.
+# How many units (words, control tokens or other characters) before and after a hunk must match too.
+# None means all of them, up to the start or the end of the prompt.
 _CONTEXTS = (
-    (0, 0),
-    (1, 0),
-    (0, 1),
-    (1, 1),
-    (2, 0),
-    (0, 2),
-    (3, 0),
-    (0, 3),
-    (None, 0),
-    (0, None),
-    (1, None),
+    (0, 0), (1, 0), (0, 1), (1, 1), (2, 0), (0, 2), (3, 0), (0, 3), (None, 0), (0, None), (1, None),
     (3, None),
-)
+)  # fmt: skip
 
 
 def distance(expected: str, actual: str) -> int:
@@ -44,12 +38,13 @@ def _rewrite(pattern: re.Pattern[str], new: str, prompt: Prompt) -> Prompt:
 
 
 def _rewrites(hunk: Hunk) -> Iterator[Edit]:
-    """The same change with less and more of its context. Other conversations show which is the candidate's."""
+    """Edits that apply the hunk, each requiring a different amount of context. Other conversations show which is right."""
     patterns = []
     for left, right in _CONTEXTS:
         before = "".join(hunk.before if left is None else hunk.before[max(len(hunk.before) - left, 0) :])
         after = "".join(hunk.after[:right])
-        start, end = r"\A" * (left is None), r"\Z" * (right is None)
+        start = r"\A" if left is None else ""
+        end = r"\Z" if right is None else ""
         if start or end or before or after or hunk.old:
             patterns.append(
                 f"(?<={start}{re.escape(before)}){re.escape(hunk.old)}(?={re.escape(after)}{end})"
@@ -67,16 +62,16 @@ def _place(hunk: Hunk) -> str:
     return f"after {quoted(''.join(hunk.before[-3:]))}"
 
 
-def _kind(hunk: Hunk, default_system: str) -> str:
+def _cause_id(hunk: Hunk, default_system: str) -> str:
     if default_system and default_system in hunk.old and not hunk.new.strip():
         return "chat-default-system-missing"
     if ("think>" in hunk.old) != ("think>" in hunk.new):
         return "chat-think-block-added" if "think>" in hunk.new else "chat-think-block-missing"
     if not (hunk.old + hunk.new).strip():
         return "chat-white-space"
-    return (
-        "chat-markup" if hunk.old and hunk.new else "chat-block-added" if hunk.new else "chat-block-missing"
-    )
+    if hunk.old and hunk.new:
+        return "chat-markup"
+    return "chat-block-added" if hunk.new else "chat-block-missing"
 
 
 def _both_prompts(replica: ChatReplica, case: Conversation, answer: bytes) -> tuple[str, str]:
@@ -85,10 +80,10 @@ def _both_prompts(replica: ChatReplica, case: Conversation, answer: bytes) -> tu
 
 def _markup_edits(id: str, replica: ChatReplica, case: Conversation, answer: bytes) -> Iterator[Edit]:
     if not is_plain(case):
-        return  # A difference that depends on a text is not one of markup.
+        return  # The difference depends on a message's content, so it is not in the markup.
     found = hunks(*_both_prompts(replica, case, answer))
     for hunk in found if len(found) <= MOST_HUNKS else ():
-        if _kind(hunk, replica.reference.chat_template.default_system) == id:
+        if _cause_id(hunk, replica.reference.chat_template.default_system) == id:
             yield from _rewrites(hunk)
 
 
@@ -98,7 +93,7 @@ def _with_system(content: str, request: Json) -> Json:
 
 
 def _own_system(replica: ChatReplica, case: Conversation, answer: bytes) -> Iterator[Edit]:
-    """What the candidate has where a system message would stand."""
+    """Add a default system message: the text that the candidate's prompt has in a system message's position."""
     probe = appending("edit_request", partial(_with_system, _PLACEHOLDER))(replica)
     with_placeholder, actual = _both_prompts(probe, case, answer)
     before, found, after = with_placeholder.partition(_PLACEHOLDER)

@@ -1,4 +1,4 @@
-"""The making of a prompt, in steps that an experiment can change: conversation, template, text, ids."""
+"""The replica of a prompt builder: from conversation to template, text and ids, in steps that an edit can change."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -55,7 +55,7 @@ def _marked_whole(content: str) -> str:
 
 
 def _marked_inside(content: str) -> str:
-    """For a template that trims."""
+    """Leaves outer white space outside the marks, so that a template can still trim it."""
     core = content.strip()
     return content.replace(core, _START + core + _END, 1) if core else content
 
@@ -83,16 +83,16 @@ class ChatReplica:
     reference: Reference
     edit_request: Callable[[Json], Json] = unchanged
     edit_variables: Callable[[Json], Json] = unchanged
-    source: str | None = None  # In place of the model's template.
+    source: str | None = None  # A template to use in place of the model's.
     dialect: Dialect = Dialect()
-    # Each text is swapped for its stand-in while the template runs, to hide it from the template's tests.
+    # Each text is swapped for its stand-in while the template runs, so that the template cannot see it.
     stand_ins: tuple[tuple[str, str], ...] = ()
     edit_prompt: Callable[[Prompt], Prompt] = unchanged
     tokenize: Callable[["ChatReplica", Prompt], Ids] = _whole
     edit_ids: Callable[[Ids], Ids] = unchanged
-    # To ask "is this the only difference?". Each makes both prompts vague in one respect.
+    # Comparison keys: they are applied to both prompts before those are compared.
     prompt_keys: tuple[Callable[[Conversation, str], str], ...] = ()
-    compares_texts: bool = False  # The same text in other ids counts as alike.
+    compares_texts: bool = False  # Whether the same text in other ids counts as the same answer.
 
     def render(self, request: Json) -> str | None:
         """None if the template refuses it."""
@@ -115,8 +115,11 @@ class ChatReplica:
             prompt = prompt.replace(stand_in, text)
         return prompt
 
-    def located(self, request: Json, text: str) -> Prompt:
-        """Marks around each content show where it went, unless the marks change what the template does."""
+    def with_origins(self, request: Json, text: str) -> Prompt:
+        """Find which characters of the prompt `text` come from messages, by rendering it again with marked contents.
+
+        If the marks change what the template writes, the whole prompt is taken for markup.
+        """
         for mark in (_marked_whole, _marked_inside):
             messages = [
                 each | {"content": mark(text_of(each))} if text_of(each) else each
@@ -166,10 +169,10 @@ class ChatReplica:
 
 
 @lru_cache(8192)
-def _rendered(steps: tuple[Any, ...], conversation: Conversation, with_origins: bool) -> Prompt | None:
+def _rendered(steps: tuple[Any, ...], conversation: Conversation, needs_origins: bool) -> Prompt | None:
     """Most experiments leave these first steps of a replica alone, and so share their result."""
     replica = ChatReplica(*steps)
     request = replica.edit_request(conversation.fields())
     if (text := replica.render(request)) is None:
         return None
-    return replica.located(request, text) if with_origins else Prompt(text, "")
+    return replica.with_origins(request, text) if needs_origins else Prompt(text, "")

@@ -1,4 +1,4 @@
-"""Experiments that change how one character is treated. character_sets.py then finds all that behave so."""
+"""Experiments that change how one character is treated. character_sets.py then finds the others like it."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -27,10 +27,14 @@ def is_byte_level(replica: Replica) -> bool:
     return any(step["type"] == "ByteLevel" for step in steps)
 
 
-def standing_in(
+def splitting_as(
     kind: str, characters: re.Pattern[str] | str, spelling: Callable[[str], str] | None = None
 ) -> Edit:
-    """Splits as if the characters were of this kind. Their own `spelling` is put back before the model sees them."""
+    """An edit that makes the pre-tokenizer treat these characters as this kind.
+
+    They are swapped for a stand-in of that kind while the text is split, and put back before the model sees the pieces.
+    `spelling` says how to write a character that is put back.
+    """
     stand_in = STAND_INS[kind]
 
     def edit(replica: Replica) -> Replica:
@@ -45,7 +49,7 @@ def standing_in(
             pieces = replica.split(swapped, is_first)
             if swapped == text:
                 return pieces
-            # In order, since another such edit may have put in the same stand-in.
+            # Restore them in order, since another edit may have used the same stand-in.
             originals = (
                 (spelling or spell)(old) if old != new else spell(old)
                 for old, new in zip(text, swapped, strict=True)
@@ -71,12 +75,12 @@ def _each_character(id: str, *makers: Callable[[str], Edit]) -> Experiment:
     return Experiment(id, edits, "local")
 
 
-def _left_alone(change: Callable[[str], str], character: str) -> Edit:
+def _not_normalized(change: Callable[[str], str], character: str) -> Edit:
     def edit(replica: Replica) -> Replica:
-        spared = Normalizer(
+        around_it = Normalizer(
             {}, lambda text: change(character).join(map(replica.normalize, text.split(character)))
         )
-        return replace(replica, normalizers=(spared,))
+        return replace(replica, normalizers=(around_it,))
 
     return edit
 
@@ -91,12 +95,12 @@ def _ending_at(character: str) -> Edit:
 
 def character_experiments(replica: Replica) -> Iterator[Experiment]:
     yield _each_character("character-dropped", partial(_replaced, ""))
-    # A port that spares a character its other steps may still lowercase it, if the reference lowercases.
+    # If the reference lowercases, a port may lowercase a character and skip only the other steps.
     changes = (str, str.lower) if replica.normalize("A").endswith("a") else (str,)
-    yield _each_character("character-kept", *(partial(_left_alone, change) for change in changes))
+    yield _each_character("character-kept", *(partial(_not_normalized, change) for change in changes))
     for kind in STAND_INS:
         yield _each_character(
-            f"character-as-{kind.removeprefix('a ').replace(' ', '-')}", partial(standing_in, kind)
+            f"character-as-{kind.removeprefix('a ').replace(' ', '-')}", partial(splitting_as, kind)
         )
     yield _each_character("character-becomes-space", partial(_replaced, " "))
     # A replacement that the normalizer then removes would only be another name for dropping the character.

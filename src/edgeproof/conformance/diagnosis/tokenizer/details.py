@@ -1,4 +1,4 @@
-"""What the catalogue's sentences can say about a tokenizer."""
+"""The details of a tokenizer that fill the placeholders in the catalogue's sentences."""
 
 import json
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ _MODEL_RULES = {
 _TRUNCATION_RULES = {
     "longest_first": (
         "Keep the template's {frame} tokens. If the shorter side fits in half of the rest, cut only the longer. "
-        "Otherwise give each half, and the odd token to the longer side, or to the document if they are equally long."
+        "Otherwise give each side half. An odd token goes to the longer side, or to the document if they are equal."
     ),
     "only_first": "Keep the template's {frame} tokens and the whole document, and cut the end off the query.",
     "only_second": "Keep the template's {frame} tokens and the whole query, and cut the end off the document.",
@@ -26,11 +26,12 @@ _TRUNCATION_RULES = {
 
 
 def described(steps: Iterable[Json]) -> str:
-    """As tokenizer.json has them."""
+    """The steps as tokenizer.json writes them."""
     return ", ".join(json.dumps(step, ensure_ascii=False)[:200] for step in steps)
 
 
 def own_pattern(replica: Replica) -> str | None:
+    """The regular expression that the reference splits with."""
     steps = components(replica.stages.spec["pre_tokenizer"])
     return next((step["pattern"].get("Regex") for step in steps if step["type"] == "Split"), GPT2_PATTERN)
 

@@ -1,4 +1,4 @@
-"""The diagnoser for texts, pairs and decoding: its replica is the reference tokenizer in stages."""
+"""The diagnoser for texts, pairs and decoding. Its replica is the reference tokenizer, split into stages."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from itertools import combinations, islice
 
 from edgeproof.conformance import builtin_corpus
 from edgeproof.conformance.candidates import Candidate
-from edgeproof.conformance.diagnosis.character_sets import CharacterSet, ProbedCharacter, cover
+from edgeproof.conformance.diagnosis.character_sets import CharacterSet, ProbedCharacter, name_sets
 from edgeproof.conformance.diagnosis.diagnoser import ExperimentDiagnoser, OutOfTime
 from edgeproof.conformance.diagnosis.experiment import Change, Experiment, Hypothesis, Observation
 from edgeproof.conformance.diagnosis.tokenizer.character_experiments import character_experiments
@@ -31,7 +31,8 @@ from edgeproof.models.file_kinds import SENTENCEPIECE
 
 LONGEST_FOR_TWO_RULES = 32
 _PROBE_CONTEXTS = ("a{0}b", " {0}'s{0}123", "{0}")
-_WHERE_NFKC_AND_A_CHARACTER_MAP_PART = (
+# NFKC and SentencePiece's character map give different results for these.
+_NFKC_EXCEPTIONS = (
     "\u32ff",
     "a\x01\u0301",
     "a\u0301\u0323",
@@ -43,7 +44,7 @@ _WHERE_NFKC_AND_A_CHARACTER_MAP_PART = (
 
 @cache
 def _sample_texts() -> list[str]:
-    """A little of each class of character, each block of ideographs, and each kind of composition."""
+    """The samples: a few of each class of character, each block of ideographs, and each kind of composition."""
     edges = [text[1] for text in unicode_inputs.class_edges()]
     blanks = [*builtin_corpus.SPACES, *builtin_corpus.INVISIBLES]
     characters = [*edges[::12], *edges[-44:], *blanks]
@@ -51,7 +52,7 @@ def _sample_texts() -> list[str]:
     texts = [
         *(f"a{each}b" for each in characters),
         *around_blanks,
-        *_WHERE_NFKC_AND_A_CHARACTER_MAP_PART,
+        *_NFKC_EXCEPTIONS,
         *islice(unicode_inputs.normal_forms(), 0, None, 100),
     ]
     # A port with older tables would contradict a true rule on characters that it does not know.
@@ -90,7 +91,7 @@ class TokenizerDiagnoser(ExperimentDiagnoser[Replica]):
         return [*replica.before, *ids, *replica.after] if mode.add_special else ids
 
     def _probe(self, experiment: Experiment, mode: Mode, characters: Sequence[str]) -> list[ProbedCharacter]:
-        """What the candidate does with each, in the contexts where the experiment would change anything."""
+        """What the candidate does with each character, in the contexts where the experiment would change anything."""
         variations, probes = variations_for(mode), []
         cases = [
             variations.case_with(form.format(character))
@@ -101,22 +102,24 @@ class TokenizerDiagnoser(ExperimentDiagnoser[Replica]):
         for index, character in enumerate(characters):
             own = cases[index * len(_PROBE_CONTEXTS) :][: len(_PROBE_CONTEXTS)]
             edits = experiment.edits(self._baseline, character, b"")
-            ways = [edit(self._baseline) for edit in edits if Change(experiment, edit).character == character]
+            replicas = [
+                edit(self._baseline) for edit in edits if Change(experiment, edit).character == character
+            ]
             hits, is_refuted, is_hidden = [], False, False
             for seen in filter(None, map(observed.get, own)):
-                fits = any(way.reproduces(*seen) for way in ways)
+                fits = any(replica.reproduces(*seen) for replica in replicas)
                 if self._baseline.reproduces(*seen):
                     is_refuted |= not fits
                 elif fits:
                     hits.append(seen)
                 else:
-                    is_hidden = True  # By another fault, which may also be what made the hits.
+                    is_hidden = True  # Another fault is at work, and may have caused the hits too.
             probes.append(ProbedCharacter(character, [] if is_hidden else hits, is_refuted))
         return probes
 
     def character_sets(self, experiment: Experiment, mode: Mode, seen: Iterable[str]) -> list[CharacterSet]:
         try:
-            return cover(seen, partial(self._probe, experiment, mode))
+            return name_sets(seen, partial(self._probe, experiment, mode))
         except OutOfTime:
             return []
 

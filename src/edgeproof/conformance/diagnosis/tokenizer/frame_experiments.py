@@ -34,6 +34,7 @@ _streaming = partial(rule, tasks=("stream",))
 
 
 def _other_ends(replica: Replica, _case: Case, actual: bytes) -> Iterator[Edit]:
+    """Take the opening or closing tokens from the candidate's answer."""
     ids, opening, closing = column_ids(actual), len(replica.before), len(replica.after)
     for extra in (1, 0):
         yield setting(before=ids[: opening + extra])
@@ -69,6 +70,8 @@ def _other_pad(replica: Replica, _case: Case, actual: bytes) -> Iterator[Edit]:
 
 
 def _template(part: int, change: slice | None) -> Edit:
+    """Keep only a slice of one part of the pair template. With None, repeat that part's last token instead."""
+
     def edit(replica: Replica) -> Replica:
         parts = list(replica.pair_template)
         parts[part] = parts[part][change] if change else parts[part] + parts[part][-1:]
@@ -87,39 +90,33 @@ def _pad_left(ids: Ids, max_len: int, pad_id: int) -> tuple[Ids, Ids]:
     return padded[::-1], mask[::-1]
 
 
+def _ties_to_query(query: int, document: int, room: int) -> tuple[int, int]:
+    """As the reference does, except that the query gets the odd token if both sides are equally long."""
+    kept_document, kept_query = longest_first(document, query, room)
+    return kept_query, kept_document
+
+
+def _odd_token_to_query(query: int, document: int, room: int) -> tuple[int, int]:
+    kept = min(query, max(room - document, room - room // 2))
+    return kept, room - kept
+
+
+def _odd_token_to_document(query: int, document: int, room: int) -> tuple[int, int]:
+    kept = min(query, max(room - document, room // 2))
+    return kept, room - kept
+
+
 def _pair_experiments() -> Iterator[Experiment]:
-    yield _pair(
-        "pair-separator-missing",
-        _template(1, slice(1, None)),
-    )
+    yield _pair("pair-separator-missing", _template(1, slice(1, None)))
     yield _pair("pair-separator-extra", _template(1, None))
     yield _pair("pair-opening-missing", _template(0, slice(0)))
     yield _pair("pair-closing-missing", _template(2, slice(0)))
-    yield _pair(
-        "truncation-cuts-end",
-        setting(truncation=None),
-    )
-    yield _pair(
-        "truncation-document-first",
-        setting(truncation=only_second),
-    )
+    yield _pair("truncation-cuts-end", setting(truncation=None))
+    yield _pair("truncation-document-first", setting(truncation=only_second))
     yield _pair("truncation-query-first", setting(truncation=only_first))
-    yield _pair(
-        "truncation-longest-first",
-        setting(truncation=longest_first),
-    )
-    ways = (
-        lambda query, document, room: longest_first(document, query, room)[::-1],
-        lambda query, document, room: (
-            kept := min(query, max(room - document, room - room // 2)),
-            room - kept,
-        ),
-        lambda query, document, room: (kept := min(query, max(room - document, room // 2)), room - kept),
-    )
-    yield _pair(
-        "truncation-odd-token",
-        *(setting(truncation=way) for way in ways),
-    )
+    yield _pair("truncation-longest-first", setting(truncation=longest_first))
+    other_ways = (_ties_to_query, _odd_token_to_query, _odd_token_to_document)
+    yield _pair("truncation-odd-token", *(setting(truncation=way) for way in other_ways))
     yield _pair("mask-by-pad-id", setting(pad=_mask_by_id))
     ones = setting(pad=lambda ids, max_len, pad_id: (pad_right(ids, max_len, pad_id)[0], [1] * max_len))
     yield _pair("mask-all-ones", ones)
@@ -155,10 +152,7 @@ def _segment_experiments(replica: Replica) -> Iterator[Experiment]:
 
 def _decoder_experiments(replica: Replica) -> Iterator[Experiment]:
     def ignoring(id: str, pattern: str) -> Experiment:
-        return _decoding(
-            id,
-            appending("text_key", partial(re.sub, pattern, "")),
-        )
+        return _decoding(id, appending("text_key", partial(re.sub, pattern, "")))
 
     yield _streaming("stream-tokens-decoded-alone", setting(decodes_tokens_alone=True))
     yield _streaming("stream-cuts-characters", setting(may_cut_characters=True))
@@ -175,18 +169,10 @@ def frame_experiments(replica: Replica) -> Iterator[Experiment]:
     yield _single("bos-missing", setting(before=[]))
     yield _single("eos-missing", setting(after=[]))
     yield _single("special-never-added", setting(add_special=False))
-    yield _single(
-        "special-always-added",
-        setting(add_special=True),
-    )
+    yield _single("special-always-added", setting(add_special=True))
     bare = appending("edit_ids", lambda ids: [] if ids == replica.before + replica.after else ids)
     yield _single("empty-text-bare", bare)
-    yield Experiment(
-        "other-bos-or-eos",
-        _other_ends,
-        "fitted",
-        ("encode",),
-    )
+    yield Experiment("other-bos-or-eos", _other_ends, "fitted", ("encode",))
     yield Experiment("length-limit", _cut, "fitted", ("encode",))
     yield _single("special-not-repeated", *_not_repeated(replica))
     yield from _pair_experiments()

@@ -18,7 +18,7 @@ from edgeproof.conformance.diagnosis.experiment import (
     rule,
     setting,
 )
-from edgeproof.conformance.diagnosis.tokenizer.character_experiments import is_byte_level, standing_in
+from edgeproof.conformance.diagnosis.tokenizer.character_experiments import is_byte_level, splitting_as
 from edgeproof.conformance.diagnosis.tokenizer.details import described
 from edgeproof.conformance.diagnosis.tokenizer.replica import (
     Normalizer,
@@ -36,7 +36,7 @@ _BASIC_IDEOGRAPHS = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff"
 _BERT_FLAGS = ("clean_text", "handle_chinese_chars", "lowercase", "strip_accents")
 
 
-def _each(function: Callable[[str], str]) -> Callable[[str], str]:
+def _per_character(function: Callable[[str], str]) -> Callable[[str], str]:
     return lambda text: "".join(map(function, text))
 
 
@@ -52,8 +52,8 @@ def _without_basic_accents(text: str) -> str:
     return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text))
 
 
-def _by_hand(flag: str, function: Callable[[str], str]) -> Edit:
-    """One of BERT's steps, done by `function`."""
+def _bert_step_replaced(flag: str, function: Callable[[str], str]) -> Edit:
+    """Switch one of BERT's steps off, and run `function` in its place."""
     return lambda replica: after_normalizers(function)(
         reconfiguring("normalizers", "BertNormalizer", **{flag: False})(replica)
     )
@@ -64,12 +64,12 @@ def _bert_rules(step: Normalizer) -> Iterator[Experiment]:
     if flags["strip_accents"] is None:
         flags["strip_accents"] = flags["lowercase"]
     for flag, on in flags.items():
-        # Unset, strip_accents follows lowercase, and only one of them is to change.
+        # If strip_accents is unset it follows lowercase, so set it to keep it from changing too.
         changes = {"strip_accents": flags["strip_accents"]} if flag == "lowercase" else {}
         edit = reconfiguring("normalizers", "BertNormalizer", **changes | {flag: not on})
         yield rule(f"{flag.replace('_', '-')}-{'off' if on else 'on'}", edit)
     if flags["strip_accents"]:
-        yield rule("accents-basic-only", _by_hand("strip_accents", _without_basic_accents))
+        yield rule("accents-basic-only", _bert_step_replaced("strip_accents", _without_basic_accents))
     if flags["handle_chinese_chars"]:
         spaced = partial(re.compile(f"[{_BASIC_IDEOGRAPHS}]").sub, r" \g<0> ")
         off = reconfiguring("normalizers", "BertNormalizer", handle_chinese_chars=False)
@@ -80,11 +80,11 @@ def _charsmap_rules(step: Normalizer, sentencepiece: SentencePiece | None) -> It
     ways: dict[str, Callable[[str], str]] = {}
     if sentencepiece:
         ways["by longest match, as SentencePiece does"] = sentencepiece.normalize
-    ways["one code point at a time"] = _each(step.run)
+    ways["one code point at a time"] = _per_character(step.run)
     edits = (DescribedEdit(_instead_of("Precompiled", way), {"how": how}) for how, way in ways.items())
     yield rule("charsmap-by-longest-match", *edits)
     nfkc = partial(unicodedata.normalize, "NFKC")
-    controls = _each(
+    controls = _per_character(
         lambda c: step.run(c) if unicodedata.category(c)[0] in "CZ" or c in "\u2581\ufffd" else c
     )
     with_controls = (
@@ -113,21 +113,25 @@ def _added_steps(replica: Replica) -> Iterator[Experiment]:
     for form in ("NFC", "NFD", "NFKC", "NFKD"):
         function = partial(unicodedata.normalize, form)
         yield rule(f"{form.lower()}-added", before_normalizers(function), after_normalizers(function))
-    yield rule("nfd-incomplete", before_normalizers(_each(lambda c: unicodedata.normalize("NFD", c)[0])))
+    yield rule(
+        "nfd-incomplete", before_normalizers(_per_character(lambda c: unicodedata.normalize("NFD", c)[0]))
+    )
     if replica.normalize("A").endswith("a"):
         yield rule("final-sigma", before_normalizers(str.lower))
     else:
-        yield rule("lowercase-added", before_normalizers(str.lower), before_normalizers(_each(str.lower)))
+        yield rule(
+            "lowercase-added", before_normalizers(str.lower), before_normalizers(_per_character(str.lower))
+        )
     yield rule("casefold-added", before_normalizers(str.casefold))
     yield rule("accents-stripped", before_normalizers(_without_marks))
     yield rule(
         "marks-stripped",
-        after_normalizers(_each(lambda c: "" if unicodedata.category(c).startswith("M") else c)),
+        after_normalizers(_per_character(lambda c: "" if unicodedata.category(c).startswith("M") else c)),
     )
 
 
 def modified_utf8(character: str) -> bytes:
-    """Java's own: NUL takes two bytes, and each half of a surrogate pair three."""
+    """Java's variant of UTF-8: NUL takes two bytes, and each half of a surrogate pair three."""
     if character == "\0":
         return b"\xc0\x80"
     units = character.encode("utf-16-be")
@@ -152,13 +156,13 @@ def _with_byte_tokens(changed: re.Pattern[str], replica: Replica) -> Replica:
 
 def _bytes_kept(replica: Replica, changed: re.Pattern[str]) -> Edit | None:
     if is_byte_level(replica):
-        return standing_in("a symbol", changed, lambda c: bytes_to_characters(modified_utf8(c)))
+        return splitting_as("a symbol", changed, lambda c: bytes_to_characters(modified_utf8(c)))
     return partial(_with_byte_tokens, changed) if replica.stages.spec["model"].get("byte_fallback") else None
 
 
 def _modified_utf8_ways(replica: Replica) -> Iterator[Edit]:
-    """What a port makes of those bytes: it replaces them, or takes them as they are."""
-    yield appending("edit_text", _each(lambda c: modified_utf8(c).decode(errors="replace")))
+    """A port that gets modified UTF-8 either replaces the invalid bytes or encodes them as they are."""
+    yield appending("edit_text", _per_character(lambda c: modified_utf8(c).decode(errors="replace")))
     if all_kept := _bytes_kept(replica, re.compile(f"[\0{ASTRAL}]")):
         yield all_kept
     if halves_kept := _bytes_kept(replica, re.compile(f"[{ASTRAL}]")):
@@ -168,7 +172,7 @@ def _modified_utf8_ways(replica: Replica) -> Iterator[Edit]:
 
 
 def _in_chunks(replica: Replica, case: object, _actual: bytes) -> Iterator[Edit]:
-    """Buffers have round sizes. Failing that, the shrunk text may be just longer than one."""
+    """Try round buffer sizes, then one character less than the shrunk text."""
     if isinstance(case, str) and len(case) > 256:
         usual = [*(256 << power for power in range(9)), 500, 1000, 2000, 5000, 10_000]
         for size in (size for size in [*usual, len(case) - 1] if size < len(case)):

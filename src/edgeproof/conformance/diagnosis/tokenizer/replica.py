@@ -1,7 +1,4 @@
-"""The reference taken apart into stages that an experiment can swap.
-
-It never decides what is right. It is used only on inputs where, unchanged, it agrees with the reference.
-"""
+"""The replica of a tokenizer: the reference, split into stages that an edit can replace."""
 
 import json
 import re
@@ -34,6 +31,7 @@ from edgeproof.conformance.tasks.stream import are_valid_utf8, column_pieces
 from edgeproof.models.tokenizer_metadata import components, template_ids
 from edgeproof.system.files import Json
 
+# From the lengths of the query and the document, and the room for both, to the lengths that are kept.
 Truncation = Callable[[int, int, int], tuple[int, int]]
 
 
@@ -53,8 +51,10 @@ class Normalizer(NamedTuple):
 
 
 class Splitter(NamedTuple):
+    """One step of the pre-tokenizer."""
+
     spec: Json
-    run: Callable[[str, bool], list[str]]  # The flag is set for the piece that opens the text.
+    run: Callable[[str, bool], list[str]]  # The flag is true for the first piece of the text.
 
     @classmethod
     def of(cls, spec: Json) -> "Splitter":
@@ -117,7 +117,7 @@ def segments_of(pair: Unpadded, first: int = 0, second: int = 1, padding: int = 
 
 @contextmanager
 def _unless_it_cannot_encode() -> Iterator[None]:
-    """tokenizers raises the bare class when an experiment hands a model text that it cannot encode."""
+    """Suppress the plain Exception that tokenizers raises if an edit gives the model a text that it cannot encode."""
     try:
         yield
     except Exception as error:
@@ -127,22 +127,28 @@ def _unless_it_cannot_encode() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Replica:
+    """A tokenizer whose stages are fields.
+
+    A text goes through `edit_text`, the `added` tokens, `normalizers`, `splitters`, `edit_pieces`, `model` and
+    `edit_body`. The result is the *body*. The ids `before` and `after` are put around it, and `edit_ids` runs last.
+    """
+
     reference: Reference
     stages: Stages
     added: tuple[AddedToken, ...]
     normalizers: tuple[Normalizer, ...]
     splitters: tuple[Splitter, ...]
     model: Callable[[str], Ids]
-    unknown: int | None
+    unknown: int | None  # The id of the unknown token.
     fuse_unknown: bool
     before: Ids
     after: Ids
-    pair_template: tuple[Ids, Ids, Ids]
+    pair_template: tuple[Ids, Ids, Ids]  # The ids before, between and after the query and the document.
     segments: Callable[[Unpadded], Ids]
     edit_text: Callable[[str], str] = unchanged
     chunk: int | None = None  # Each run of this many characters is encoded by itself.
-    added_flags: int = 0
-    parse_special: bool | None = None  # None obeys the request, and so does None for add_special.
+    added_flags: int = 0  # Flags of the regular expression that finds added tokens.
+    parse_special: bool | None = None  # If these two are not None, they override the mode's flags.
     add_special: bool | None = None
     edit_pieces: Callable[[list[str]], list[str]] = unchanged
     edit_body: Callable[[Ids], Ids] = unchanged
@@ -151,8 +157,8 @@ class Replica:
     pad: Callable[[Ids, int, int], tuple[Ids, Ids]] | None = None
     pads_left: bool = False
     decodes_tokens_alone: bool = False
-    may_cut_characters: bool = False  # A stream's pieces need not be text.
-    # Applied to both sides before they are compared, to ask "is this the only difference?".
+    may_cut_characters: bool = False  # A stream's pieces need not be valid UTF-8.
+    # Comparison keys: they are applied to both answers before those are compared.
     text_key: Callable[[str], str] = unchanged
     ids_key: Callable[[Ids], Any] = unchanged
 
@@ -218,6 +224,7 @@ class Replica:
         return passes
 
     def _around_added(self, text: str, normalized: bool, parse_special: bool) -> Iterator[str | int]:
+        """The ids of the added tokens in the text, and the texts between them, in order."""
         position = 0
         finder, tokens = self._added_by_pass.get(normalized, (None, {}))
         for match in finder.finditer(text) if finder else ():
@@ -239,11 +246,10 @@ class Replica:
         text, size = self.edit_text(text), self.chunk
         chunks = [text[start : start + size] for start in range(0, len(text), size)] if size else [text]
         for raw in (raw for chunk in chunks for raw in self._around_added(chunk, False, parse_special)):
-            for part in (
-                [raw]
-                if isinstance(raw, int)
-                else self._around_added(self.normalize(raw), True, parse_special)
-            ):
+            if isinstance(raw, int):
+                ids.append(raw)
+                continue
+            for part in self._around_added(self.normalize(raw), True, parse_special):
                 ids += [part] if isinstance(part, int) else self._encode_part(part, first=not ids)
         return self.edit_body(ids)
 
@@ -274,7 +280,9 @@ class Replica:
         ids = (before + query + between + document + after)[:max_len]
         padded, mask = (self.pad or pad_right)(ids, max_len, self.reference.pair_encoder.pad_id)
         segments = self.segments(Unpadded(ids, len(before + query + between), len(padded) - len(ids)))
-        return [padded, mask, segments[len(ids) :] + segments[: len(ids)] if self.pads_left else segments]
+        if self.pads_left:
+            segments = segments[len(ids) :] + segments[: len(ids)]
+        return [padded, mask, segments]
 
     def answer(self, mode: Mode, case: Case) -> bytes | None:
         with _unless_it_cannot_encode():
@@ -317,7 +325,7 @@ def pad_right(ids: Ids, max_len: int, pad_id: int) -> tuple[Ids, Ids]:
 
 
 def model_function(model: Any, fused_unknown: int | None) -> Callable[[str], Ids]:
-    """A Unigram model fuses a run of unknowns. That is undone here, so that fusing can be switched."""
+    """A Unigram model fuses a run of unknowns. That is undone here, so that an edit can switch fusing off."""
     if fused_unknown is None:
         return lambda piece: [token.id for token in model.tokenize(piece)]
     return lambda piece: [

@@ -23,14 +23,14 @@ class SentencePiece:
         try:
             return cls(stages, path.read_bytes())
         except (RuntimeError, OSError, ValueError):
-            tell(f"{path.name} is not a SentencePiece model, so it is not asked.")
+            tell(f"{path.name} is not a SentencePiece model, so there is no second opinion.")
             return None
 
     def normalize(self, text: str) -> str:
         return str(self._normalizer.normalize(text))
 
     def encode(self, text: str) -> list[int | None]:
-        """In the reference's numbering, which can be offset from SentencePiece's own."""
+        """The ids in the reference's numbering, which can be offset from SentencePiece's own."""
         return [
             self._tokenizer.token_to_id(self._processor.id_to_piece(i)) for i in self._processor.encode(text)
         ]

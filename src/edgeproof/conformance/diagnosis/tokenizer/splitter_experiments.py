@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from edgeproof.conformance.diagnosis.experiment import Edit, Experiment, appending, rule
-from edgeproof.conformance.diagnosis.tokenizer.character_experiments import standing_in
+from edgeproof.conformance.diagnosis.tokenizer.character_experiments import splitting_as
 from edgeproof.conformance.diagnosis.tokenizer.details import described, own_pattern
 from edgeproof.conformance.diagnosis.tokenizer.replica import (
     Replica,
@@ -19,8 +19,8 @@ from edgeproof.models.pre_tokenizers import GPT2_PATTERN, LLAMA3_PATTERN, QWEN2_
 
 _CONTRACTIONS = "'s|'t|'re|'ve|'m|'ll|'d"
 _GROUPINGS = ("+", "", "{1,3}")
-# For each slip, the ways of making it: what stands in the pattern, and what a port writes instead.
-_SLIPS = {
+# For each mistake, the ways to make it: a part of the reference's pattern, and what a port writes instead.
+_PATTERN_MISTAKES = {
     "contraction-case": [("(?i:", "(?:"), (_CONTRACTIONS, f"(?i:{_CONTRACTIONS})")],
     "contraction-missing": [(f"|{each}", "") for each in _CONTRACTIONS.split("|")[1:]] + [("'s|", "")],
     "space-lookahead-off": [(r"\s+(?!\S)|", "")],
@@ -45,7 +45,7 @@ def _with_pattern(pattern: str) -> Edit:
 def _pattern_rules(replica: Replica) -> Iterator[Experiment]:
     if (own := own_pattern(replica)) is None:
         return
-    for id, swaps in _SLIPS.items():
+    for id, swaps in _PATTERN_MISTAKES.items():
         patterns = dict.fromkeys(own.replace(old, new) for old, new in swaps if old in own and old != new)
         yield rule(id, *map(_with_pattern, patterns))
     for name, pattern in (("gpt-2", GPT2_PATTERN), ("llama-3", LLAMA3_PATTERN), ("qwen2", QWEN2_PATTERN)):
@@ -65,10 +65,10 @@ def _marker_only_at_start(marker: str, replica: Replica) -> Replica:
 
 def _marker_even_before_a_space(step: Splitter) -> list[Splitter]:
     def split(text: str, is_first: bool) -> list[str]:
-        gets_one = step.spec["prepend_scheme"] == "always" or is_first
-        return step.run(
-            " " * (gets_one and text.startswith((" ", step.spec["replacement"]))) + text, is_first
-        )
+        gets_marker = step.spec["prepend_scheme"] == "always" or is_first
+        if gets_marker and text.startswith((" ", step.spec["replacement"])):
+            text = " " + text
+        return step.run(text, is_first)
 
     return [Splitter(step.spec, split)]
 
@@ -114,16 +114,16 @@ def _own_steps(replica: Replica) -> Iterator[Experiment]:
             )
 
 
-def _dialect_rules(replica: Replica) -> Iterator[Experiment]:
-    """What `\\s` holds differs between regex engines."""
+def _regex_engine_rules(replica: Replica) -> Iterator[Experiment]:
+    """Regex engines differ in which characters `\\s` matches."""
     next_line, mark = re.compile("\x85"), re.compile("\ufeff")
     wide = re.compile("[\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]")
-    # If the normalizer hides one of the two, the other alone cannot show a dialect.
+    # If the normalizer removes one of the two, the other alone does not identify the engine.
     if all(character in replica.normalize(f"a{character}b") for character in "\x85\ufeff"):
-        lacks, has = standing_in("a symbol", next_line), standing_in("white space", mark)
+        lacks, has = splitting_as("a symbol", next_line), splitting_as("white space", mark)
         yield rule("javascript-white-space", lambda changed: has(lacks(changed)))
     if len(wide.findall(replica.normalize("a\x85\xa0\u2028\u3000b"))) > 1:
-        yield rule("ascii-white-space", standing_in("a symbol", wide))
+        yield rule("ascii-white-space", splitting_as("a symbol", wide))
 
 
 def _joined(replica: Replica, case: Case, _actual: bytes) -> Iterator[Edit]:
@@ -139,4 +139,4 @@ PIECES_JOINED = Experiment("pieces-joined", _joined, "symptom")
 
 def splitter_experiments(replica: Replica) -> Iterator[Experiment]:
     yield from _own_steps(replica)
-    yield from _dialect_rules(replica)
+    yield from _regex_engine_rules(replica)

@@ -55,7 +55,7 @@ def _given_ids(actual: bytes) -> Ids:
 
 
 def _entries_as_added(replica: Replica, case: Case, actual: bytes) -> Iterator[Edit]:
-    """Only an entry that is written like a marker: an ordinary word would fit by chance."""
+    """Parse an ordinary entry as an added token. It must look like `<x>` or `[x]`, since any word could fit by chance."""
     known = {token.id for token in replica.added}
     for id in dict.fromkeys(_given_ids(actual)):
         content = replica.reference.spellings.get(id, "")
@@ -76,7 +76,7 @@ def added_token_experiments() -> Iterator[Experiment]:
 
 
 def _model_with(replica: Replica, **changes: object) -> Edit:
-    """Building a model takes up to a second, so it waits until an input reaches it."""
+    """An edit that changes the model's JSON. Building a model takes up to a second, so that happens on first use."""
     spec = replica.stages.spec["model"]
     fused = replica.unknown if spec["type"] == "Unigram" else None
     built = cache(lambda: model_function(build("model", spec | changes), fused))
@@ -102,10 +102,7 @@ def _longest_match(replica: Replica) -> Edit:
 def _bpe_experiments(replica: Replica) -> Iterator[Experiment]:
     spec, lookup = replica.stages.spec["model"], replica.stages.tokenizer.model.token_to_id
     if spec["ignore_merges"]:
-        yield rule(
-            "ignore-merges-off",
-            _model_with(replica, ignore_merges=False),
-        )
+        yield rule("ignore-merges-off", _model_with(replica, ignore_merges=False))
     else:
         whole = setting(
             model=lambda piece: replica.model(piece) if lookup(piece) is None else [lookup(piece)]
@@ -129,6 +126,7 @@ def _bpe_experiments(replica: Replica) -> Iterator[Experiment]:
     def merge(
         piece: str, skip: Merge | None = None, direction: int = 1, log: list[Merge] | None = None
     ) -> Ids:
+        """BPE without the merge `skip`. A `direction` of -1 breaks ties from the right. `log` gets the merges used."""
         symbols = list(piece)
         while options := [
             (ranks()[p], direction * i) for i, p in enumerate(pairwise(symbols)) if p != skip and p in ranks()
@@ -161,7 +159,7 @@ def _longest_known_word(replica: Replica, ids_of: Callable[[str], Ids], letter: 
 
 
 def _unlimited_wordpiece(replica: Replica) -> Callable[[str], Ids]:
-    """`tokenizers` tries every length at every position, which without its limit takes hours on one long word."""
+    """WordPiece with no limit on a word's length. `tokenizers` would take hours on a long word with its limit lifted."""
     spec = replica.stages.spec["model"]
     vocabulary, prefix = spec["vocab"], spec["continuing_subword_prefix"]
     longest = max(map(len, vocabulary))
@@ -182,7 +180,7 @@ def _unlimited_wordpiece(replica: Replica) -> Callable[[str], Ids]:
 
 
 def _word_limit(replica: Replica, ids_of: Callable[[str], Ids]) -> Edit:
-    """A letter of two bytes shows what the candidate counts."""
+    """Measure the candidate's limit on a word's length. A two-byte letter shows whether it counts bytes."""
     model = _unlimited_wordpiece(replica)
     limit = _longest_known_word(replica, ids_of, "a")
     if limit == LONGEST_WORD:
@@ -201,11 +199,12 @@ def _word_limit(replica: Replica, ids_of: Callable[[str], Ids]) -> Edit:
 
 
 def _if_long(_replica: Replica, case: Case, _actual: bytes) -> list[Edit]:
-    return [unchanged] * (len(characters_of(case)) >= 10)
+    """A placeholder, which the measured edit replaces. A short input cannot have reached a limit."""
+    return [unchanged] if len(characters_of(case)) >= 10 else []
 
 
 def _shorter_entries(replica: Replica, case: Case, _actual: bytes) -> Iterator[Edit]:
-    """Shrunk, the word is an entry that is too long for the candidate, though not always the shortest such."""
+    """The shrunk word is an entry that is too long for the candidate. It may not be the shortest, so try a few limits."""
     spec, length = replica.stages.spec["model"], len(characters_of(case))
     prefix = spec["continuing_subword_prefix"]
     for limit in range(length - 1, max(length - 4, 7), -1) if length <= max(map(len, spec["vocab"])) else ():
@@ -231,9 +230,8 @@ def _wordpiece_experiments(replica: Replica) -> Iterator[Experiment]:
     def partly_unknown(piece: str, start: int = 0) -> Ids:
         if start == len(piece) or len(piece) > limit:
             return [] if start else replica.model(piece)
-        found = (
-            (lookup(prefix * bool(start) + piece[start:end]), end) for end in range(len(piece), start, -1)
-        )
+        lead = prefix if start else ""
+        found = ((lookup(lead + piece[start:end]), end) for end in range(len(piece), start, -1))
         token, end = next(
             (match for match in found if match[0] is not None), (replica.unknown or 0, start + 1)
         )
@@ -242,7 +240,7 @@ def _wordpiece_experiments(replica: Replica) -> Iterator[Experiment]:
     yield rule("unknown-per-character", setting(model=partly_unknown))
 
     def at_markers(piece: str) -> list[str]:
-        """As in a GGUF, where a word's first entry is spelled with a marker. If a part is unknown, all of it is."""
+        """Split at each ▁, which starts a word in a GGUF. If any part is unknown, the piece stays whole."""
         words = piece.split(WORD_MARKER)
         is_known = len(words) > 1 and all(
             word and replica.unknown not in replica.model(word) for word in words
@@ -255,10 +253,7 @@ def _wordpiece_experiments(replica: Replica) -> Iterator[Experiment]:
 
 def _unigram_experiments(replica: Replica) -> Iterator[Experiment]:
     vocabulary = replica.stages.spec["model"]["vocab"]
-    yield rule(
-        "unknowns-not-fused",
-        setting(fuse_unknown=False),
-    )
+    yield rule("unknowns-not-fused", setting(fuse_unknown=False))
     special = {token.id for token in replica.added if token.special}
     hidden = [[f"\U0010fffe{i}", entry[1]] if i in special else entry for i, entry in enumerate(vocabulary)]
     unmatchable = _model_with(replica, vocab=hidden)
@@ -284,14 +279,14 @@ def _offset(replica: Replica, case: Case, actual: bytes) -> Iterator[Edit]:
     special = {replica.unknown, *(token.id for token in replica.added)}
     opening = set(takewhile(special.__contains__, count()))  # The special tokens that open the vocabulary.
 
-    def shift(step: int, spared: Container[int | None], ids: Ids) -> Ids:
-        return [id if id in spared else id + step for id in ids]
+    def shift(step: int, exempt: Container[int | None], ids: Ids) -> Ids:
+        return [id if id in exempt else id + step for id in ids]
 
-    # If every id is shifted, the input shrinks to nothing but its frame.
+    # If every id is shifted, the input shrinks to the empty text, which has only these tokens.
     known = (body or replica.before + replica.after)[:1]
     for step in {a - b for a in _given_ids(actual)[:3] for b in known if 0 < abs(a - b) <= 1024}:
-        for part, spared in (("edit_body", special), ("edit_body", opening), ("edit_ids", set())):
-            yield DescribedEdit(appending(part, partial(shift, step, spared)), {"step": f"{step:+}"})
+        for part, exempt in (("edit_body", special), ("edit_body", opening), ("edit_ids", set())):
+            yield DescribedEdit(appending(part, partial(shift, step, exempt)), {"step": f"{step:+}"})
 
 
 def _overflows() -> Iterator[Edit]:
@@ -318,15 +313,9 @@ def model_experiments(replica: Replica) -> Iterator[Experiment]:
     spec = replica.stages.spec["model"]
     by_kind = {"BPE": _bpe_experiments, "WordPiece": _wordpiece_experiments, "Unigram": _unigram_experiments}
     if spec["type"] != "WordPiece":
-        yield rule(
-            "longest-match",
-            _longest_match(replica),
-        )
+        yield rule("longest-match", _longest_match(replica))
     if spec.get("byte_fallback"):
-        yield rule(
-            "byte-fallback-off",
-            _model_with(replica, byte_fallback=False),
-        )
+        yield rule("byte-fallback-off", _model_with(replica, byte_fallback=False))
     if replica.unknown is not None:
         dropped = appending("edit_body", lambda ids: [i for i in ids if i != replica.unknown])
         yield rule("unknowns-dropped", dropped)
