@@ -256,7 +256,6 @@ def test_npms_jinja_runs(tmp_path):
     assert "chat-trim-javascript" in causes(None, SMOLLM2, "edges", command=command, chat_template=path)
 
 
-@pytest.mark.slow
 def test_a_study_checks_chat_and_notices_another_template(tiny, tiny_folder, tmp_path):
     (tmp_path / "a.jsonl").write_text(json.dumps([turn("system", "s"), turn("user", "a")]))
     path = template(tmp_path, after="<think>\n\n</think>\n\n\n")

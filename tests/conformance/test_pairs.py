@@ -141,14 +141,12 @@ def hunted_with(tokenizer, segments):
         ),
     ],
 )
-@pytest.mark.slow
 def test_the_hunt_names_wrong_segment_ids(tokenizer, segments, cause):
     result = hunted_with(tokenizer, segments)
     assert [finding["id"] for finding in result["findings"]] == [cause] and result["segment_ids"] == "checked"
 
 
 @pytest.mark.parametrize(("tokenizer", "state"), [(MINILM, "unchecked"), (XLMR, None)])
-@pytest.mark.slow
 def test_a_hunt_without_segment_ids_says_so_where_the_model_has_them(tokenizer, state):
     result = hunted_with(tokenizer, lambda *_: None)
     assert (result["findings"], result["segment_ids"]) == ([], state)

@@ -187,7 +187,6 @@ def test_a_program_is_a_reference_for_texts_pairs_and_chat(tmp_path):
     )
 
 
-@pytest.mark.slow
 def test_a_study_asks_a_reference_program_again(ranks, tmp_path):
     (tmp_path / "step.txt").write_text("0")
     (tmp_path / "a.txt").write_text("ab\n")
