@@ -42,12 +42,8 @@ def test_a_repeated_mismatch_is_shown_once_and_all_are_stored(tmp_path):
     assert shown.count('"\\n' + "x" * 59 + '..."') == shown.count("expected: ") == 1
     assert shown.endswith("1 of 8 identical\n")
     result = load(tmp_path / "a.json")
-    assert (result["schema_version"], result["total"], result["identical"], len(result["mismatches"])) == (
-        1,
-        8,
-        1,
-        7,
-    )
+    assert result["schema_version"] == 2
+    assert (result["total"], result["identical"], len(result["mismatches"])) == (8, 1, 7)
     assert result["mismatches"][0]["text"] == "\n" + "x" * 99 and result["mismatches"][0]["actual"][0] == 198
 
 
