@@ -17,7 +17,7 @@ from edgeproof.conformance.reference import Reference
 from edgeproof.conformance.search.coverage import Coverage
 from edgeproof.conformance.search.generators import generators_for, select_generators
 from edgeproof.conformance.search.schedule import interleave
-from edgeproof.conformance.search.searcher import Searcher
+from edgeproof.conformance.search.searcher import MismatchSearcher
 from edgeproof.conformance.tasks import TASKS
 from edgeproof.errors import EdgeproofError
 from edgeproof.results.conformance import (
@@ -46,7 +46,9 @@ class HuntOptions:
     shard: tuple[int, int] = (0, 1)  # This shard's index, and the number of shards.
 
 
-def _search(candidate: Candidate, searcher: Searcher, began: float, seconds: float, share: float) -> None:
+def _search(
+    candidate: Candidate, searcher: MismatchSearcher, began: float, seconds: float, share: float
+) -> None:
     """Search until `share` of the time is used. While nothing has been found, go on until all of it is."""
 
     def end() -> float:
@@ -56,7 +58,9 @@ def _search(candidate: Candidate, searcher: Searcher, began: float, seconds: flo
     searcher.search(lambda: monotonic() > end())
 
 
-def _diagnose(candidate: Candidate, searcher: Searcher, triage: Triage, began: float, seconds: float) -> None:
+def _diagnose(
+    candidate: Candidate, searcher: MismatchSearcher, triage: Triage, began: float, seconds: float
+) -> None:
     """Move the searcher's mismatches into groups. Even if they were found late, they get a share of the time."""
     end = max(began + seconds, monotonic() + seconds * (1 - SEARCH_UNTIL[-1]))
     candidate.deadline = lambda: end + DIAGNOSIS_GRACE_SECONDS
@@ -64,7 +68,7 @@ def _diagnose(candidate: Candidate, searcher: Searcher, triage: Triage, began: f
 
 
 def _search_and_diagnose(
-    candidate: Candidate, reference: Reference, searcher: Searcher, seconds: float
+    candidate: Candidate, reference: Reference, searcher: MismatchSearcher, seconds: float
 ) -> Triage | None:
     """None if no mismatch was found."""
     began, triage = monotonic(), None
@@ -94,7 +98,7 @@ def run_hunt(candidate: Candidate, reference: Reference, options: HuntOptions) -
         generators_for(reference, modes, options.seed, options.corpus), options.only
     )
     index, count = options.shard
-    searcher = Searcher(
+    searcher = MismatchSearcher(
         candidate, reference, islice(interleave(generators), index, None, count), options.most_cases
     )
     try:

@@ -27,7 +27,7 @@ class Disagreement(NamedTuple):
     actual: Answer
 
 
-class Searcher:
+class MismatchSearcher:
     def __init__(
         self,
         candidate: Candidate,
