@@ -12,20 +12,11 @@ from edgeproof.bench.runner import RunnerFailed
 from edgeproof.bench.tuning import tuner
 from edgeproof.config.schema import Benchmark, Quality, TargetSettings, Workload
 from edgeproof.llama.native import Build
-from edgeproof.models.convert import convert
 from edgeproof.results.store import measurements_only
 from edgeproof.verdicts.judge import judge, judge_under, why_tune_again
 
 WORKLOAD = Workload(prompt_tokens=8, output_tokens=2, context=64, seconds=0)
 LOOSE = Quality(**LENIENT, max_kl=9, min_top1=0, max_perplexity_ratio=9)
-
-
-@pytest.fixture(scope="module")
-def models(tiny, tiny_folder, tmp_path_factory):
-    paths = {weights: tmp_path_factory.mktemp("weights") / f"{weights}.gguf" for weights in ("q8_0", "q4_0")}
-    for weights, path in paths.items():
-        convert(str(tiny_folder), path, weights)
-    return {"f16": tiny, **paths}
 
 
 @pytest.fixture

@@ -26,7 +26,6 @@ from edgeproof.bench.tuning.probe import ProbePlanner
 from edgeproof.config.axes import Configuration
 from edgeproof.config.schema import Workload
 from edgeproof.config.values import KV_TYPES
-from edgeproof.models.convert import convert
 from edgeproof.results.advice import Probe
 from edgeproof.results.bench import BuildInfo
 from edgeproof.verdicts.soundness import advice_status
@@ -103,14 +102,6 @@ def test_70_noisy_probes_find_the_best_of_1152_whose_settings_interact(limits, m
 def test_a_limit_on_the_first_token_steers_the_search():
     assert searched(0, memory_mb=160, first_token_s=0.7).leader().mode == "accel"
     assert searched(0, first_token_s=0.1).leader() is None
-
-
-@pytest.fixture(scope="module")
-def models(tiny, tiny_folder, tmp_path_factory):
-    paths = {weights: tmp_path_factory.mktemp("weights") / f"{weights}.gguf" for weights in ("q8_0", "q4_0")}
-    for weights, path in paths.items():
-        convert(str(tiny_folder), path, weights)
-    return {"f16": tiny, **paths}
 
 
 @pytest.fixture
@@ -213,7 +204,7 @@ def test_a_device_that_keeps_failing_is_dropped_and_the_cpu_never_is(tuned, tiny
         ({"max_bits_per_byte": 1.5}, "damaged or untrained"),
         ({"tokens": 0}, "switched off"),
         ({"mode": "accel", "device": "HTP0"}, "no device 'HTP0'"),
-        ({"mode": "split", "device": "rpc-loopback"}, "check of the mechanism"),
+        ({"mode": "split", "device": "rpc-loopback"}, "only for testing"),
         ({"kv": "q8_0", "flash_attn": "off"}, "needs flash attention"),
     ],
 )

@@ -90,9 +90,11 @@ def shape_holds(new, old):
 def test_a_result_of_the_first_release_can_be_reported_and_compared(name, tmp_path):
     stored = load(V1 / f"{name}.json")
     edgeproof("report", V1 / f"{name}.json", "-o", tmp_path)
-    assert shape_holds(load(tmp_path / "results.json")["results"][0], stored.get("results", [stored])[0])
+    reported = load(tmp_path / "results.json")["results"][0]
+    assert shape_holds(reported, stored.get("results", [stored])[0])
+    assert len(reported.get("warnings", [])) == len(stored.get("warnings", []))
     page = (tmp_path / "index.html").read_text()
-    assert all(warning[:40] in page for warning in stored.get("warnings", []))
+    assert all(warning[:40] in page for warning in reported.get("warnings", []))
     if name not in ("audit", "import"):  # Those hold nothing that `compare` judges.
         edgeproof("compare", V1 / f"{name}.json", tmp_path)
 

@@ -24,7 +24,7 @@ SMALLER_BY = 0.05
 def why_not_eligible(configuration: Configuration, graphs: Graphs, quality: QualityEvidence) -> str | None:
     """Why a configuration that runs must not be shipped, however fast it is. `quality` is judged."""
     if configuration.device == placement.LOOPBACK:
-        return "a check of the mechanism, not something to ship"
+        return "rpc-loopback is only for testing, and cannot be shipped"
     # An application runs both phases, whichever of them a benchmark timed.
     where = placement.judge_graphs(graphs, configuration.mode, "request").verdict
     if configuration.mode != "cpu" and where != "accelerated":

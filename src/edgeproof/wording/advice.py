@@ -139,7 +139,7 @@ def weights_cost(winner: MeasuredCell) -> str:
     """What the winner's weight type costs in quality: a sentence that starts with a space, or an empty string."""
     score, weights = winner.quality.weights, winner.configuration.weights
     if score and score.perplexity_ratio:
-        return f" Its {weights} weights change perplexity by {score.perplexity_ratio - 1:+.0%} against {score.against}."
+        return f" Its {weights} weights change perplexity by {score.perplexity_ratio - 1:+z.0%} against {score.against}."
     if weights in ("f32", "f16", "bf16"):
         return ""
     return f" The quality lost to its {weights} weights was not measured, since no better weights were given."

@@ -6,10 +6,10 @@ from edgeproof.results.bench import Notice, Run
 
 _WHERE = "{cell.configuration.mode} on {cell.configuration.device}"
 _SENTENCES = {
-    "crowded": "{amount} threads share {limit} cores here, so those cells say nothing about a machine with more.",
-    "loopback": "rpc-loopback is the CPU behind a socket. It checks the mechanism and says nothing about HTP's speed.",
+    "crowded": "{amount} threads share {limit} cores here, so those cells do not show the speed of a machine with more cores.",
+    "loopback": "rpc-loopback is the CPU behind a socket. It tests that offloading works, and does not show an HTP's speed.",
     "off device": _WHERE
-    + " ran mostly on the CPU ({amount:.0%} of the work on the device) and does not count for it.",
+    + " ran mostly on the CPU ({amount:.0%} of the work on the device), so its rate is not the device's.",
     "attention on cpu": _WHERE + " with {cell.configuration.kv} KV ran flash attention on the CPU.",
     "quality": _WHERE
     + " with {cell.configuration.weights} weights and {cell.configuration.kv} KV fails quality: "
@@ -17,9 +17,9 @@ _SENTENCES = {
     "random tokens": "The text was too short for this depth, or the model has no tokenizer: quality used random tokens.",
     "drift": "Speed drifted by up to {amount:+.0%} during the run. Trust the ratios more than the rates.",
     "busy": "Other programs kept {amount:.1f} cores busy. Close them and measure again.",
-    "hot": "The target did not cool to its temperature limit in time, so some rounds ran hot.",
-    "waves": "The configurations took turns, for want of memory or to time the CPU with no HTP session open; "
-    "intervals are wider.",
+    "hot": "The target did not cool to its temperature limit in time, so some replicates were timed while it was hot.",
+    "waves": "The configurations took turns being loaded, to save memory or to time the CPU with no HTP session open. "
+    "That makes the intervals wider.",
     "imprecise": "Time ran out before ±{limit:.0%} was reached in {amount} of {groups} groups. "
     "Allow more seconds for narrower intervals.",
 }
@@ -36,7 +36,3 @@ def sentences(notices: Iterable[Notice], run: Run) -> list[str]:
         )
 
     return list(dict.fromkeys(map(sentence, notices)))
-
-
-def warnings(run: Run) -> list[str]:
-    return run.warnings
