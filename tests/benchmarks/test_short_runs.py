@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import shutil
 import sys
 
 import pytest
@@ -30,7 +29,7 @@ FIGURES = {
     "scaling": 2,
     "shipped_templates": 4,
     "split_engine": 4,
-    "tuning": 5 if shutil.which("llama-optimus") else 4,
+    "tuning": 5,
     "upgrade_gate": 3,
     "verdicts": 4,
 }
@@ -41,6 +40,8 @@ def require_tools_of(script):
         shared("xquad-rerank-en.jsonl")
     elif script == "java_streaming":
         tool("javac")
+    elif script == "tuning":
+        tool("llama-optimus")
     elif script == "printed_settings":
         need(
             os.environ.get("EDGEPROOF_OLDER_LLAMA"),
