@@ -149,3 +149,22 @@ def run_hunt(*arguments: object) -> tuple[dict, float]:
         output = Path(folder, "hunt.json")
         seconds = run([*EDGEPROOF, "hunt", *arguments, "--json", output], statuses=(0, 1)).seconds
         return json.loads(output.read_text()), seconds
+
+
+class FaultOutcome(NamedTuple):
+    """What a hunt made of one planted fault."""
+
+    is_found: bool
+    has_true_cause: bool
+    has_false_cause: bool
+
+
+def show_fault_outcomes(outcomes: Sequence[FaultOutcome], false_findings: int, candidates: str) -> None:
+    """`false_findings` counts the findings against the `candidates` that have no fault."""
+    total = len(outcomes)
+    found = sum(each.is_found for each in outcomes)
+    with_true_cause = sum(each.has_true_cause for each in outcomes)
+    verdict(f"share of {total} planted faults found", found / total, least=0.95)
+    verdict(f"findings against the correct {candidates}", false_findings, most=0)
+    verdict("share that gets its true cause", with_true_cause / total, least=0.9)
+    verdict("faults that get a false cause", sum(each.has_false_cause for each in outcomes), most=0)

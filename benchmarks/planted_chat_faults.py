@@ -5,9 +5,8 @@ Each is hunted for up to 20 seconds.
 """
 
 import os
-from typing import NamedTuple
 
-from common import ROOT, argument_parser, size, verdict
+from common import ROOT, FaultOutcome, argument_parser, show_fault_outcomes, size
 from planted_builders import FAULTS, reference
 
 from edgeproof import hunt
@@ -18,19 +17,13 @@ FAULTS_PER_FAMILY = size(None, short=1)  # None takes them all.
 QUICK_SECONDS, FULL_SECONDS = size((4, 20), short=(0.5, 1))
 
 
-class Outcome(NamedTuple):
-    is_found: bool
-    has_true_cause: bool
-    has_false_cause: bool
-
-
 def count_findings_in_correct_builder(family: str) -> int:
     result = hunt(f"python:planted_builders:{family}_correct", reference(family), FULL_SECONDS, chat=True)
     print(f"{family}, correct builder: {len(result.findings)} findings in {result.cases:,} conversations")
     return len(result.findings)
 
 
-def hunt_fault(family: str, name: str) -> Outcome:
+def hunt_fault(family: str, name: str) -> FaultOutcome:
     builder = f"python:planted_builders:{family}_{list(FAULTS[family]).index(name)}"
     for seconds in (QUICK_SECONDS, FULL_SECONDS):
         findings = hunt(builder, reference(family), seconds, chat=True).findings
@@ -38,7 +31,7 @@ def hunt_fault(family: str, name: str) -> Outcome:
             break
     named = {finding.id for finding in findings if finding.stage != "unknown"}
     true_causes = set(FAULTS[family][name].causes.split())
-    outcome = Outcome(bool(findings), bool(named & true_causes), bool(named - true_causes))
+    outcome = FaultOutcome(bool(findings), bool(named & true_causes), bool(named - true_causes))
     summary = " ".join(f"{finding.id}:{finding.count}" for finding in findings) or "NOT FOUND"
     if outcome.has_false_cause:
         summary += "  FALSE CAUSE"
@@ -57,15 +50,7 @@ def main() -> None:
     for family in families:
         false_findings += count_findings_in_correct_builder(family)
         outcomes += [hunt_fault(family, name) for name in list(FAULTS[family])[:FAULTS_PER_FAMILY]]
-    total = len(outcomes)
-    verdict(
-        f"share of {total} planted faults found", sum(each.is_found for each in outcomes) / total, least=0.95
-    )
-    verdict("findings against the correct builders", false_findings, most=0)
-    verdict(
-        "share that gets its true cause", sum(each.has_true_cause for each in outcomes) / total, least=0.9
-    )
-    verdict("faults that get a false cause", sum(each.has_false_cause for each in outcomes), most=0)
+    show_fault_outcomes(outcomes, false_findings, "builders")
 
 
 if __name__ == "__main__":

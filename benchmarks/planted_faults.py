@@ -5,9 +5,8 @@ hunted for up to 30 seconds. For comparison, each faulty port is also tried on l
 """
 
 import os
-from typing import NamedTuple
 
-from common import ROOT, argument_parser, figure, size, verdict
+from common import ROOT, FaultOutcome, argument_parser, figure, show_fault_outcomes, size
 from planted_ports import FAULTS, TOKENIZERS, TRUE_CAUSES, correct, make
 
 from edgeproof import Reference, hunt
@@ -17,12 +16,6 @@ FAMILIES = size(list(FAULTS), short=list(FAULTS)[:1])
 FAULTS_PER_FAMILY = size(None, short=1)  # None takes them all.
 # The inputs come in a fixed order, so a full hunt finds whatever a quick one finds. Trying that first saves time.
 QUICK_SECONDS, FULL_SECONDS = size((4, 30), short=(0.5, 1))
-
-
-class Outcome(NamedTuple):
-    is_found: bool
-    has_true_cause: bool
-    has_false_cause: bool
 
 
 def llama_cpp_test_strings() -> list[str]:
@@ -35,7 +28,7 @@ def is_found_by(strings: list[str], family: str, fault: str) -> bool:
     return any(faulty.encode(text) != right.encode(text) for text in strings)
 
 
-def hunt_fault(family: str, fault: str, reference: Reference) -> Outcome:
+def hunt_fault(family: str, fault: str, reference: Reference) -> FaultOutcome:
     port = f"python:planted_ports:{family}_{list(FAULTS[family]).index(fault)}"
     for seconds in (QUICK_SECONDS, FULL_SECONDS):
         findings = hunt(port, reference, seconds).findings
@@ -47,7 +40,7 @@ def hunt_fault(family: str, fault: str, reference: Reference) -> Outcome:
     claimed = {
         finding.kind_id for finding in findings if finding.stage != "unknown" and not finding.is_symptom
     }
-    outcome = Outcome(
+    outcome = FaultOutcome(
         is_found=bool(findings),
         has_true_cause=any(finding.kind_id in true_causes for finding in findings),
         has_false_cause=bool(claimed - true_causes),
@@ -90,15 +83,7 @@ def main() -> None:
             outcomes.append(hunt_fault(family, fault, reference))
             if is_found_by(strings, family, fault):
                 found_by_strings += 1
-    total = len(outcomes)
-    verdict(
-        f"share of {total} planted faults found", sum(each.is_found for each in outcomes) / total, least=0.95
-    )
-    verdict("findings against the correct ports", false_findings, most=0)
-    verdict(
-        "share that gets its true cause", sum(each.has_true_cause for each in outcomes) / total, least=0.9
-    )
-    verdict("faults that get a false cause", sum(each.has_false_cause for each in outcomes), most=0)
+    show_fault_outcomes(outcomes, false_findings, "ports")
     figure(f"llama.cpp's {len(strings)} strings find {found_by_strings}")
 
 
