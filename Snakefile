@@ -1,6 +1,6 @@
 from edgeproof.pipeline.workflow import open_plan
 
-# params.yaml, validated and turned into jobs whose output names hold a key of all that shapes them.
+# The jobs that params.yaml asks for. Each output's name holds a key of everything that shapes it.
 PLAN = open_plan(workflow.is_main_process)
 
 

@@ -31,7 +31,7 @@ os.environ |= {
 }
 
 # These compile, or run real models for long. They would starve a hunt that has a time limit.
-NEEDING_EVERY_CORE = {"arm", "bench", "engine", "native_builds", "quality", "tune", "upgrade"}
+NEEDING_EVERY_CORE = {"arm", "bench", "engine", "native_builds", "quality", "short_runs", "tune", "upgrade"}
 
 
 def pytest_addoption(parser):

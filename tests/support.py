@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -94,7 +95,8 @@ def descendants(process, word):
     found = []
     for child in psutil.Process(process.pid).children(recursive=True):
         try:
-            found += [child] * (word in " ".join(child.cmdline()))
+            if word in " ".join(child.cmdline()):
+                found.append(child)
         except psutil.Error:
             continue
     return found
@@ -161,3 +163,23 @@ def write_params(folder, **sections):
         json.dumps(sections, indent=1, default=str, ensure_ascii=False), encoding="utf-8"
     )
     return folder
+
+
+def rule_commands(study, *arguments):
+    """The words after `edgeproof` in the shell line of each job that Snakemake would run, without the redirection."""
+    shown = edgeproof("run", "--dry-run", "--printshellcmds", *arguments, cwd=study).stdout
+    lines = re.findall(r"^Shell command: edgeproof (.*) 2> \S+$", shown, re.M)
+    return list(map(shlex.split, lines))
+
+
+def stored_results(study):
+    """The bytes of each result in the study's data/."""
+    return {str(path.relative_to(study)): path.read_bytes() for path in study.glob("data/results/*/*/*.json")}
+
+
+def with_padding(tokenizer, folder):
+    """A copy of the tiny model's folder that can encode pairs."""
+    copy = shutil.copytree(tokenizer, folder / "padded")
+    settings = load(copy / "tokenizer_config.json") | {"pad_token": "<|im_end|>"}
+    (copy / "tokenizer_config.json").write_text(json.dumps(settings))
+    return copy

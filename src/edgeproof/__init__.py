@@ -6,33 +6,43 @@ from typing import TYPE_CHECKING, Any
 from edgeproof.errors import EdgeproofError
 
 if TYPE_CHECKING:
-    from edgeproof.api.speed import bench, compare, preflight
-    from edgeproof.api.tokenizers import audit, check, hunt, impact, reference
-    from edgeproof.api.tuning import tune
-    from edgeproof.api.upgrading import upgrade
     from edgeproof.conformance.candidates import open_candidate
     from edgeproof.conformance.pairs import PairEncoder
     from edgeproof.conformance.reference import Reference
     from edgeproof.engine import Engine
+    from edgeproof.jobs.audit import audit
+    from edgeproof.jobs.bench import bench
+    from edgeproof.jobs.check import check
+    from edgeproof.jobs.convert import convert
+    from edgeproof.jobs.hunt import hunt, merge_shards
+    from edgeproof.jobs.impact import impact
+    from edgeproof.jobs.import_results import import_results
+    from edgeproof.jobs.preflight import preflight
+    from edgeproof.jobs.reference import reference
+    from edgeproof.jobs.score_weights import score_weights
+    from edgeproof.jobs.tune import tune
+    from edgeproof.jobs.upgrade import upgrade
+    from edgeproof.pipeline.current import compare
 
 __all__ = [
-    "EdgeproofError", "Engine", "PairEncoder", "Reference",
-    "audit", "bench", "check", "compare", "hunt", "impact", "open_candidate", "preflight", "reference", "tune", "upgrade",
+    "EdgeproofError", "Engine", "PairEncoder", "Reference", "audit", "bench", "check", "compare", "convert", "hunt",
+    "impact", "import_results", "merge_shards", "open_candidate", "preflight", "reference", "score_weights", "tune",
+    "upgrade",
 ]  # fmt: skip
-_HOMES = {
-    **dict.fromkeys(("audit", "check", "hunt", "impact", "reference"), "api.tokenizers"),
-    **dict.fromkeys(("bench", "compare", "preflight"), "api.speed"),
-    "tune": "api.tuning",
-    "upgrade": "api.upgrading",
-    "open_candidate": "conformance.candidates",
+# Any other name is a job's function, in the file of that name under jobs/.
+_MODULES = {
+    "Engine": "engine",
     "PairEncoder": "conformance.pairs",
     "Reference": "conformance.reference",
-    "Engine": "engine",
+    "compare": "pipeline.current",
+    "merge_shards": "jobs.hunt",
+    "open_candidate": "conformance.candidates",
 }
 
 
 def __getattr__(name: str) -> Any:
-    """These load on first use, so that `edgeproof --help` imports nothing heavy."""
-    if name not in _HOMES:
+    """The public names load on first use, so that `edgeproof --help` imports nothing heavy."""
+    if name not in __all__:
         raise AttributeError(f"module 'edgeproof' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"edgeproof.{_HOMES[name]}"), name)
+    module = _MODULES.get(name, f"jobs.{name}")
+    return getattr(importlib.import_module(f"edgeproof.{module}"), name)

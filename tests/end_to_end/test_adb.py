@@ -120,15 +120,7 @@ def test_two_phones_measure_at_once_while_shards_go_to_a_cluster(lab, tiny, tiny
         lab.command([*EDGEPROOF, "run", *cluster, "--seconds-between-status-checks", "1"], folder)
     ) as process:
         wait_for(lambda: all(len((home / "heat").read_text()) < 999 * 4 for _, home, _ in phones.values()))
-        assert (
-            len(
-                {
-                    tuple(step.cmdline())
-                    for step in descendants(process, "-m edgeproof step data/results/bench")
-                }
-            )
-            >= 2
-        )
+        assert len({tuple(step.cmdline()) for step in descendants(process, "-m edgeproof bench ")}) >= 2
         for _, home, _ in phones.values():
             (home / "cooled").touch()
     assert process.returncode == 0 and len((folder / "submitted").read_text().splitlines()) >= 5

@@ -13,6 +13,7 @@ from support import (
     is_gone,
     load,
     need,
+    rule_commands,
     run,
     tool,
     wait_for,
@@ -65,18 +66,18 @@ def interrupt(process, number):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 @pytest.mark.slow
 def test_interrupting_each_stage_leaves_no_orphan_no_lock_and_loses_no_cell(study, number):
-    for stage, sign in (("models", "step data/models"), ("conformance", "conformance.worker")):
+    for stage, sign in (("models", "edgeproof convert"), ("conformance", "conformance.worker")):
         process = started(study, stage)
         wait_for(lambda: descendants(process, sign))  # noqa: B023
         interrupt(process, number)
     process = started(study, "bench")
-    wait_for(lambda: "at depth 8" in (study / "logs/snakemake.log").read_text())
+    wait_for(lambda: any("at depth 8" in log.read_text() for log in study.glob("logs/bench/*.log")))
     wait_for(lambda: descendants(process, "rpc-server"))
     interrupt(process, number)
     (journal,) = map(load, study.glob("data/work/journals/*.json"))
     assert not list(study.glob("data/results/bench/measured/*.json"))
     process = started(study)
-    wait_for(lambda: descendants(process, "step reports/index.html"))
+    wait_for(lambda: descendants(process, "edgeproof report"))
     interrupt(process, number)
 
     edgeproof("run", cwd=study)
@@ -98,12 +99,11 @@ def test_killing_a_compilation_ends_the_compilers(tmp_path):
 
 
 def test_a_step_whose_parent_was_killed_as_it_started_does_nothing(study):
-    edgeproof("run", "--dry-run", cwd=study)
-    (output, *_) = load(study / "data/work/plan.json")["jobs"]
+    command = next(each for each in rule_commands(study) if each[0] == "convert")
     with subprocess.Popen(["true"]) as gone:
         gone.wait()
-    edgeproof("step", output, cwd=study, env={"EDGEPROOF_PARENT": str(gone.pid)}, status=143)
-    assert not (study / output).exists()
+    edgeproof(*command, cwd=study, env={"EDGEPROOF_PARENT": str(gone.pid)}, status=143)
+    assert not list(study.rglob("*.gguf"))
 
 
 def test_killing_a_check_ends_the_child_of_a_wrapper_script(tmp_path):

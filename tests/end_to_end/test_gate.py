@@ -1,9 +1,10 @@
 """The gate, JUnit and `compare` on live studies: nothing missing, stale or broken may pass."""
 
+import os
 import shutil
 
 import pytest
-from support import LENIENT, QUICK, edgeproof, gate, junit_failures, load, write_params
+from support import LENIENT, QUICK, edgeproof, gate, junit_failures, load, rule_commands, write_params
 
 from edgeproof.llama import installed
 
@@ -128,12 +129,12 @@ def test_a_result_is_never_stored_under_another_files_key(study, when):
         "import pathlib\nfile = pathlib.Path('helper.py')\nfile.write_text(file.read_text())\n"
     )
     (study / "port.py").write_text(PORT + (swap_and_swap_back if when == "during" else "# new"))
-    edgeproof("plan", cwd=study)
-    (output,) = (name for name in load(study / "data/work/plan.json")["jobs"] if "/check/" in name)
+    (command,) = (each for each in rule_commands(study) if each[0] == "check")
     if when == "before":
         (study / "port.py").write_text(PORT)
-    assert "changed after the study was planned" in edgeproof("step", output, cwd=study, status=2).stderr
-    assert not (study / output).exists()
+    as_a_rule = {"EDGEPROOF_PARENT": str(os.getpid())}
+    refusal = edgeproof(*command, cwd=study, env=as_a_rule, status=2).stderr
+    assert "changed after the study was planned" in refusal and not (study / command[-1]).exists()
 
 
 def test_a_workload_with_no_model_is_no_success(study):

@@ -11,6 +11,7 @@ from edgeproof.config.axes import Configuration
 from edgeproof.llama.hexagon import stand_in_environment
 from edgeproof.llama.native import Build
 from edgeproof.models.convert import convert
+from edgeproof.verdicts.judge import judge
 
 MIB = 2**20
 
@@ -32,7 +33,9 @@ def driver(tmp_path, monkeypatch):
 def measured(model, target=None, tokens=0, **benchmark):
     quality = schema.Quality(tokens=tokens, weight_tokens=64)
     with deploy(schema.TargetSettings(**target or {}), {"w": model}, {"b": Build()}) as deployment:
-        return run_benchmark(deployment, schema.Benchmark(**QUICK | benchmark), quality, weight_scores={})
+        return judge(
+            run_benchmark(deployment, schema.Benchmark(**QUICK | benchmark), quality, weight_scores={})
+        )
 
 
 @pytest.mark.slow

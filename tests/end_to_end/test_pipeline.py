@@ -1,11 +1,24 @@
 """The pipeline under Snakemake and under DVC, on a tiny model."""
 
+import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
-from support import LENIENT, QUICK, ROOT, edgeproof, load, run, write_params, write_tiny_llama
+from support import (
+    LENIENT,
+    QUICK,
+    ROOT,
+    edgeproof,
+    load,
+    rule_commands,
+    run,
+    stored_results,
+    write_params,
+    write_tiny_llama,
+)
 
 
 def sections(source):
@@ -125,7 +138,7 @@ def test_a_changed_revision_is_never_served_stale(hub, tiny, tmp_path):
     def fetched(folder, **model):
         write_params(folder, models={"m": {"source": "hf:test/model/m.gguf", **model}})
         edgeproof("run", "models", cwd=folder, env=hub.env)
-        (output,) = load(folder / "data/work/plan.json")["jobs"]
+        (output,) = load(folder / "data/work/jobs.json")["jobs"]
         return (folder / output).read_bytes()
 
     assert fetched(tmp_path / "first", revision="a" * 40) == hub.files["a" * 40, "m.gguf"]
@@ -218,3 +231,48 @@ def test_an_installed_package_does_the_same_job(tiny_folder, tmp_path, way):
     write_params(folder, **sections(tiny_folder))
     log = run([tmp_path / "site/bin/edgeproof", "run", "--snakemake-log"], cwd=folder, env=env).stderr
     assert str(tmp_path / "site") in log and len(load(folder / "reports/results.json")["results"]) == 5
+
+
+def edges(study):
+    return sorted(edgeproof("run", "--dag", cwd=study).stdout.count(sign) for sign in ("->", "label ="))
+
+
+def test_the_graph_is_whole_whatever_is_on_disk(study):
+    finished, everything = edges(study), rule_commands(study, "--forceall")
+    shutil.rmtree(study / "data")
+    assert edges(study) == finished and sorted(rule_commands(study)) == sorted(everything)
+    assert [command[0] for command in everything].count("hunt") == 2
+
+
+def test_a_printed_repeat_command_does_the_work_again(study):
+    def results():
+        return {each["kind"]: each for each in load(study / "reports/results.json")["results"]}
+
+    before = results()
+    for kind, commands in (("hunt", ["hunt", "hunt", "merge-shards"]), ("bench", ["bench"])):
+        _, _, *arguments = shlex.split(before[kind]["command"])
+        assert [command[0] for command in rule_commands(study, *arguments)] == commands
+        edgeproof("run", *arguments, cwd=study)
+    edgeproof("report", cwd=study)
+    assert results()["hunt"]["seconds"] != before["hunt"]["seconds"]
+    assert results()["bench"]["measured_at"] > before["bench"]["measured_at"]
+    assert (
+        "is not an output of the current"
+        in edgeproof("run", "data/references/a.tsv", cwd=study, status=2).stderr
+    )
+
+
+def test_a_timing_outlives_a_failed_repeat_and_the_remaking_of_its_model(study):
+    timings = {name: data for name, data in stored_results(study).items() if "/measured/" in name}
+    (model,) = study.glob("data/models/*/*q8_0.gguf")
+    model.write_bytes(model.read_bytes()[:-8] + bytes(8))
+    assert "is damaged" in edgeproof("run", "--force", *timings, cwd=study, status=2).stderr
+    assert timings.items() <= stored_results(study).items()
+    shutil.rmtree(study / "data/models")
+    assert edgeproof("run", "models", "bench", cwd=study).stderr.count("still holds, and is kept") == 2
+    assert timings.items() <= stored_results(study).items()
+
+
+def test_a_study_stores_no_verdict(study):
+    stored = b"".join(data for name, data in stored_results(study).items() if "/measured/" in name)
+    assert b'"replicates"' in stored and not re.search(rb'"(verdict|warnings|faults)"', stored)

@@ -2,16 +2,23 @@
 
 import copy
 import shutil
+import sys
 from functools import reduce
+from importlib.metadata import version
+from pydoc_data.topics import topics
 
 import pytest
-from support import LENIENT, QUICK, edgeproof, load, write_params
+from support import LENIENT, QUICK, ROOT, SAMPLES, edgeproof, load, run, write_params
 
+from edgeproof.jobs import spec
+from edgeproof.jobs.bench import BenchSpec
+from edgeproof.jobs.convert import ConvertSpec
+from edgeproof.jobs.hunt import HuntSpec
+from edgeproof.jobs.reference import ReferenceSpec
 from edgeproof.llama import installed
-from edgeproof.pipeline.code import files_run_by
+from edgeproof.pipeline.origins import PER_MACHINE_FACTS, Origin, changed_facts
 from edgeproof.pipeline.planner import plan_study
-from edgeproof.pipeline.steps import STEPS
-from edgeproof.system.files import PACKAGE
+from edgeproof.system.files import content_key
 
 SECTIONS = {
     "models": {"m": {"source": "tiny", "weights": "q8_0"}},
@@ -34,7 +41,7 @@ def study(tiny_folder, tmp_path, monkeypatch):
 
 def keys(study, sections):
     write_params(study, **sections)
-    return {(job.step.rule, job.step.key()) for job in plan_study().jobs.values()}
+    return {(job.rule, content_key(job.facts)) for job in plan_study().jobs.values()}
 
 
 @pytest.mark.parametrize(
@@ -50,6 +57,9 @@ def keys(study, sections):
         ("quality.weight_tokens", 99, TIMINGS | {"weights"}),
         ("targets.t.environment", {"A": "1"}, TIMINGS),
         ("workload.context", 32, {"recommend"}),
+        ("benchmarks.b.timeout", 1800.0, set()),
+        ("checks.c.hunt_only", "sweep", HUNT),
+        ("checks.c.add_special", False, {"reference", "check"}),
         ("checks.c.seed", 1, HUNT),
         ("checks.c.timeout", 5, HUNT | {"check"}),
     ],
@@ -69,24 +79,59 @@ def test_every_file_that_an_audit_reads_is_in_its_key(study, tiny, name):
     assert "audit" in {rule for rule, _ in keys(study, sections) - before}
 
 
-def code_of(rule):
-    return {str(file.relative_to(PACKAGE)) for file in files_run_by(STEPS[rule].__module__)}
+def test_a_change_to_our_source_changes_no_key(study, tmp_path_factory):
+    copy = shutil.copytree(ROOT / "src", tmp_path_factory.mktemp("edited") / "src")
+    native = shutil.copytree(ROOT / "native", copy.parent / "native")
+    for file in copy.rglob("*.py"):
+        file.write_text(file.read_text() + "# A new comment.\n")
+    for file in native.rglob("*.cpp"):
+        file.write_text(file.read_text() + "// A new comment.\n")
+    write_params(study, **SECTIONS | {"preflight": {}, "upgrades": {"u": {"new_build": "installed"}}})
+    script = "import edgeproof.pipeline.planner as p; print(p.__file__, *p.plan_study().jobs)"
+    file, *outputs = run([sys.executable, "-c", script], env={"PYTHONPATH": str(copy)}).stdout.split()
+    assert file.startswith(str(copy)) and outputs == list(plan_study().jobs) and len(outputs) == 12
 
 
-def test_a_key_covers_the_code_that_runs():
-    assert {"models/tokenizer_metadata.py", "models/pre_tokenizers.py", "llama/gguf_header.py"} <= code_of(
-        "audit"
-    )
-    assert {"conformance/worker.py", "conformance/sentences.json", "llama/vocabulary.py"} <= code_of("check")
-    assert {"bench/sanity.txt", "verdicts/intervals.py"} <= code_of("bench")
-    assert not any(name.startswith(("bench/importers", "conformance")) for name in code_of("recommend"))
-    judging = ("report/", "cli/", "wording", "verdicts/gate", "verdicts/compare", "verdicts/claims")
-    reached = {(rule, name) for rule in STEPS for name in code_of(rule) if name.startswith(judging)}
-    # An import measures nothing, and words the error for a file with no readable row.
-    assert reached == {("import", "wording/imports.py"), ("import", "wording/__init__.py")}
+def changed_rules(study, change):
+    before = keys(study, SECTIONS)
+    change()
+    return {rule for rule, _ in keys(study, SECTIONS) - before}
 
 
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "repeated"),
+    [
+        (BenchSpec, {"bench"}),
+        (HuntSpec, HUNT),
+        (ReferenceSpec, {"reference", "check"}),
+        (ConvertSpec, HUNT | {"model", "check", "audit", "weights"}),
+    ],
+)
+def test_a_new_version_of_a_job_repeats_it_and_what_reads_it_but_no_other_timing(
+    study, monkeypatch, kind, repeated
+):
+    assert changed_rules(study, lambda: monkeypatch.setattr(kind, "version", kind.version + 1)) == repeated
+
+
+def test_another_jinja2_or_default_text_changes_the_keys_that_it_shapes(study, monkeypatch):
+    def with_another_jinja2():
+        monkeypatch.setattr(spec, "version", lambda name: "0" if name == "jinja2" else version(name))
+
+    def with_another_text():
+        monkeypatch.setitem(topics, "execmodel", "Another Python words this otherwise.")
+
+    assert changed_rules(study, with_another_jinja2) == HUNT | {"reference", "check"}
+    assert changed_rules(study, with_another_text) == TIMINGS | {"weights"}
+
+
+def test_the_facts_of_a_timing_are_those_that_were_released(study):
+    """If this fails, users' stored timings are about to be thrown away. A new setting at its default is fine."""
+    write_params(study, **SECTIONS)
+    timings = {job.rule: job for job in plan_study().jobs.values() if job.is_timing}
+    for rule, released in load(SAMPLES / "v2/origins.json").items():
+        assert changed_facts(Origin(**released), timings[rule], ignored=PER_MACHINE_FACTS) == []
+
+
 def test_new_names_and_limits_measure_nothing_and_show_in_the_report(study):
     def sections(suffix, **quality):
         return {

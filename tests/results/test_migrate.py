@@ -167,12 +167,13 @@ def test_a_refuted_cause_does_not_accept_an_unknown_finding():
     assert tokenizer.new_causes == {"unknown-symbol": "not accepted"}
 
 
-def test_a_stored_studys_pins_carry_over_and_its_bare_ids_do_not():
+def test_a_stored_studys_former_ids_carry_over():
     hunt = stored("every-kind", "hunt")
     hunt["findings"][0]["id"] = "character-ends-text"
     pinned = {"port": {"character-dropped": {"characters": [[0x2603, 0x2603]], "inputs": []}}}
     assert study_of(hunt, pinned=pinned).tokenizers[0].status == "accepted"
-    assert study_of(hunt, accept={"port": ["character-dropped"]}).tokenizers[0].status == "differs"
+    assert study_of(hunt, accept={"port": ["character-dropped"]}).tokenizers[0].status == "accepted"
+    assert study_of(hunt, accept={"port": ["character-kept"]}).tokenizers[0].status == "differs"
 
 
 def test_merged_checks_with_one_name_stay_apart():

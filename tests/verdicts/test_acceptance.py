@@ -10,8 +10,7 @@ from tokenizers import Tokenizer
 from edgeproof import reference
 from edgeproof.config.accepted import Pin
 from edgeproof.conformance.candidates import open_candidate
-from edgeproof.conformance.check import run_check
-from edgeproof.conformance.diagnosis.explainer import Explainer
+from edgeproof.conformance.check import LazyExplainer, run_check
 from edgeproof.conformance.reference import Reference
 from edgeproof.results.conformance import HuntResult
 from edgeproof.results.migrate import FORMER_IDS
@@ -94,7 +93,7 @@ def judged(tiny_folder, tmp_path, rows, port, seconds=30, **acceptance):
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
     reference(tiny_folder, tmp_path / "a.tsv", corpus=tmp_path / "a.jsonl")
     with open_candidate(port) as candidate:
-        explainer = Explainer(candidate, Reference(str(tiny_folder)), seconds)
+        explainer = LazyExplainer(candidate, lambda: Reference(str(tiny_folder)), seconds)
         result = run_check(candidate, tmp_path / "a.tsv", 1, explainer)
     return Judged("c", acceptance.get("accept", []), acceptance.get("pinned", {}), result)
 
@@ -175,10 +174,22 @@ def hunt_that_found(id, scope, characters=(), inputs=()):
 
 
 @pytest.mark.parametrize(("id", "former_ids"), FORMER_IDS.items())
-def test_a_bare_id_does_not_accept_a_fault_that_later_got_its_own_id(id, former_ids):
+def test_a_former_id_in_accept_carries_over_unless_it_was_unknown(id, former_ids):
     hunt = hunt_that_found(id, "rule")
-    assert Judged("c", list(former_ids), {}, hunt=hunt).new_causes == {id: "not accepted"}
+    for former in former_ids:
+        expected = "differs" if former.startswith("unknown-") else "accepted"
+        assert Judged("c", [former], {}, hunt=hunt).status == expected
     assert Judged("c", [id], {}, hunt=hunt).status == "accepted"
+
+
+def test_a_former_id_covers_no_second_fault_and_no_ordinary_text():
+    renamed = hunt_that_found("character-ends-text", "characters", [0])
+    both = renamed.replace(
+        findings=renamed.findings + hunt_that_found("character-dropped", "characters", [1]).findings
+    )
+    assert list(Judged("c", ["character-dropped"], {}, hunt=both).new_causes) == ["character-ends-text"]
+    ordinary = hunt_that_found("character-ends-text", "characters", [ord("é")])
+    assert Judged("c", ["character-dropped"], {}, hunt=ordinary).status == "differs"
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from edgeproof.bench.plan import Cell
-from edgeproof.bench.replicate import ROUNDS, balanced_rounds, waves
+from edgeproof.bench.replicate import ROUNDS, balanced_rounds, pack_load_groups
 from edgeproof.config.axes import Configuration
 from edgeproof.config.work import Work
 from edgeproof.verdicts import intervals
@@ -72,7 +72,7 @@ def test_rounds_are_balanced_and_waves_fit():
             Cell(Configuration("f16", "b", device=device), Work("decode", n, 0, 1))
             for n, device in enumerate(devices)
         ]
-        found = waves(cells, lambda cell: sizes[cell.work.depth], budget, sessions)
+        found = pack_load_groups(cells, lambda cell: sizes[cell.work.depth], budget, sessions)
         return [[cell.work.depth for cell in wave] for wave in found]
 
     assert packed(["CPU"] * 5, [4, 4, 4, 20, 1], 10, 1) == [[0, 1], [2], [3], [4]]

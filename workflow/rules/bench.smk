@@ -1,130 +1,147 @@
+# A timing's output is marked `update`, so the stored one stays until a new one replaces it.
+
+
 rule bench:
-    """Every timing, recommendation and import."""
+    """Every timing, prediction and import."""
     input:
         PLAN.outputs_of("bench"),
-
-
-rule build_native:
-    """Compile the runner against one llama.cpp."""
-    output:
-        pattern("native"),
-    log:
-        "logs/native/{name}.log",
-    localrule: True
-    resources:
-        host_slots=1,
-    shell:
-        STEP
 
 
 rule score_weights:
     """Score each of a model's weight types against its best weights."""
     input:
-        ggufs=reads(PLAN, "weights", "models"),
-        unquantized=reads(PLAN, "weights", "unquantized"),
-        runner=reads(PLAN, "weights", "compiled"),
+        ggufs=planned.made("models", "unquantized"),
     output:
-        pattern("weights"),
+        "data/results/bench/weights/{name}",
     log:
         "logs/weights/{name}.log",
     localrule: True
+    threads: planned.timing_threads()
     resources:
-        **timing_resources(PLAN, "weights"),
+        **planned.timing_resources(),
+    params:
+        models=planned.argument("models"),
+        options=planned.options(besides="models"),
     shell:
-        STEP
+        "edgeproof score-weights {params.models:q} {params.options:q} --json {output:q} 2> {log:q}"
 
 
 rule predict_htp:
-    """Run the Hexagon backend's host code on one model, with no phone."""
+    """Predict where one model would run on a Hexagon NPU, with no phone."""
     input:
-        ggufs=reads(PLAN, "preflight", "models"),
-        runner=reads(PLAN, "preflight", "compiled"),
+        ggufs=planned.made("models"),
     output:
-        report(pattern("preflight"), category="Benchmarks", subcategory="preflight"),
+        report("data/results/bench/preflight/{name}", category="Benchmarks", subcategory="preflight"),
     log:
         "logs/preflight/{name}.log",
     localrule: True
+    threads: 1
     resources:
         host_slots=1,
+    params:
+        models=planned.argument("models"),
+        options=planned.options(besides="models"),
     shell:
-        STEP
+        "edgeproof preflight {params.models:q} {params.options:q} --json {output:q} 2> {log:q}"
 
 
 rule measure:
-    """Check the placement and quality of one benchmark's cells, then time them interleaved."""
+    """Check the placement and quality of one benchmark's configurations, then time them in turns."""
     input:
-        ggufs=reads(PLAN, "bench", "models"),
-        runners=reads(PLAN, "bench", "builds"),
-        weight_scores=reads(PLAN, "bench", "weight_scores"),
-        prediction=reads(PLAN, "bench", "prediction"),
+        ggufs=planned.made("models"),
+        weight_scores=planned.made("weight_scores"),
+        prediction=planned.made("preflight"),
+        rerun=planned.rerun_trigger(),
     output:
-        report(pattern("bench"), category="Benchmarks", subcategory="bench"),
+        report(update("data/results/bench/measured/{name}"), category="Benchmarks", subcategory="bench"),
     log:
         "logs/bench/{name}.log",
     localrule: True
+    threads: planned.timing_threads()
     resources:
-        **timing_resources(PLAN, "bench"),
+        **planned.timing_resources(),
+    params:
+        models=planned.argument("models"),
+        options=planned.options(besides="models"),
     shell:
-        STEP
+        "edgeproof bench {params.models:q} {params.options:q} --json {output:q} 2> {log:q}"
 
 
 rule recommend:
-    """Race the sound configurations on the workload, and confirm the winner afresh."""
+    """Tune for the workload, among the configurations that the benchmarks tried."""
     input:
-        ggufs=reads(PLAN, "recommend", "models"),
-        runners=reads(PLAN, "recommend", "builds"),
-        benchmarks=reads(PLAN, "recommend", "benchmarks"),
+        ggufs=planned.made("models"),
+        benchmarks=planned.made("candidates"),
+        rerun=planned.rerun_trigger(),
     output:
-        report(pattern("recommend"), category="Benchmarks", subcategory="recommend"),
+        report(
+            update("data/results/bench/recommended/{name}"), category="Benchmarks", subcategory="recommend"
+        ),
     log:
         "logs/recommend/{name}.log",
     localrule: True
+    threads: planned.timing_threads()
     resources:
-        **timing_resources(PLAN, "recommend"),
+        **planned.timing_resources(),
+    params:
+        models=planned.argument("models"),
+        options=planned.options(besides="models"),
     shell:
-        STEP
+        "edgeproof tune {params.models:q} {params.options:q} --json {output:q} 2> {log:q}"
 
 
 rule tune:
-    """Search for the fastest sound configuration on the workload, and confirm it afresh."""
+    """Tune for the workload, among all configurations that suit the target."""
     input:
-        ggufs=reads(PLAN, "tune", "models"),
-        runners=reads(PLAN, "tune", "builds"),
-        weight_scores=reads(PLAN, "tune", "weight_scores"),
+        ggufs=planned.made("models"),
+        weight_scores=planned.made("weight_scores"),
+        rerun=planned.rerun_trigger(),
     output:
-        report(pattern("tune"), category="Benchmarks", subcategory="tune"),
+        report(update("data/results/bench/tuned/{name}"), category="Benchmarks", subcategory="tune"),
     log:
         "logs/tune/{name}.log",
     localrule: True
+    threads: planned.timing_threads()
     resources:
-        **timing_resources(PLAN, "tune"),
+        **planned.timing_resources(),
+    params:
+        models=planned.argument("models"),
+        options=planned.options(besides="models"),
     shell:
-        STEP
+        "edgeproof tune {params.models:q} {params.options:q} --json {output:q} 2> {log:q}"
 
 
 rule upgrade:
-    """Hold a new build or model file against the old one, interleaved."""
+    """Time a new build or model file against the old one."""
     input:
-        ggufs=reads(PLAN, "upgrade", "models"),
-        runners=reads(PLAN, "upgrade", "builds"),
+        ggufs=planned.made("models"),
+        rerun=planned.rerun_trigger(),
     output:
-        report(pattern("upgrade"), category="Benchmarks", subcategory="upgrade"),
+        report(update("data/results/bench/upgrades/{name}"), category="Benchmarks", subcategory="upgrade"),
     log:
         "logs/upgrade/{name}.log",
     localrule: True
+    threads: planned.timing_threads()
     resources:
-        **timing_resources(PLAN, "upgrade"),
+        **planned.timing_resources(),
+    params:
+        model=planned.argument("model"),
+        new_model=planned.argument("new_model"),
+        options=planned.options(besides="model new_model"),
     shell:
-        STEP
+        "edgeproof upgrade {params.model:q} {params.new_model:q} {params.options:q} --json {output:q} 2> {log:q}"
 
 
 rule import_results:
     """Read the results of llama-bench or PocketPal."""
     output:
-        report(pattern("import"), category="Benchmarks", subcategory="import"),
+        report("data/results/bench/imported/{name}", category="Benchmarks", subcategory="import"),
     log:
         "logs/import/{name}.log",
+    threads: 1
     resources:
         host_slots=1,
+    params:
+        file=planned.argument("file"),
     shell:
-        STEP
+        "edgeproof import {params.file:q} --json {output:q} 2> {log:q}"

@@ -1,27 +1,21 @@
+from edgeproof.pipeline.prepare import RENDERED
 from edgeproof.pipeline.reporting import report_is_current
-from edgeproof.pipeline.workflow import (
-    EDGEPROOF,
-    HOST_SLOTS,
-    RENDERED,
-    on_error,
-    on_start,
-    on_success,
-    pattern,
-    phones,
-    reads,
-    timing_resources,
-)
+from edgeproof.pipeline.rule_functions import HOST_SLOTS, RuleFunctions
+from edgeproof.pipeline.workflow import on_error, on_start, on_success, shell_prefix
+from edgeproof.system.machine import usable_cores
 
-# With `exec` the step is Snakemake's own child, and ends when Snakemake does.
-STEP = "exec " + EDGEPROOF + " step {output[0]:q} 2> >(tee {log:q} >&2)"
+# Each rule's shell line is a command that a user could type. Under Snakemake, that command also checks that its
+# inputs are those of the plan, stores only measurements, and exits with 0 on a mismatch, which the gate judges later.
+shell.prefix(shell_prefix(workflow.output_settings.log_handler_settings))
+planned = RuleFunctions(PLAN)
 
 workflow.register_resource("host_slots", HOST_SLOTS)
-for phone in phones(PLAN):
-    workflow.register_resource(phone, 1)
+for target in planned.other_targets():
+    workflow.register_resource(target, 1)
 
 
 onstart:
-    on_start(PLAN, [str(job.output[0]) for job in workflow.dag.needrun_jobs() if job.output])
+    on_start(PLAN, workflow.dag)
 
 
 onsuccess:

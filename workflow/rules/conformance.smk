@@ -6,83 +6,110 @@ rule conformance:
 
 rule reference:
     """Encode a corpus with the original tokenizer, into a TSV."""
+    input:
+        rerun=planned.rerun_trigger(),
     output:
-        pattern("reference"),
+        "data/references/{name}",
     log:
         "logs/reference/{name}.log",
+    threads: 1
     resources:
         host_slots=1,
+    params:
+        tokenizer=planned.argument("tokenizer"),
+        options=planned.options(besides="tokenizer output"),
     shell:
-        STEP
+        "edgeproof reference {params.tokenizer:q} {params.options:q} -o {output:q} 2> {log:q}"
 
 
 rule check_tokenizer:
-    """Put each row of the TSV to the candidate, and give each mismatch its cause."""
+    """Compare the candidate with each row of the TSV, and find the cause of each mismatch."""
     input:
-        tsv=reads(PLAN, "check", "reference"),
-        gguf=reads(PLAN, "check", "candidate"),
+        tsv=planned.made("reference"),
+        gguf=planned.made("candidate"),
+        rerun=planned.rerun_trigger(),
     output:
-        report(pattern("check"), category="Conformance", subcategory="check"),
+        report("data/results/conformance/check/{name}", category="Conformance", subcategory="check"),
     log:
         "logs/check/{name}.log",
+    threads: 1
     resources:
         host_slots=1,
+    params:
+        candidate=planned.argument("candidate"),
+        options=planned.options(besides="candidate reference"),
     shell:
-        STEP
+        "edgeproof check {params.candidate:q} {input.tsv:q} {params.options:q} --json {output:q} 2> {log:q}"
 
 
 rule audit:
     """Compare what a GGUF stores with the original tokenizer."""
     input:
-        gguf=reads(PLAN, "audit", "model"),
+        gguf=planned.made("model"),
     output:
-        report(pattern("audit"), category="Conformance", subcategory="audit"),
+        report("data/results/conformance/audit/{name}", category="Conformance", subcategory="audit"),
     log:
         "logs/audit/{name}.log",
+    threads: 1
     resources:
         host_slots=1,
+    params:
+        model=planned.argument("model"),
+        tokenizer=planned.argument("tokenizer"),
     shell:
-        STEP
+        "edgeproof audit {params.model:q} --tokenizer {params.tokenizer:q} --json {output:q} 2> {log:q}"
 
 
 rule hunt_shard:
-    """Search one share of the generated inputs for disagreements."""
+    """Search one share of the generated inputs. Shards are temporary, so that forcing a hunt hunts again."""
     input:
-        gguf=reads(PLAN, "hunt_shard", "candidate"),
+        gguf=planned.made("candidate"),
+        rerun=planned.rerun_trigger(),
     output:
-        pattern("hunt_shard"),
+        temp("data/results/conformance/shards/{name}"),
     log:
         "logs/hunt_shard/{name}.log",
+    threads: 1
     resources:
         host_slots=1,
+    params:
+        candidate=planned.argument("candidate"),
+        options=planned.options(besides="candidate"),
     shell:
-        STEP
+        "edgeproof hunt {params.candidate:q} {params.options:q} --json {output:q} 2> {log:q}"
 
 
 rule merge_shards:
     """Join a hunt's shards by cause."""
     input:
-        shards=reads(PLAN, "hunt", "shards"),
+        shards=planned.made("shards"),
+        rerun=planned.rerun_trigger(),
     output:
-        report(pattern("hunt"), category="Conformance", subcategory="hunt"),
+        report("data/results/conformance/hunt/{name}", category="Conformance", subcategory="hunt"),
     log:
         "logs/hunt/{name}.log",
+    threads: 1
     resources:
         host_slots=1,
     shell:
-        STEP
+        "edgeproof merge-shards {input.shards:q} --json {output:q} 2> {log:q}"
 
 
 rule impact:
     """Run the real model on the reference's encodings and on the candidate's."""
     input:
-        ggufs=reads(PLAN, "impact", "candidate", "model"),
+        ggufs=planned.made("candidate", "decoder"),
+        rerun=planned.rerun_trigger(),
     output:
-        report(pattern("impact"), category="Conformance", subcategory="impact"),
+        report("data/results/conformance/impact/{name}", category="Conformance", subcategory="impact"),
     log:
         "logs/impact/{name}.log",
+    threads: usable_cores()
     resources:
         # The model takes every core, and llama.cpp's threads slow to a crawl when they have to share.
         host_slots=HOST_SLOTS,
+    params:
+        candidate=planned.argument("candidate"),
+        options=planned.options(besides="candidate"),
     shell:
-        STEP
+        "edgeproof impact {params.candidate:q} {params.options:q} --json {output:q} 2> {log:q}"

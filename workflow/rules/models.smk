@@ -5,14 +5,18 @@ rule models:
 
 
 rule model:
-    """Fetch a GGUF, convert safetensors to one, or quantize one."""
+    """Download a GGUF, convert safetensors to one, or quantize one."""
     input:
-        gguf=reads(PLAN, "model", "source"),
+        gguf=planned.made("source"),
     output:
-        pattern("model"),
+        "data/models/{name}",
     log:
         "logs/model/{name}.log",
+    threads: 1
     resources:
         host_slots=1,
+    params:
+        source=planned.argument("source"),
+        options=planned.options(besides="source output"),
     shell:
-        STEP
+        "edgeproof convert {params.source:q} {params.options:q} -o {output:q} 2> {log:q}"

@@ -8,7 +8,8 @@ rule render:
     log:
         "logs/report.log",
     localrule: True
+    threads: 1
     resources:
         host_slots=1,
     shell:
-        STEP
+        "edgeproof report 2> {log:q}"

@@ -58,9 +58,6 @@ def pack_load_groups(
     return groups
 
 
-waves = pack_load_groups
-
-
 class TimingSetup(NamedTuple):
     """The settings that all cells of one work are timed with."""
 

@@ -56,10 +56,7 @@ def timing_setup(deployment: Deployment, work: Work, span: int = 0, least_contex
     return TimingSetup(context=max(least_context, work.context, work.depth + span), span=span)
 
 
-conduct_for = timing_setup
-
-
-def groups_of(measurements: Measurements) -> list[tuple[TimedGroup, list[Cell]]]:
+def timed_groups(measurements: Measurements) -> list[tuple[TimedGroup, list[Cell]]]:
     """Each timed group with those of its cells that can run. New groups are added to `measurements`."""
     by_work: dict[str, list[Cell]] = defaultdict(list)
     for cell in measurements.alive(measurements.cells):
@@ -102,7 +99,7 @@ def time_cells(
     deployment: Deployment, measurements: Measurements, method: Method, least_context: int = 0, span: int = 0
 ) -> None:
     """Time every unfinished group. Time that one group does not use is shared among the later ones."""
-    groups = groups_of(measurements)
+    groups = timed_groups(measurements)
     for index, (group, cells) in enumerate(groups):
         if group.stopped:
             continue

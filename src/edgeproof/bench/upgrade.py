@@ -9,7 +9,7 @@ from edgeproof.bench.measurements import Measurements
 from edgeproof.bench.plan import Cell, Pairing, expand, one_axis_apart
 from edgeproof.bench.runner import RunnerFailed
 from edgeproof.bench.summary import summarize
-from edgeproof.bench.timing import MOST_REPLICATES, add_replicate, conduct_for, groups_of
+from edgeproof.bench.timing import MOST_REPLICATES, add_replicate, timed_groups, timing_setup
 from edgeproof.bench.weights import capped_exp
 from edgeproof.config.axes import Configuration
 from edgeproof.config.schema import Quality, Upgrade
@@ -53,7 +53,7 @@ def _time_until_clear(
     deployment: Deployment, measurements: Measurements, upgrade: Upgrade, deadline: float
 ) -> None:
     """The kinds of work take turns. One stops when its outcome is clear, which leaves its time to the others."""
-    groups = groups_of(measurements)
+    groups = timed_groups(measurements)
     with bar("Fresh processes", unit=" replicates") as progress:
         while waiting := [(group, cells) for group, cells in groups if not group.stopped]:
             group, cells = min(waiting, key=lambda entry: len(entry[0].conditions))
@@ -65,8 +65,8 @@ def _time_until_clear(
             elif has_enough and (monotonic() + group.seconds / count > deadline or count >= MOST_REPLICATES):
                 group.stopped = "budget"
             else:
-                conduct = conduct_for(deployment, cells[0].work, upgrade.span)
-                add_replicate(deployment, measurements, cells, group, upgrade.seed, conduct)
+                setup = timing_setup(deployment, cells[0].work, upgrade.span)
+                add_replicate(deployment, measurements, cells, group, upgrade.seed, setup)
                 progress.update()
 
 

@@ -1,4 +1,4 @@
-"""The command line: arguments and printing only. Commands import their work late, so --help is quick."""
+"""The command line. A command parses its options, runs one job and prints. It imports the job late, so --help is quick."""
 
 import io
 import signal
@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from edgeproof.cli import benchmarking, judging, shipping, study, tokenizing
+from edgeproof.cli import judging, models, study, timing, tokenizers
 from edgeproof.errors import EdgeproofError, not_installed, os_error_message
 
 EXAMPLES = """\b
@@ -16,7 +16,7 @@ Examples:
   edgeproof check llama.cpp:gpt-2 gpt2.tsv
   edgeproof bench model.gguf --kv f16,q8_0 --depth 2048
 
-Exit status: 0 all is well, 1 a mismatch, failure or regression, 2 bad input or usage."""
+The exit status is 0 if all is well, 1 for a mismatch, a failure or a regression, and 2 for bad input."""
 
 
 @click.group(epilog=EXAMPLES, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -25,7 +25,7 @@ def edgeproof() -> None:
     """Prove a tokenizer identical, and choose the configuration to ship on a device."""
 
 
-for module in (study, judging, tokenizing, benchmarking, shipping):
+for module in (study, judging, tokenizers, timing, models):
     for command in module.group.commands.values():
         edgeproof.add_command(command)
 
@@ -40,7 +40,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    # As an exception, termination removes partial files and ends children.
+    # Raising an exception lets us remove partial files and end our child processes.
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     try:
         sys.exit(edgeproof.main(prog_name="edgeproof", standalone_mode=False))

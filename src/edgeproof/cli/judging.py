@@ -8,15 +8,16 @@ from edgeproof.cli.options import examples, json_option, save_json
 from edgeproof.system.files import protect_inputs
 
 group = click.Group()
-_PREFIXES = {"fail": "FAIL", "accepted": "accepted", "unchecked": "not checked", "pass": "pass"}
+# In the order in which they are printed, so that failures stay on the screen.
+_PREFIXES = {"pass": "pass", "unchecked": "not checked", "accepted": "accepted", "fail": "FAIL"}
 
 
 @group.command(epilog=examples("gate", "gate ../phone-study", "gate bench.json"))
 @click.argument("study", default=".", type=click.Path(exists=True, path_type=Path))
 def gate(study: Path) -> int:
-    """Exit with 1 unless every check, claim and job of the study is in order.
+    """Say whether a study passes: its checks, its benchmarks and its claims.
 
-    STUDY is a study folder or a result file. No baseline is needed.
+    STUDY is a study folder or a result file. It exits with 1 if anything fails or has no current result.
     """
     from collections import Counter
 
@@ -24,7 +25,7 @@ def gate(study: Path) -> int:
     from edgeproof.system.text import printable
 
     items = gate(study)
-    for item in sorted(items, key=lambda item: -list(_PREFIXES).index(item.outcome)):
+    for item in sorted(items, key=lambda item: list(_PREFIXES).index(item.outcome)):
         message = f": {item.message}" if item.message else ""
         click.echo(printable(f"{_PREFIXES[item.outcome]:<12}{item.suite}: {item.name}{message}"))
     counts = Counter(item.outcome for item in items)
@@ -39,9 +40,10 @@ def gate(study: Path) -> int:
 @click.argument("check")
 @click.argument("causes", metavar="[CAUSE]...", nargs=-1)
 def accept(check: str, causes: tuple[str, ...]) -> None:
-    """Accept a check's causes for just the characters or inputs that they hit now.
+    """Accept a known tokenizer fault, so that the gate no longer fails on it.
 
-    It writes them to accepted.yaml, for you to review and commit. Without a CAUSE, it takes all that fail.
+    CHECK is a name under `checks` in params.yaml, and CAUSE an id from the report; the default is all that fail. A cause
+    is accepted only for the characters or inputs that it affects now. Review accepted.yaml, and commit it.
     """
     from edgeproof.pipeline.accept import accept
 
@@ -57,24 +59,34 @@ def accept(check: str, causes: tuple[str, ...]) -> None:
 @click.argument("old")
 @click.argument("new")
 @click.option(
-    "--threshold", type=click.FloatRange(0, 1, max_open=True), default=0.1, help="The slowdown that counts."
+    "--threshold",
+    type=click.FloatRange(0, 1, max_open=True),
+    default=0.1,
+    help="The slowdown that counts, as a share.",
 )
 @click.option(
-    "--noise", type=click.FloatRange(0, 1), default=0.1, help="The deviation of a rate between whole runs."
+    "--noise",
+    type=click.FloatRange(0, 1),
+    default=0.1,
+    help="How much a speed varies from run to run, as a standard deviation.",
 )
 @click.option(
-    "--quality-threshold", type=click.FloatRange(0), default=0.02, help="The rise in perplexity that counts."
+    "--quality-threshold",
+    type=click.FloatRange(0),
+    default=0.02,
+    help="The rise in perplexity that counts, as a share.",
 )
 @click.option(
     "--allow-unmatched", is_flag=True, help="Name what could not be compared, but do not fail on it."
 )
 @json_option
 def compare(old: str, new: str, allow_unmatched: bool, json_path: Path | None, **thresholds: float) -> int:
-    """Exit with 1 if a tokenizer, the quality or the speed got worse, or could not be compared.
+    """Find what got worse between two runs: a tokenizer, the quality or the speed.
 
-    OLD and NEW are study folders, result files, or git revisions of this study.
+    OLD and NEW are study folders, result files, or git revisions of this study. It exits with 1 if anything got worse,
+    or could not be compared.
     """
-    from edgeproof.api.speed import compare
+    from edgeproof.pipeline.current import compare
     from edgeproof.system.text import printable
 
     protect_inputs(json_path, old, new)

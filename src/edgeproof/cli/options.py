@@ -1,4 +1,4 @@
-"""Options and conventions that several commands share."""
+"""What the commands share: common options, and the way in which a command runs its job."""
 
 import shlex
 import sys
@@ -8,31 +8,35 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from edgeproof.config.axes import AXES
+from edgeproof.system.files import Json, protect_inputs
 
 if TYPE_CHECKING:
+    from edgeproof.jobs.spec import JobSpec
     from edgeproof.results.record import Result
 
-FILE = click.Path(dir_okay=False, path_type=Path)
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+FILE = click.Path(dir_okay=False)
 json_option = click.option(
-    "--json", "json_path", type=FILE, metavar="OUT", help="Also write the result as JSON."
+    "--json",
+    "json_path",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="OUT",
+    help="Also write the result to this JSON file.",
 )
+# The options that may name a file which the job reads.
+_INPUT_OPTIONS = (
+    "candidate", "candidates", "chat_template", "corpus", "decoder", "file", "model", "model_template", "models",
+    "new_model", "other_weights", "preflight", "queries", "reference", "reranker", "shards", "text", "tokenizer",
+    "unquantized", "weight_scores",
+)  # fmt: skip
 
 
-target_option = click.option(
-    "--target", help="An entry of params.yaml's `targets`, such as a phone.  [default: this machine]"
-)
-Command = Callable[..., Any]
+def option_group(*options: Decorator) -> Decorator:
+    """One decorator that adds these options, in this order."""
 
-
-def axis_options(with_defaults: bool = True) -> Callable[[Command], Command]:
-    def add(command: Command) -> Command:
-        for name, axis in reversed(AXES.items()):
-            if axis.help:
-                default = axis.listed if with_defaults else None
-                command = click.option(f"--{name.replace('_', '-')}", default=default, help=axis.help)(
-                    command
-                )
+    def add(command: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(options):
+            command = option(command)
         return command
 
     return add
@@ -42,12 +46,43 @@ def examples(*commands: str) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  edgeproof {command}" for command in commands)
 
 
-def save_json(path: Path | None, result: "Result") -> None:
+def enter_workflow_job() -> bool:
+    """True if a rule of our workflow started this process. It then ends with Snakemake, and writes a job's log."""
+    from edgeproof.system.children import follow_parent, has_noted_parent
+    from edgeproof.system.progress import mark_activity
+
+    if not has_noted_parent():
+        return False
+    follow_parent()
+    mark_activity()
+    return True
+
+
+def _input_files(options: Json) -> list[Any]:
+    values = (options.get(name) for name in _INPUT_OPTIONS)
+    return [each for value in values for each in (value if isinstance(value, tuple) else [value])]
+
+
+def run_job(kind: type["JobSpec"], options: Json, output: Path | str | None) -> Any:
+    """Run the job that a command's options describe, and return its result.
+
+    If a rule started the command, the study stores the result instead, and the command ends here with status 0.
+    """
+    spec = kind.from_options(options)
+    if enter_workflow_job():
+        from edgeproof.pipeline.execute import run_planned
+
+        run_planned(spec, str(output))
+        raise click.exceptions.Exit(0)
+    for written in filter(None, (output, options.get("conf"))):
+        protect_inputs(Path(written), *_input_files(options))
+    return spec.run()
+
+
+def save_json(path: Path | None, result: "Result", *, with_command: bool = False) -> None:
+    """`with_command` records the command line, which the report shows as the way to repeat a measurement."""
     from edgeproof.results.store import save
 
     if path:
-        save(path, result)
-
-
-def command_line() -> str:
-    return shlex.join(["edgeproof", *sys.argv[1:]])
+        command = {"command": shlex.join(["edgeproof", *sys.argv[1:]])} if with_command else {}
+        save(path, result.replace(**command))

@@ -4,8 +4,8 @@ from click import echo
 
 from edgeproof.results.conformance import (
     AuditResult,
+    CauseRecord,
     CheckResult,
-    Extent,
     Finding,
     HuntResult,
     Mismatch,
@@ -25,7 +25,7 @@ def _show_answers(mismatch: Mismatch) -> None:
         echo(f"  {line}")
 
 
-def _show_cause_and_rule(cause: Extent) -> None:
+def _show_cause_and_rule(cause: CauseRecord) -> None:
     echo(printable(f"  cause:    {cause.cause}"))
     if cause.remedy:
         echo(printable(f"  rule:     {cause.remedy}"))

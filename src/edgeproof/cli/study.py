@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from edgeproof.cli.options import examples
+from edgeproof.cli.options import enter_workflow_job, examples
+from edgeproof.errors import require_installed
 
 group = click.Group()
 
@@ -19,8 +20,8 @@ group = click.Group()
     )
 )
 @click.argument("folder", metavar="[DIR]", default=".", type=click.Path(file_okay=False, path_type=Path))
-@click.option("--model", help="Study this: a GGUF, hf:OWNER/REPO/FILE.gguf, or Llama safetensors.")
-@click.option("--command", help="Check this port of --tokenizer.")
+@click.option("--model", help="The model to study: a GGUF, hf:OWNER/REPO/FILE.gguf, or Llama safetensors.")
+@click.option("--command", help="The program to check: your port of --tokenizer.")
 @click.option("--tokenizer", help="The reference for --command, or for a GGUF's own tokenizer.")
 @click.option("--pairs", "task", flag_value="pairs", help="The --command encodes pairs.")
 @click.option("--chat", "task", flag_value="chat", help="The --command builds chat prompts.")
@@ -39,7 +40,8 @@ def init(
 ) -> None:
     """Start a study: params.yaml, dvc.yaml and a DVC repository.
 
-    With no option it is the demonstration, which shows most of what edgeproof does.
+    A study is a folder that keeps its results, and repeats only what has changed. With no option, this writes the
+    demonstration study, which shows most of what edgeproof does.
     """
     from edgeproof.pipeline import starters
     from edgeproof.pipeline.study import init
@@ -75,13 +77,14 @@ def init(
 )
 @click.argument("arguments", metavar="[SNAKEMAKE ARGS]", nargs=-1, type=click.UNPROCESSED)
 @click.option(
-    "--snakemake-log", is_flag=True, help="Show Snakemake's log, which else goes to logs/snakemake.log."
+    "--snakemake-log", is_flag=True, help="Print Snakemake's own log in place of the progress display."
 )
 def run(arguments: tuple[str, ...], snakemake_log: bool) -> int:
     """Run the study in this folder, print its verdicts, and leave reports/index.html.
 
     To run one stage only, name it: models, conformance or bench.
     """
+    require_installed("snakemake")
     from edgeproof.pipeline.run import run
 
     return run(arguments, snakemake_log)
@@ -89,24 +92,36 @@ def run(arguments: tuple[str, ...], snakemake_log: bool) -> int:
 
 @group.command(epilog=examples("report", "report phone-study laptop-study -o merged", "report bench.json"))
 @click.argument("studies", nargs=-1, type=click.Path(path_type=Path))
-@click.option("-o", "--output", type=click.Path(file_okay=False, path_type=Path), default="reports")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="reports",
+    help="The folder to write.",
+)
 def report(studies: tuple[Path, ...], output: Path) -> None:
     """Render a report without measuring anything.
 
-    It covers this study's results so far, or else the study folders and result files that you name.
+    STUDIES are study folders or result files, to show together. The default is the study in this folder.
     """
     from edgeproof.pipeline.collect import collect, load_reported
+    from edgeproof.pipeline.plan import Plan
+    from edgeproof.pipeline.prepare import prepare_study
     from edgeproof.pipeline.reporting import REPORTS, render_report
-    from edgeproof.pipeline.workflow import make_plan
     from edgeproof.report.render import render
+    from edgeproof.system.locks import THIS_MACHINE, target_lock
     from edgeproof.verdicts.merge import merge_studies
 
+    if enter_workflow_job():
+        with target_lock(THIS_MACHINE, timing=False):
+            render_report(Plan.load())
+        return
     if studies:
         render(merge_studies(list(map(load_reported, studies))), output)
     elif output == REPORTS:
-        render_report(make_plan())
+        render_report(prepare_study())
     else:
-        render(collect(make_plan()), output)
+        render(collect(prepare_study()), output)
     click.echo(f"Wrote {output / 'index.html'}", err=True)
 
 
@@ -114,10 +129,10 @@ def report(studies: tuple[Path, ...], output: Path) -> None:
 @click.option("--yes", is_flag=True, help="Remove them without asking.")
 def prune(yes: bool) -> None:
     """List the stored files that params.yaml no longer uses, then offer to remove them."""
+    from edgeproof.pipeline.prepare import prepare_study
     from edgeproof.pipeline.prune import delete, superseded
-    from edgeproof.pipeline.workflow import make_plan
 
-    paths = superseded(make_plan())
+    paths = superseded(prepare_study())
     for path in paths:
         click.echo(f"{path.stat().st_size / 1e6:10.1f} MB  {path}")
     if not paths:
@@ -132,15 +147,6 @@ def prune(yes: bool) -> None:
 @group.command(hidden=True)
 def plan() -> None:
     """Write the files on which DVC's stages depend."""
-    from edgeproof.pipeline.workflow import write_stage_keys
+    from edgeproof.pipeline.prepare import write_stage_keys
 
     write_stage_keys()
-
-
-@group.command(hidden=True)
-@click.argument("output")
-def step(output: str) -> None:
-    """Make one output of the current plan. Snakemake's rules call this."""
-    from edgeproof.pipeline.execute import run_step
-
-    run_step(output)

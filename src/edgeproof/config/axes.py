@@ -1,5 +1,7 @@
-"""The axes of a benchmark. This one table gives the keys of params.yaml, the options of `bench`, claims' selectors,
-cell ids, labels, comparisons and the engine's options. `--help` imports it, so it imports nothing heavy.
+"""The axes of a benchmark: the settings that it can vary, such as the KV type or the number of threads.
+
+This one table gives the keys of params.yaml, the commands' options, the selectors of claims, cell ids, labels and the
+engine's options. `--help` imports it, so it imports nothing heavy.
 """
 
 from collections.abc import Callable
@@ -15,40 +17,43 @@ ALL_CORES, ALL_LAYERS = 0, -1
 
 @dataclass(frozen=True)
 class Axis:
-    read: Callable[[object], Any]
-    label: Callable[[Any], str] | None = None  # None for those that make up the place; see wording/labels.py.
-    help: str | None = (
-        None  # None for those that a study gets from elsewhere, and that `bench` has no option for.
-    )
-    listed: str | None = None  # What a benchmark measures unless it is told otherwise.
+    read: Callable[[object], Any]  # Reads one value as a user typed it.
+    # Words a value. None for the mode and the device, which wording/labels.py words together.
+    label: Callable[[Any], str] | None = None
+    # The text of its option. None for the weights and the build, which come from the models and builds that are named.
+    help: str | None = None
+    listed: str | None = None  # The values that a benchmark measures by default.
     tag: str | None = None  # Its name in a cell's id.
-    option: str | None = (
-        None  # The engine's option, as in native/core/options.h, or env.NAME for a backend variable.
-    )
+    # The engine's option, as in native/core/options.h, or env.NAME for a backend's environment variable.
+    option: str | None = None
 
 
 def axis(default: Any, read: Callable[[object], Any], **description: Any) -> Any:
-    """`default` is the value in the baseline that quality is scored against, and in results from before the axis."""
+    """`default` is the value that quality is scored against, and that a result has if it does not name the axis."""
     return field(default=default, metadata={"axis": Axis(read, **description)})
+
+
+def _counting(noun: str) -> Callable[[int], str]:
+    return lambda count: f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 @dataclass(frozen=True)
 class Configuration:
-    """What could be shipped."""
+    """One value of each axis: a way of running a model that an app could ship."""
 
     weights: str = axis(MISSING, lambda value: weight_type(str(value)), label="{} weights".format)
     build: str = axis(MISSING, values.name, label="build {}".format)
     mode: str = axis(
         "cpu",
         values.one_of(("cpu", "accel", "split")),
-        help="cpu, accel, split.",
+        help="Where to run: cpu, accel (on a device), or split (prefill on the device, decode on the CPU).",
         listed="cpu,accel",
         option="mode",
     )
     device: str = axis(
         CPU,
         values.matching(r"[\w.:+\[\]-]+", "a device name such as HTP0"),
-        help="ggml devices for accel and split, or rpc-loopback.",
+        help="The devices for accel and split, as llama.cpp names them. rpc-loopback is the CPU behind a socket.",
         listed="HTP0",
         option="device",
     )
@@ -56,7 +61,7 @@ class Configuration:
         ALL_LAYERS,
         values.whole(-1, 9999, for_all=ALL_LAYERS),
         label=lambda count: f"{count} layers" if count >= 0 else "",
-        help="Layers to put on the device.",
+        help="The numbers of layers to put on the device.",
         listed="all",
         option="device_layers",
     )
@@ -64,7 +69,7 @@ class Configuration:
         "f16",
         values.kv_type,
         label="{} KV".format,
-        help="KV cache types; K/V sets them apart, as in q8_0/f16.",
+        help="KV cache types. q8_0/f16 gives K and V different ones.",
         listed="f16,q8_0",
         tag="kv",
         option="kv",
@@ -73,7 +78,7 @@ class Configuration:
         True,
         values.switch,
         label=lambda on: "flash on" if on else "flash off",
-        help="on, off.",
+        help="Flash attention: on, off or both.",
         listed="on",
         tag="fa",
         option="flash_attn",
@@ -81,8 +86,8 @@ class Configuration:
     threads: int = axis(
         ALL_CORES,
         values.whole(0, 512, for_all=ALL_CORES),
-        label=lambda count: f"{count} thread{'s' * (count != 1)}",
-        help="For decode, and for prefill too unless it has its own.",
+        label=_counting("thread"),
+        help="Thread counts for decode, and for prefill unless --prefill-threads is given.",
         listed="all",
         tag="t",
         option="decode_threads",
@@ -90,8 +95,8 @@ class Configuration:
     prefill_threads: int | None = axis(
         None,  # As `threads`.
         values.whole(0, 512, for_all=ALL_CORES),
-        label=lambda count: f"{count} prefill thread{'s' * (count != 1)}",
-        help="For prefill alone.",
+        label=_counting("prefill thread"),
+        help="Thread counts for prefill.",
         tag="pt",
         option="prefill_threads",
     )
@@ -108,7 +113,7 @@ class Configuration:
         "auto",
         values.cpus,
         label="cores {}".format,
-        help="Cores to run on: auto leaves out little ones; all; or a list such as 2-7 or 0+4-5.",
+        help="The cores to run on: auto (all but a phone's slow ones), all, or numbers such as 2-7 or 0+4-5.",
         listed="auto",
         option="cpus",
     )
@@ -116,7 +121,7 @@ class Configuration:
         "none",
         values.variables,
         label=lambda text: "no variables" if text == "none" else text,
-        help="Backend variables, such as GGML_HEXAGON_OPPOLL=0,GGML_HEXAGON_OPPOLL=1. Join several with +.",
+        help="Environment variables for the backend, such as GGML_HEXAGON_OPPOLL=1. Join several with +.",
         listed="none",
     )
 
@@ -136,9 +141,9 @@ class Configuration:
         tagged = (
             f"{each.tag}={_spelled(settings[name], '1', '0')}" for name, each in AXES.items() if each.tag
         )
-        # These are named only where they are set, so that ids from before them still hold.
-        later = (f"{name}={settings[name]}" for name in ("cpus", "variables") if self._is_set(name))
-        return ",".join([self.build, self.weights, place, *tagged, *later])
+        # These two are rarely set, so an id names them only then.
+        rare = (f"{name}={settings[name]}" for name in ("cpus", "variables") if self._is_set(name))
+        return ",".join([self.build, self.weights, place, *tagged, *rare])
 
     def _is_set(self, name: str) -> bool:
         return bool(getattr(self, name) != getattr(Configuration, name))
@@ -149,7 +154,8 @@ class Configuration:
 
     def engine_options(self) -> dict[str, str]:
         unused = ["device", "device_layers"] if self.mode == "cpu" else []
-        unused += [] if self._is_set("cpus") else ["cpus"]  # An app's older engine would refuse the key.
+        if not self._is_set("cpus"):
+            unused.append("cpus")  # An app that ships an older engine would refuse the key.
         assignments = self.variables.split("+") if self._is_set("variables") else []
         environment = {
             f"env.{name}": value for name, _, value in (each.partition("=") for each in assignments)

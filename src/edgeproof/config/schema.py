@@ -27,7 +27,8 @@ INSTALLED = "installed"
 ANDROID_FOLDER = "/data/local/tmp/edgeproof"
 MAX_TOKENS = 1 << 20
 T = TypeVar("T")
-# Marks a name, or a limit that is applied to results afterwards. Changing such a field measures nothing again.
+# Marks a field that is left out of a job's key: a name, or a limit that is applied to results afterwards.
+# Changing such a field measures nothing again.
 UNKEYED = "unkeyed"
 
 
@@ -37,6 +38,10 @@ def _as_list(value: Any) -> Any:
 
 def _as_values(value: Any) -> Any:
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else _as_list(value)
+
+
+def _without_empty(names: list[str]) -> list[str]:
+    return [name.strip() for name in names if name.strip()]
 
 
 def _as_paths(value: Any) -> Any:
@@ -76,9 +81,11 @@ Listed = Annotated[
 ]
 Text = Annotated[str, Field(min_length=1), _matching(r"[^\0]*", "free of NUL")]
 Paths = Annotated[list[Text], BeforeValidator(_as_paths)]
+GeneratorNames = Annotated[list[str], BeforeValidator(_as_values), AfterValidator(_without_empty)]
 Name = Annotated[Text, Field(max_length=100)]
 Whole = Annotated[int, BeforeValidator(_no_flag)]
 Tokens = Annotated[Whole, Field(ge=1, le=MAX_TOKENS)]
+WeightTokens = Annotated[Whole, Field(ge=64, le=1 << 16)]
 Depth = Annotated[Whole, Field(ge=0, le=MAX_TOKENS)]
 Seconds = Annotated[float, Field(ge=0, le=7 * 86400)]
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -124,6 +131,12 @@ class Impact(Settings):
         return self
 
 
+_KEYS_OF_TASK = {
+    "pairs": ("truncation", "max_len"),
+    "chat": ("chat_template", "builder", "model_template", "tools", "variables"),
+}
+
+
 class Check(Settings):
     tokenizer: Text
     model: Text | None = None
@@ -133,18 +146,25 @@ class Check(Settings):
     files: Paths = []
     pairs: bool = False
     chat: bool = False
+    decode: bool = False
     stream: bool = False
+    max_len: Listed[Tokens] | None = None
+    add_special: bool = True
+    parse_special: bool = True
     family: Text | None = None
     pattern: Text | None = None
     truncation: Annotated[str, BeforeValidator(values.one_of(values.TRUNCATIONS))] = values.TRUNCATIONS[0]
     chat_template: Text | None = None
     builder: Annotated[str, BeforeValidator(values.one_of(values.BUILDERS))] | None = None
+    model_template: Text | None = None
     tools: bool = False
     variables: dict[Variable, JsonValue] = {}
     corpus: Text | None = None
     column: Text = "text"
     timeout: Annotated[float, Field(ge=0.1, le=3600)] = 10
     hunt_seconds: Seconds = 20
+    hunt_cases: Annotated[Whole, Field(ge=1)] | None = None
+    hunt_only: GeneratorNames = []
     shards: Annotated[Whole, Field(ge=1, le=256)] = 2
     seed: Whole = 0
     accept: Annotated[list[Text], BeforeValidator(_as_cause_ids)] = []
@@ -157,23 +177,20 @@ class Check(Settings):
 
     @model_validator(mode="after")
     def _one_task(self) -> Self:
-        if self.pairs + self.chat + self.stream > 1:
-            raise ValueError("choose one of `pairs`, `chat` and `stream`.")
-        if self.impact and (self.stream or (self.chat if self.impact.reranker else self.pairs)):
+        tasks = [task for task in ("pairs", "chat", "decode", "stream") if getattr(self, task)]
+        if len(tasks) > 1:
+            raise ValueError("choose one of `pairs`, `chat`, `decode` and `stream`.")
+        if tasks and not (self.add_special and self.parse_special):
+            raise ValueError("`add_special` and `parse_special` go with plain texts.")
+        if self.impact and tasks not in ([], ["pairs" if self.impact.reranker else "chat"]):
             raise ValueError("a `reranker` goes with pairs or texts, and a `decoder` with chat or texts.")
         if self.impact and self.impact.reranker and self.command and not self.pairs:
             raise ValueError("a `reranker` needs a command's pairs. Add `pairs: true`.")
-        needs = {"truncation": "pairs"} | dict.fromkeys(
-            ("chat_template", "builder", "tools", "variables"), "chat"
-        )
-        for key, task in needs.items():
-            if getattr(self, key) != Check.model_fields[key].default and not getattr(self, task):
-                raise ValueError(f"`{key}` goes with `{task}: true`.")
+        for task, keys in _KEYS_OF_TASK.items():
+            for key in keys:
+                if getattr(self, key) != Check.model_fields[key].default and task not in tasks:
+                    raise ValueError(f"`{key}` goes with `{task}: true`.")
         return self
-
-    @property
-    def task(self) -> str | None:
-        return "pair" if self.pairs else "chat" if self.chat else "stream" if self.stream else None
 
 
 class Method(Settings):
@@ -297,7 +314,7 @@ class Quality(Settings):
     max_kl: Annotated[float, Field(gt=0), UNKEYED] = 0.05
     min_top1: Annotated[float, Field(ge=0, le=1), UNKEYED] = 0.8
     max_perplexity_ratio: Annotated[float, Field(gt=1), UNKEYED] = 1.1
-    weight_tokens: Annotated[Whole, Field(ge=64, le=1 << 16)] = 2048
+    weight_tokens: WeightTokens = 2048
     max_weights_perplexity_ratio: Annotated[float, Field(gt=1), UNKEYED] = 1.28
     max_bits_per_byte: Annotated[float, Field(gt=0), UNKEYED] = 1.5
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 from edgeproof.conformance.candidates import Candidate
 from edgeproof.conformance.known_references import reference_behind
 from edgeproof.conformance.mismatches import describe, with_tokens
-from edgeproof.conformance.protocol import Answer, Case, Mode, agrees
+from edgeproof.conformance.protocol import EXPERIMENT_SECONDS, Answer, Case, Mode, agrees
 from edgeproof.conformance.segments import SegmentTracker
 from edgeproof.conformance.tasks import TASKS
 from edgeproof.conformance.tsv import ROW_KEYS, read_batches
-from edgeproof.results.conformance import CheckResult, Counts, Extent, Mismatch, ReferenceIdentity
+from edgeproof.results.conformance import CauseRecord, CheckResult, Counts, Mismatch, ReferenceIdentity
 from edgeproof.system.files import MIB
 from edgeproof.system.progress import bar
 
@@ -35,25 +35,30 @@ class LazyExplainer:
     `open_reference` returns the tokenizer that wrote the TSV. If it returns None, mismatches get no causes.
     """
 
-    def __init__(self, candidate: Candidate, open_reference: Callable[[], "Reference | None"]) -> None:
-        self._candidate, self._open_reference = candidate, open_reference
-        self._has_mismatches = False
+    def __init__(
+        self,
+        candidate: Candidate,
+        open_reference: Callable[[], "Reference | None"],
+        seconds: float = EXPERIMENT_SECONDS,
+    ) -> None:
+        self._seconds = seconds
+        self._candidate, self._open_reference = candidate, cache(open_reference)
+        self._explainer: Explainer | None = None
 
-    @cached_property
-    def _explainer(self) -> "Explainer | None":
+    def add(self, category: str, mode: Mode, case: Case, expected: bytes, actual: Answer) -> None:
         if (reference := self._open_reference()) is None:
-            return None
+            return
         from edgeproof.conformance.diagnosis.explainer import Explainer
 
-        return Explainer(self._candidate, reference)
-
-    def add(self, category: str, mode: Mode, case: Case, actual: Answer) -> None:
-        self._has_mismatches = True
-        if self._explainer:
+        self._explainer = self._explainer or Explainer(self._candidate, reference, self._seconds)
+        # Experiments explain a difference from the reference. A row that it did not write would get a false cause.
+        if reference.answerable(mode, [case]) and agrees(expected, reference.answers(mode, [case])[0]):
             self._explainer.add(category, mode, case, actual)
+        else:
+            self._explainer.add_unexplained(category, mode, case, actual)
 
-    def causes(self) -> list[Extent]:
-        return self._explainer.causes() if self._has_mismatches and self._explainer else []
+    def causes(self) -> list[CauseRecord]:
+        return self._explainer.causes() if self._explainer else []
 
 
 class _Examples:
@@ -84,7 +89,7 @@ def run_check(
     candidate: Candidate,
     reference: Path,
     keep: int = KEPT_MISMATCHES,
-    explainer: "Explainer | LazyExplainer | None" = None,
+    explainer: LazyExplainer | None = None,
     task_name: str | None = None,
     tokenizer: str | None = None,
 ) -> CheckResult:
@@ -112,7 +117,9 @@ def run_check(
             for index in wrong:
                 request, expected = batch.requests[index], batch.expected[index]
                 if explainer:
-                    explainer.add(category, batch.mode, task.case_of_request(request), answers[index])
+                    explainer.add(
+                        category, batch.mode, task.case_of_request(request), expected, answers[index]
+                    )
                 is_kept = len(mismatches) < keep and kept_bytes <= MAX_KEPT_BYTES
                 if is_kept or examples.wants(name):
                     mismatch = describe(batch.mode, task.case_of_request(request), expected, answers[index])

@@ -9,6 +9,9 @@ from typing import Any, Literal, NamedTuple, Protocol
 from edgeproof.config.values import TRUNCATIONS
 from edgeproof.system.text import escape
 
+# The time that a check may spend on experiments. Mismatches that need more stay unexplained.
+EXPERIMENT_SECONDS = 30.0
+
 
 class Mode(NamedTuple):
     """What a tokenizer is asked to do. `task` is a name from tasks/."""

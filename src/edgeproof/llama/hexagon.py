@@ -1,11 +1,6 @@
 """The pinned llama.cpp's Hexagon backend over our stand-in driver, for this machine. See native/hexagon."""
 
-from edgeproof.llama.native import NATIVE, Build
-from edgeproof.system.files import tree_key
-
-
-def stand_in_key() -> str:
-    return tree_key([NATIVE / "hexagon"])
+from edgeproof.llama.native import Build
 
 
 def stand_in_environment(arch: str) -> dict[str, str]:

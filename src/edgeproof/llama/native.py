@@ -3,7 +3,6 @@
 import os
 import shutil
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from edgeproof.config.schema import BuildSettings
@@ -23,11 +22,8 @@ NDK = "ndk"
 # The newest parts of llama.h that native/ cannot do without.
 _NEEDED = ("llama_get_memory", "llama_flash_attn_type", "llama_model_is_hybrid", "llama_model_n_swa")
 OLDEST_TESTED = "b9222"
-
-
-@cache
-def runner_key() -> str:
-    return tree_key([NATIVE / "CMakeLists.txt", NATIVE / "core", NATIVE / "runner"])
+# Raise it when a change to native/core or native/runner changes what is measured. Stored timings are then redone.
+RUNNER_VERSION = "1"
 
 
 @dataclass(frozen=True)
@@ -68,10 +64,10 @@ class Build:
             )
         return found
 
-    def identity(self) -> str:
+    def identity(self, runner_version: str = RUNNER_VERSION) -> str:
         """Equal for builds that behave alike, wherever they lie."""
         llama_cpp = tree_key(self.libraries()) if self.prefix else installed.build_id()
-        return content_key(llama_cpp, self.cmake_args, runner_key())
+        return content_key(llama_cpp, self.cmake_args, runner_version)
 
     @property
     def _prefix(self) -> Path:

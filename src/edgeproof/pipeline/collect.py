@@ -1,27 +1,190 @@
-"""Gathering a study's current results, and naming those that it lacks."""
+"""Gathering a study's results: the current ones, those that must be redone, and the names of those that it lacks."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple
 
 from edgeproof.config.load import PARAMS
-from edgeproof.pipeline.jobs import Job, Plan
+from edgeproof.errors import EdgeproofError
+from edgeproof.jobs.bench import BenchSpec
+from edgeproof.jobs.timing_spec import TimingSpec, with_builds_renamed
+from edgeproof.jobs.tune import TuneSpec
+from edgeproof.jobs.upgrade import UpgradeSpec
+from edgeproof.pipeline.job import Job
+from edgeproof.pipeline.origins import PER_MACHINE_FACTS, Origin, why_models_differ, why_outdated
+from edgeproof.pipeline.plan import Plan
 from edgeproof.pipeline.planner import settings_key
-from edgeproof.pipeline.steps.timing import TimingStep, from_each_machine
-from edgeproof.results.bench import TimingResult
+from edgeproof.results.bench import AnyCell, BenchResult, RecommendResult, TimingResult
 from edgeproof.results.reading import STUDY_FILE, study_file
 from edgeproof.results.record import Result
-from edgeproof.results.store import load_intact, sealed
+from edgeproof.results.store import sealed
 from edgeproof.results.study import MissingJob, StudyResult
-from edgeproof.verdicts.judge import judge
-from edgeproof.verdicts.loading import load_study
+from edgeproof.verdicts.judge import judge_under, why_tune_again
+from edgeproof.verdicts.loading import load_result, load_study
 from edgeproof.verdicts.merge import merge_studies
 
 OUTDATED_REPORT = MissingJob(kind="report", reason="it is older than its study; run the study again")
 
 
-def noting_age(study: StudyResult, folder: Path, name: str) -> StudyResult:
-    """A report that the params.yaml in `folder` has moved on from says so under `missing`."""
+class Found(NamedTuple):
+    """A stored result, judged."""
+
+    file: str
+    result: Result
+    why_redo: str | None = None
+
+
+def _with_current_names(job: Job, result: TimingResult) -> TimingResult:
+    """Builds, model files and an upgrade's sides may have been renamed since it was measured."""
+    assert isinstance(job.spec, TimingSpec)
+    # Builds are matched by position, and a tuning job lists its builds by name.
+    old_names = sorted(result.builds) if isinstance(result, RecommendResult) else list(result.builds)
+    result = with_builds_renamed(result, dict(zip(old_names, job.spec.build_names, strict=True)))
+    files = zip(result.models.items(), job.spec.models, strict=True)
+    result = result.replace(
+        models={name: model.replace(file=Path(path).name) for (name, model), path in files}
+    )
+    if job.sides and isinstance(result, BenchResult) and result.upgrade:
+        old, new = job.sides
+        return result.replace(upgrade=result.upgrade.replace(old=old, new=new))
+    return result
+
+
+class StoredResults:
+    """The results in data/ that belong to a plan's jobs. Timings are judged under the study's present limits."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._stored = plan, plan.stored()
+        self._found: dict[tuple[str, str], Found] = {}
+
+    def own(self, job: Job) -> Found | None:
+        """The job's own output."""
+        return self._open(job, job.output) if job.output in self._stored.of_rule(job.rule) else None
+
+    def all_of(self, job: Job) -> list[Found]:
+        """One result for each machine that has any: the current one, or else the newest that must be redone."""
+        by_machine: dict[object, Found] = {}
+        for output, origin in self._oldest_first(job):
+            machine = origin.facts.get("machine")
+            found = self._open_other(job, output, origin) if output not in self._plan.jobs else None
+            has_current = machine in by_machine and not by_machine[machine].why_redo
+            if found and not (found.why_redo and has_current):
+                by_machine[machine] = found
+        if own := self.own(job):
+            by_machine.pop(job.facts.get("machine"), None)
+            return [own, *by_machine.values()]
+        return list(by_machine.values())
+
+    def _open_other(self, job: Job, output: str, origin: Origin) -> Found | None:
+        """A result that is not the job's output counts for it if the same was asked for."""
+        is_asked_alike = origin.request == job.request if origin.request else origin.entry == job.entry
+        # Two phones may be told apart by nothing but the names of their targets.
+        if not is_asked_alike or (job.is_timing and origin.entry[-1:] != job.entry[-1:]):
+            return None
+        is_from_elsewhere = origin.facts.get("machine") != job.facts.get("machine")
+        reason = why_outdated(origin, job, ignored=PER_MACHINE_FACTS if is_from_elsewhere else ())
+        try:
+            result = load_result(Path(output), intact=True)
+        except EdgeproofError:
+            if reason:  # A damaged file that is to be replaced anyway stops nothing.
+                return None
+            raise
+        # A request leaves out builds, so only their names show that the same ones were meant.
+        if isinstance(job.spec, TimingSpec) and set(result["builds"]) != set(job.spec.build_names):
+            return None
+        if reason:
+            return Found(output, result, reason)
+        return self._open(job, output) if is_from_elsewhere else None
+
+    def _oldest_first(self, job: Job) -> list[tuple[str, Origin]]:
+        known = [(output, origin) for output, origin in self._stored.of_rule(job.rule).items() if origin]
+        return sorted(known, key=lambda each: each[1].made_at)
+
+    def _open(self, job: Job, output: str) -> Found:
+        if (key := (output, str(job.labels))) not in self._found:
+            result = load_result(Path(output), intact=True)
+            is_timing = isinstance(result, TimingResult)
+            self._found[key] = self._review(job, output, result) if is_timing else Found(output, result)
+        return self._found[key]
+
+    def _review(self, job: Job, output: str, result: Result) -> Found:
+        """A timing that has the job's facts may still have to be redone."""
+        assert isinstance(result, BenchResult | RecommendResult)
+        if reason := why_models_differ(self._stored.of_rule(job.rule)[output], job, result):
+            return Found(output, result, reason)
+        spec, renamed = job.spec, _with_current_names(job, result)
+        if isinstance(spec, BenchSpec | UpgradeSpec):
+            assert isinstance(renamed, BenchResult)
+            return Found(output, judge_under(renamed, spec.benchmark, spec.quality))
+        assert isinstance(spec, TuneSpec) and isinstance(renamed, RecommendResult)
+        candidates = self._candidates(job, result.machine.id) if spec.candidates else None
+        if spec.candidates and candidates is None:
+            return Found(output, result, "a benchmark that it chose from has no current result")
+        if reason := why_tune_again(renamed, spec.workload, spec.quality, candidates):
+            return Found(output, result, reason)
+        return Found(output, judge_under(renamed, spec.workload, spec.quality, candidates))
+
+    def _candidates(self, job: Job, machine: str) -> list[AnyCell] | None:
+        """The cells of the benchmarks that a tuning job chooses from. None if one has no current result."""
+        cells: list[AnyCell] = []
+        for output in job.inputs["candidates"]:
+            current = (each.result for each in self.all_of(self._plan.job(output.name)) if not each.why_redo)
+            measured = [
+                each for each in current if isinstance(each, BenchResult) and each.machine.id == machine
+            ]
+            if not measured:
+                return None
+            cells += measured[0].cells
+        return cells
+
+
+def _as_reported(job: Job, found: Found) -> Result:
+    result = found.result.replace(file=found.file)
+    if found.why_redo:
+        check = {"check": job.labels["check"]} if "check" in job.labels else job.labels
+        # Any other label, such as the candidate's name, may be just what has changed.
+        return sealed(result.replace(**check, outdated=found.why_redo, command="edgeproof run"))
+    return sealed(
+        result.replace(**job.labels, command=shlex.join(["edgeproof", "run", "--force", job.output]))
+    )
+
+
+def _what_is_missing(job: Job, found: list[Found]) -> Iterator[MissingJob]:
+    machine = job.facts.get("machine")
+    here = (
+        each
+        for each in found
+        if not isinstance(each.result, TimingResult) or each.result.machine.id == machine
+    )
+    own = next(here, None)
+    if own is None:
+        yield MissingJob(kind=job.rule, **job.labels)
+    elif own.why_redo:
+        yield MissingJob(kind=job.rule, reason=f"must be redone: {own.why_redo}", **job.labels)
+
+
+def collect(plan: Plan, fresh: Mapping[str, Result | None] | None = None) -> StudyResult:
+    """`fresh` results stand in for the stored ones, by output. None stands for a job that failed just now."""
+    stored, results, missing = StoredResults(plan), [], list(plan.blank.missing)
+    for job in plan.reported:
+        if fresh and job.output in fresh:
+            result = fresh[job.output]
+            found = [Found(job.output, result)] if result else []
+        else:
+            found = stored.all_of(job)
+        results += [_as_reported(job, each) for each in found]
+        missing += _what_is_missing(job, found)
+    studies = [plan.blank.replace(results=results, missing=missing), *map(load_reported, merged_files(plan))]
+    return merge_studies(studies).replace(settings_key=plan.blank.settings_key)
+
+
+def merged_files(plan: Plan) -> list[Path]:
+    return [study_file(Path(path).expanduser()) for path in plan.merge]
+
+
+def flag_if_outdated(study: StudyResult, folder: Path, name: str) -> StudyResult:
+    """If the params.yaml in `folder` has changed since this report was made, say so under `missing`."""
     if (folder / PARAMS).exists() and study.settings_key not in (None, settings_key(folder)):
         return study.lacking(OUTDATED_REPORT.replace(source=name))
     return study
@@ -31,39 +194,4 @@ def load_reported(path: Path) -> StudyResult:
     """A result file, or a study's report."""
     file = study_file(path).resolve()
     study, folder = load_study(path), file.parent.parent
-    return noting_age(study, folder, str(path)) if file == folder / STUDY_FILE else study
-
-
-def merged_files(plan: Plan) -> list[Path]:
-    return [study_file(Path(path).expanduser()) for path in plan.merge]
-
-
-def own_result(job: Job) -> Result | None:
-    path, kind = Path(job.output), job.step.result
-    return job.step.review(load_intact(kind, path)) if kind and path.exists() else None
-
-
-def from_other_machines(job: Job) -> list[TimingResult]:
-    """An earlier result from the target's own machine is outdated, and never stands in."""
-    step = job.step
-    if not isinstance(step, TimingStep):
-        return []
-    found = from_each_machine(cast(type[TimingResult], step.result), Path(job.output))
-    found.pop(step.machine.id if step.machine else "", None)
-    names = [build.name for build in step.builds]
-    return [
-        each for each in found.values() if each.target == job.labels["target"] and list(each.builds) == names
-    ]
-
-
-def collect(plan: Plan, fresh: Mapping[str, Result | None] | None = None) -> StudyResult:
-    """`fresh` results stand in for the stored ones, by output."""
-    found, missing = [], list(plan.blank.missing)
-    for job in plan.reported:
-        own = fresh[job.output] if fresh and job.output in fresh else own_result(job)
-        others = map(job.step.review, from_other_machines(job))
-        found += [sealed(judge(each.replace(**job.labels))) for each in (own, *others) if each]
-        if not own:
-            missing.append(MissingJob(kind=job.step.rule, **job.labels))
-    studies = [plan.blank.replace(results=found, missing=missing), *map(load_reported, merged_files(plan))]
-    return merge_studies(studies).replace(settings_key=plan.blank.settings_key)
+    return flag_if_outdated(study, folder, str(path)) if file == folder / STUDY_FILE else study

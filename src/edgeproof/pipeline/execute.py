@@ -1,22 +1,27 @@
-"""Running one job, so that what is stored under a key was made from the inputs that the key names."""
+"""Running a study's job, so that what is stored under its facts was really made from them."""
 
-import os
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+from edgeproof.bench.targets import open_target
 from edgeproof.errors import EdgeproofError
+from edgeproof.jobs.spec import JobSpec
+from edgeproof.jobs.timing_spec import TimingSpec
 from edgeproof.llama.gguf_header import parts_of
-from edgeproof.pipeline.jobs import Job, Plan, digest_file
-from edgeproof.pipeline.step import Step
-from edgeproof.pipeline.steps.timing import JOURNALS
+from edgeproof.pipeline.collect import StoredResults
+from edgeproof.pipeline.job import Job
+from edgeproof.pipeline.origins import Origin, digest_file
+from edgeproof.pipeline.plan import Plan
 from edgeproof.results import store
 from edgeproof.results.record import Result
-from edgeproof.system.children import follow_parent
 from edgeproof.system.files import files_under, read_text, remove, tree_key, write_text
 from edgeproof.system.locks import THIS_MACHINE, target_lock
-from edgeproof.system.progress import FOLLOWED_VARIABLE, notify
+from edgeproof.system.progress import tell
+
+
+def _changed(what: object) -> EdgeproofError:
+    return EdgeproofError(f"{what} changed after the study was planned, so nothing was stored. Run again.")
 
 
 def _require_intact(path: Path) -> None:
@@ -24,68 +29,79 @@ def _require_intact(path: Path) -> None:
         raise store.damaged(path)
 
 
-def _stamps(paths: list[Path]) -> dict[Path, tuple[int, int]]:
+def _change_stamps(job: Job) -> dict[Path, tuple[int, int]]:
     """A file that is swapped and swapped back has its old contents, but not its old change time."""
+    paths = (Path(name) for each in job.all_inputs() for name in each.files)
     statuses = {file: file.stat() for path in paths for file in files_under(path)}
     return {file: (status.st_ino, status.st_ctime_ns) for file, status in statuses.items()}
 
 
-@contextmanager
-def _inputs_as_planned(step: Step, output: Path) -> Iterator[None]:
-    def changed(paths: object) -> EdgeproofError:
-        return EdgeproofError(
-            f"{paths} changed after the study was planned, so nothing was stored. Run again."
+def _require_planned_machine(job: Job) -> None:
+    if not isinstance(job.spec, TimingSpec):
+        return
+    target = open_target(job.spec.target)
+    if not job.machine or target.identity() != job.machine.identity:
+        raise EdgeproofError(
+            f"{target.machine().name} is not the machine that this run was planned for. Run again."
         )
 
-    watched = [each for each in step.inputs() if each.files]
-    paths = [Path(file) for each in watched for file in each.files]
-    before = _stamps(paths)
-    for each in step.inputs():
+
+@contextmanager
+def _as_planned(job: Job) -> Iterator[None]:
+    """The job's inputs and its machine must be those of the plan, from its start to its end."""
+    before = _change_stamps(job)
+    for each in job.all_inputs():
         if each.is_made:
-            _require_intact(each.path)
-        if each.files and tree_key(map(Path, each.files)) != each.files_key:
-            raise changed(" or ".join(each.files[:5]))
+            _require_intact(Path(each.name))
+        if each.has_changed():
+            raise _changed(" or ".join(each.files[:5]))
+    _require_planned_machine(job)
     yield
-    if touched := {file for file, _ in before.items() ^ _stamps(paths).items()}:
-        remove(JOURNALS / output.name)
-        if not step.result:
-            remove(output)
-        raise changed(min(touched))
+    _require_planned_machine(job)
+    if touched := {file for file, _ in before.items() ^ _change_stamps(job).items()}:
+        remove(job.journal)
+        if not job.is_timing:  # A model or a TSV has been written by now.
+            remove(Path(job.output))
+        raise _changed(min(touched))
 
 
 def evaluate(job: Job) -> Result | None:
-    """Run the job. A result is returned, with its labels, and not stored."""
-    step, output = job.step, Path(job.output)
-    # A step that has this machine to itself takes the lock when it opens its deployment.
-    lock = nullcontext() if step.occupies == THIS_MACHINE else target_lock(THIS_MACHINE, timing=False)
-    with lock, _inputs_as_planned(step, output):
-        result = step.run(output)
-    repeat = shlex.join(["edgeproof", "run", "--force", job.output])
-    return result.replace(**job.labels, file=job.output, command=repeat) if result else None
+    """Run the job. It returns a result without storing it, or else writes a model or a TSV to the job's output."""
+    # A job that needs this machine to itself takes the lock on its own.
+    lock = nullcontext() if job.occupies == THIS_MACHINE else target_lock(THIS_MACHINE, timing=False)
+    with lock, _as_planned(job):
+        result = job.spec.measure(job.journal) if isinstance(job.spec, TimingSpec) else job.spec.run()
+    return result if isinstance(result, Result) else None
 
 
-def run_job(job: Job) -> None:
-    path = Path(job.output)
-    digest_file(path).unlink(missing_ok=True)
+def make_output(job: Job) -> None:
+    output = Path(job.output)
+    digest_file(output).unlink(missing_ok=True)
     if result := evaluate(job):
-        store.save(path, store.measurements_only(result))
-        remove(JOURNALS / path.name)
-    elif job.step.suffix:
-        write_text(digest_file(path), tree_key(parts_of(path)))
+        store.save(output, store.measurements_only(result.replace(**job.labels)))
+        remove(job.journal)
+    else:
+        write_text(digest_file(output), tree_key(parts_of(output)))
+    Origin.of(job).save(job.output)
 
 
-def run_step(output: str) -> None:
-    from edgeproof.pipeline.reporting import REPORTS, render_report
+def _keep_stored_timing(plan: Plan, job: Job) -> bool:
+    """Snakemake runs a job whenever one of its inputs was made again. That is no reason to repeat a timing."""
+    if not job.is_timing or job.output in plan.forced:
+        return False
+    found = StoredResults(plan).own(job)
+    if not found or found.why_redo:
+        return False
+    tell(f"The stored timing of {' '.join(job.entry)} still holds, and is kept.")
+    Origin.of(job).save(job.output)
+    return True
 
-    follow_parent()
-    os.environ.pop(FOLLOWED_VARIABLE, None)  # The programs under test may be edgeproof too.
-    notify("started", output)
-    try:
-        plan = Plan.load()
-        if Path(output).parent == REPORTS:
-            with target_lock(THIS_MACHINE, timing=False):
-                render_report(plan)
-        else:
-            run_job(plan.job(output))
-    finally:
-        notify("ended", output)
+
+def run_planned(spec: JobSpec, output: str) -> None:
+    """Make one output of the saved plan. `spec` is what the rule's command line asked for."""
+    plan = Plan.load()
+    job = plan.job(output)
+    if spec.model_dump() != job.spec.model_dump():
+        raise _changed("params.yaml")
+    if not _keep_stored_timing(plan, job):
+        make_output(job)

@@ -1,49 +1,52 @@
-"""The jobs that time a study's models: builds, weight scores, benchmarks and recommendations."""
+"""The jobs that run a study's models: weight scores, predictions, benchmarks, upgrades and tuning."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import product
+from pathlib import Path
 from typing import Any
 
+from edgeproof.bench.deployment import default_text
 from edgeproof.bench.plan import check_size
 from edgeproof.bench.targets import open_target
 from edgeproof.bench.targets.target import NotAttached
 from edgeproof.config import schema
 from edgeproof.errors import EdgeproofError
-from edgeproof.llama import source
-from edgeproof.llama.hexagon import stand_in_key
-from edgeproof.llama.native import Build, runner_key
+from edgeproof.jobs.bench import BenchSpec
+from edgeproof.jobs.preflight import PreflightSpec
+from edgeproof.jobs.score_weights import ScoreWeightsSpec
+from edgeproof.jobs.timing_spec import NamedBuild, TimingSpec
+from edgeproof.jobs.tune import TuneSpec
+from edgeproof.jobs.upgrade import UpgradeSpec
+from edgeproof.llama.native import RUNNER_VERSION
 from edgeproof.models.locate import SHIPPED
-from edgeproof.pipeline.jobs import Plan, slug
+from edgeproof.pipeline.job import Facts, Input, PlannedMachine, slug
+from edgeproof.pipeline.job_list import JobList
 from edgeproof.pipeline.plan_models import ModelPlanner
-from edgeproof.pipeline.step import WORK, Input
-from edgeproof.pipeline.steps.bench import BenchStep
-from edgeproof.pipeline.steps.native import BuildSpec, NativeStep
-from edgeproof.pipeline.steps.preflight import PreflightStep
-from edgeproof.pipeline.steps.recommend import Measured, RecommendStep
-from edgeproof.pipeline.steps.timing import MachineSpec
-from edgeproof.pipeline.steps.tune import TuneStep, limits_of
-from edgeproof.pipeline.steps.upgrade import UpgradeStep
-from edgeproof.pipeline.steps.weights import WeightsStep
+from edgeproof.pipeline.rules import WORK
 from edgeproof.results.study import MissingJob
-from edgeproof.system.files import content_key, read_json, write_json
+from edgeproof.system.files import Json, content_key, read_json, read_text, write_json
 from edgeproof.system.locks import THIS_MACHINE
 from edgeproof.system.progress import tell
-from edgeproof.verdicts.sides import NEW, OLD
+from edgeproof.verdicts.sides import NEW
+
+# The keys of a benchmark that name entries of params.yaml. A job gets what they name instead.
+_WITHOUT_NAMES = {"models": None, "targets": None, "build": None}
 
 
-def _identify(name: str, settings: schema.TargetSettings) -> MachineSpec | None:
+def _find_machine(name: str, settings: schema.TargetSettings) -> PlannedMachine | None:
     """An unplugged phone stands for the one that was there last, so that its results can still be read."""
-    memo = WORK / "machines" / f"{content_key(settings.kind, settings.serial or settings.host)}.json"
+    last_seen = WORK / "machines" / f"{content_key(settings.kind, settings.serial or settings.host)}.json"
     try:
         target = open_target(settings)
         machine = target.machine()
-        found = MachineSpec(
-            identity=target.identity(), id=machine.id, name=machine.name, address=target.address
+        found = PlannedMachine(
+            id=machine.id, identity=target.identity(), name=machine.name, address=target.address
         )
     except NotAttached:
         with suppress(OSError, ValueError):
-            last = MachineSpec.model_validate(read_json(memo))
+            last = PlannedMachine.model_validate(read_json(last_seen))
             tell(
                 f"Nothing is attached for the target '{name}', so it stands for {last.name}, as it last did."
             )
@@ -52,152 +55,194 @@ def _identify(name: str, settings: schema.TargetSettings) -> MachineSpec | None:
     except EdgeproofError:
         return None  # Its jobs will say why.
     if found.address != THIS_MACHINE:
-        write_json(memo, found.model_dump())
+        write_json(last_seen, found.model_dump())
     return found
 
 
-class TimingPlanner:
-    def __init__(self, plan: Plan, params: schema.Params, models: ModelPlanner) -> None:
-        self._plan, self._params, self._models = plan, params, models
-        self._build = cache(self._add_build)
-        self._weight_scores = cache(self._add_weight_scores)
-        self._machine = cache(lambda name: _identify(name, params.targets[name]))
-        self._text = cache(lambda: Input.local(params.quality.text) if params.quality.text else None)
-        self._predictions: dict[str, Input] = {}
-        self._measured: dict[tuple[str, str], list[Measured]] = {}
+def _libraries_of(named: NamedBuild) -> Input:
+    """Its key is the build's identity."""
+    try:
+        build = named.build
+        libraries = Input.local(named.name, build.libraries() if named.settings else [])
+        return libraries.model_copy(update={"key": build.identity()})
+    except EdgeproofError:  # Its jobs will say why, and the rest of the study can still run.
+        return Input.fixed(named.name, "absent")
 
-    def _add_build(self, name: str) -> BuildSpec:
-        settings = self._params.builds.get(name)
-        try:
-            build = Build.of(settings)
-            libraries = Input.local(name, build.libraries() if settings else [], key=build.folder().name)
-            identity = build.identity()
-        except EdgeproofError:  # Its job will say why, and the rest of the study can still run.
-            libraries, identity = Input(name=name, key="absent"), "absent"
-        marker = self._plan.add(NativeStep(settings=settings, libraries=libraries), slug(name))
-        compiled = libraries.model_copy(update={"name": marker.name, "key": identity, "is_made": True})
-        return BuildSpec(name=name, settings=settings, compiled=compiled)
+
+def _paths(inputs: Sequence[Input]) -> tuple[str, ...]:
+    return tuple(each.name for each in inputs)
+
+
+def _path(optional: Input | None) -> str | None:
+    return optional.name if optional else None
+
+
+class TimingPlanner:
+    def __init__(self, jobs: JobList, params: schema.Params, models: ModelPlanner) -> None:
+        self._jobs, self._params, self._models = jobs, params, models
+        self.impossible: list[MissingJob] = []  # What params.yaml asks for, and no job can give.
+        self._runnable = [
+            name for name, model in params.models.items() if not model.source.startswith(SHIPPED)
+        ]
+        self._libraries = cache(lambda name: _libraries_of(self._build(name)))
+        self._machine = cache(lambda name: _find_machine(name, params.targets[name]))
+        self._text = cache(lambda: Input.local(params.quality.text) if params.quality.text else None)
+        self._text_facts = cache(self._find_text_facts)
+        self._weight_scores = cache(self._add_weight_scores)
+        self._predictions: dict[str, Input] = {}
+        self._benchmarks: dict[tuple[str, str], list[tuple[Input, list[str]]]] = {}  # With their builds.
+
+    def _build(self, name: str) -> NamedBuild:
+        return NamedBuild(name=name, argument=name, settings=self._params.builds.get(name))
+
+    def _find_text_facts(self) -> Facts:
+        """The default text comes with Python, so another Python may have another."""
+        if text := self._text():
+            return {"text": content_key(read_text(Path(text.name))), "default text": None}
+        return {"text": None, "default text": content_key(default_text())}
 
     def _add_weight_scores(self, model: str) -> Input | None:
         if not self._params.quality.tokens:
             return None
-        step = WeightsStep(
-            models=self._models.by_weights(model),
-            unquantized=self._models.unquantized(model),
-            text=self._text(),
-            tokens=self._params.quality.weight_tokens,
-            runner=runner_key(),
-            compiled=self._build(schema.INSTALLED).compiled,
+        files, unquantized = self._models.files_of(model), self._models.unquantized(model)
+        spec = ScoreWeightsSpec(
+            models=_paths(files),
+            unquantized=_path(unquantized),
+            text=_path(self._text()),
+            weight_tokens=self._params.quality.weight_tokens,
         )
-        return self._plan.add(step, slug(model))
+        inputs = {"models": files, "unquantized": unquantized, "text": self._text()}
+        facts = self._text_facts() | {"runner version": RUNNER_VERSION}
+        return self._jobs.add("weights", spec, slug(model), inputs, facts=facts)
 
-    def _timing(self, model: str, target: str, builds: list[str]) -> dict[str, Any]:
-        """The fields of a TimingStep."""
+    def _timing_fields(self, models: Sequence[str], target: str, builds: Sequence[str]) -> Json:
+        """The fields that every TimingSpec has."""
         return {
-            "models": self._models.by_weights(model),
-            "builds": list(map(self._build, builds)),
+            "models": tuple(file.name for model in models for file in self._models.files_of(model)),
+            "target_name": target,
             "target": self._params.targets[target],
-            "machine": self._machine(target),
-            "text": self._text(),
+            "builds": tuple(map(self._build, builds)),
+            "text": _path(self._text()),
+            "quality": self._params.quality.model_copy(update={"text": None}),
         }
 
-    def _runnable(self) -> list[str]:
-        return [model for model, entry in self._params.models.items() if not entry.source.startswith(SHIPPED)]
+    def _add_timing(
+        self,
+        rule: str,
+        spec: TimingSpec,
+        models: Sequence[str],
+        labels: dict[str, str],
+        inputs: dict[str, Any],
+        sides: tuple[str, str] | None = None,
+    ) -> Input:
+        machine = self._machine(labels["target"])
+        shared_inputs = {
+            "models": [file for model in models for file in self._models.files_of(model)],
+            "builds": [self._libraries(build.name) for build in spec.builds],
+            "text": self._text(),
+        }
+        shared_facts: Facts = {
+            "machine": machine.id if machine else None,
+            "system": machine.identity if machine else None,
+            "runner version": RUNNER_VERSION,
+        }
+        return self._jobs.add(
+            rule,
+            spec,
+            slug(*labels.values()),
+            shared_inputs | inputs,
+            facts=shared_facts | self._text_facts(),
+            labels=labels,
+            machine=machine,
+            sides=sides,
+        )
 
-    def add_preflights(self, settings: schema.Preflight) -> list[MissingJob]:
-        """Returns what it asks for and no job can give."""
-        for model in settings.models or self._runnable():
-            step = PreflightStep(
-                models=self._models.by_weights(model),
-                settings=settings,
-                native=[runner_key(), stand_in_key(), source.SHA256],
-                compiled=self._build(schema.INSTALLED).compiled,
+    def add_preflights(self, settings: schema.Preflight) -> None:
+        for model in settings.models or self._runnable:
+            files = self._models.files_of(model)
+            spec = PreflightSpec(models=_paths(files), preflight=settings.model_copy(update={"models": None}))
+            self._predictions[model] = self._jobs.add(
+                "preflight", spec, slug(model), {"models": files}, labels={"model": model}
             )
-            self._predictions[model] = self._plan.add(step, slug(model), {"model": model})
-        if self._predictions:
-            return []
-        return [MissingJob(kind="preflight", reason="the study has no model with weights to predict for")]
+        if not self._predictions:
+            reason = "the study has no model with weights to predict for"
+            self.impossible.append(MissingJob(kind="preflight", reason=reason))
 
-    def add_benchmark(self, name: str) -> list[MissingJob]:
-        """Returns what it asks for and no job can give."""
+    def add_benchmark(self, name: str) -> None:
         params, benchmark = self._params, self._params.benchmarks[name]
-        runnable = self._runnable()
-        for model in benchmark.models or runnable:
-            check_size(benchmark, len(self._models.by_weights(model)), "this")
-            for target in benchmark.targets or params.targets:
-                step = BenchStep(
-                    **self._timing(model, target, benchmark.build or [params.targets[target].build]),
-                    benchmark=benchmark,
-                    quality=params.quality,
-                    weight_scores=self._weight_scores(model),
-                    prediction=self._predictions.get(model),
-                )
-                labels = {"benchmark": name, "model": model, "target": target}
-                output = self._plan.add(step, slug(*labels.values()), labels)
-                self._measured.setdefault((model, target), []).append(Measured(output=output, step=step))
-        if benchmark.models or runnable:
-            return []
-        return [
-            MissingJob(kind="benchmark", benchmark=name, reason="the study has no model with weights to time")
-        ]
-
-    def _only_file(self, model: str) -> Input:
-        first, *others = self._models.by_weights(model).values()
-        if others:
-            raise EdgeproofError(
-                f"the model '{model}' has several weight types, and a side of `new_model` is one file."
+        models = benchmark.models or self._runnable
+        if not models:
+            reason = "the study has no model with weights to time"
+            self.impossible.append(MissingJob(kind="benchmark", benchmark=name, reason=reason))
+        for model, target in product(models, benchmark.targets or params.targets):
+            check_size(benchmark, len(self._models.files_of(model)), "this")
+            builds = benchmark.build or [params.targets[target].build]
+            scores, prediction = self._weight_scores(model), self._predictions.get(model)
+            spec = BenchSpec(
+                **self._timing_fields([model], target, builds),
+                benchmark=benchmark.model_copy(update=_WITHOUT_NAMES),
+                weight_scores=_path(scores),
+                preflight=_path(prediction),
             )
-        return first
+            labels = {"benchmark": name, "model": model, "target": target}
+            inputs = {"weight_scores": scores, "preflight": prediction}
+            output = self._add_timing("bench", spec, [model], labels, inputs)
+            self._benchmarks.setdefault((model, target), []).append((output, builds))
 
     def add_upgrade(self, name: str) -> None:
         params, upgrade = self._params, self._params.upgrades[name]
-        others = [model for model in self._runnable() if model != upgrade.new_model]
+        others = [model for model in self._runnable if model != upgrade.new_model]
         if not upgrade.model and len(others) != 1:
             raise EdgeproofError("name the old side's `model`.")
-        model = upgrade.model or others[0]
-        check_size(upgrade, 2 * len(self._models.by_weights(model)), "this")
+        old_model = upgrade.model or others[0]
+        models = [old_model, upgrade.new_model] if upgrade.new_model else [old_model]
+        for model in models:
+            if upgrade.new_model and len(self._models.files_of(model)) > 1:
+                raise EdgeproofError(
+                    f"the model '{model}' has several weight types, and a side of `new_model` is one file."
+                )
+        check_size(upgrade, 2 * len(self._models.files_of(old_model)), "this")
+        what_is_new = {"new_model" if upgrade.new_model else "new_build": NEW}
+        settings = upgrade.model_copy(update=_WITHOUT_NAMES | {"model": None} | what_is_new)
         for target in upgrade.targets or params.targets:
-            (build,) = upgrade.build or [params.targets[target].build]
-            sides = self._timing(model, target, [build])
-            if upgrade.new_build:
-                names = (build, upgrade.new_build)
-                sides["builds"] = [
-                    self._build(each).model_copy(update={"name": side})
-                    for side, each in zip((OLD, NEW), names, strict=True)
-                ]
-            else:
-                names = (model, str(upgrade.new_model))
-                sides["models"] = dict(zip((OLD, NEW), map(self._only_file, names), strict=True))
-            step = UpgradeStep(**sides, upgrade=upgrade, quality=params.quality, names=names)
-            labels = {"benchmark": name, "model": model, "target": target}
-            self._plan.add(step, slug(*labels.values()), labels)
+            (old_build,) = upgrade.build or [params.targets[target].build]
+            builds = [old_build, upgrade.new_build] if upgrade.new_build else [old_build]
+            old, new = builds if upgrade.new_build else models
+            spec = UpgradeSpec(**self._timing_fields(models, target, builds), benchmark=settings)
+            labels = {"benchmark": name, "model": old_model, "target": target}
+            self._add_timing("upgrade", spec, models, labels, {}, sides=(old, new))
 
-    def add_searches(self, workload: schema.Workload) -> list[MissingJob]:
-        """Returns what it asks for and no job can give."""
-        params = self._params
-        for model, target in product(self._runnable(), params.targets):
-            step = TuneStep(
-                **self._timing(model, target, [params.targets[target].build]),
-                workload=workload,
-                quality=params.quality,
-                limits=limits_of(workload, params.quality),
-                seconds=workload.seconds if "seconds" in workload.model_fields_set else None,
-                weight_scores=self._weight_scores(model),
+    def add_tuning(self, workload: schema.Workload) -> None:
+        """The benchmarks give the tuner its candidates, unless there are none or the workload has a `search`."""
+        searches = workload.search is not None or not self._params.benchmarks
+        subjects = list(product(self._runnable, self._params.targets) if searches else self._benchmarks)
+        if not subjects:
+            reason = (
+                "the study has no model with weights to search for"
+                if searches
+                else "no benchmark gives it configurations to choose from"
             )
-            self._plan.add(step, slug(model, target), {"model": model, "target": target})
-        if self._runnable():
-            return []
-        return [MissingJob(kind="workload", reason="the study has no model with weights to search for")]
+            self.impossible.append(MissingJob(kind="workload", reason=reason))
+        fields = {
+            "workload": workload.model_copy(update={"search": workload.search or schema.Space()}),
+            "has_budget": "seconds" in workload.model_fields_set,
+        }
+        add = self._add_search if searches else self._add_choice_among_benchmarks
+        for model, target in subjects:
+            add(model, target, fields)
 
-    def add_recommendations(self, workload: schema.Workload) -> list[MissingJob]:
-        """Returns what it asks for and no job can give."""
-        for (model, target), measured in self._measured.items():
-            benchmarks = sorted(measured, key=lambda each: each.output.key)
-            builds = dict.fromkeys(build.name for each in benchmarks for build in each.step.builds)
-            step = RecommendStep(
-                **self._timing(model, target, list(builds)), workload=workload, benchmarks=benchmarks
-            )
-            self._plan.add(step, slug(model, target), {"model": model, "target": target})
-        if self._measured:
-            return []
-        return [MissingJob(kind="workload", reason="no benchmark gives it configurations to choose from")]
+    def _add_search(self, model: str, target: str, fields: Json) -> None:
+        scores = self._weight_scores(model)
+        timing = self._timing_fields([model], target, [self._params.targets[target].build])
+        spec = TuneSpec(**timing, **fields, weight_scores=_path(scores))
+        labels = {"model": model, "target": target}
+        self._add_timing("tune", spec, [model], labels, {"weight_scores": scores})
+
+    def _add_choice_among_benchmarks(self, model: str, target: str, fields: Json) -> None:
+        # Sorted, so that the order of params.yaml's entries does not matter.
+        benchmarks = sorted(self._benchmarks[model, target], key=lambda each: each[0].request)
+        outputs = [output for output, _ in benchmarks]
+        builds = sorted({build for _, builds in benchmarks for build in builds})
+        spec = TuneSpec(**self._timing_fields([model], target, builds), **fields, candidates=_paths(outputs))
+        labels = {"model": model, "target": target}
+        self._add_timing("recommend", spec, [model], labels, {"candidates": outputs})

@@ -1,4 +1,4 @@
-"""From params.yaml to a Plan."""
+"""From params.yaml to a plan."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,18 +9,19 @@ from edgeproof.config import schema
 from edgeproof.config.accepted import ACCEPTED, load_accepted
 from edgeproof.config.load import PARAMS, load_params, read_yaml
 from edgeproof.errors import EdgeproofError
-from edgeproof.pipeline.jobs import Plan, slug
-from edgeproof.pipeline.plan_checks import add_check
+from edgeproof.jobs.import_results import ImportSpec
+from edgeproof.pipeline.job import Input, slug
+from edgeproof.pipeline.job_list import JobList
+from edgeproof.pipeline.plan import Plan
+from edgeproof.pipeline.plan_checks import CheckPlanner
 from edgeproof.pipeline.plan_models import ModelPlanner
 from edgeproof.pipeline.plan_timings import TimingPlanner
-from edgeproof.pipeline.step import Input
-from edgeproof.pipeline.steps.import_results import ImportStep
 from edgeproof.results.study import MissingJob, StudyResult, pins_of
 from edgeproof.system.files import content_key
 
 
 @contextmanager
-def _entry(section: str, name: str) -> Iterator[None]:
+def _blaming(section: str, name: str) -> Iterator[None]:
     try:
         yield
     except EdgeproofError as error:
@@ -33,49 +34,55 @@ def settings_key(folder: Path) -> str:
     return content_key([read_yaml(file, 16) if file.exists() else None for file in files])
 
 
-def _blank_study(params: schema.Params, unmet: list[MissingJob]) -> StudyResult:
-    pinned = {name: pins_of(pins) for name, pins in load_accepted().checks.items() if name in params.checks}
+def _blank_study(params: schema.Params, impossible: list[MissingJob], key: str) -> StudyResult:
+    accepted = load_accepted().checks
+    # Built anew from their values, so that their defaults are written to results.json too.
+    claims = [schema.Claim(**claim.model_dump(exclude_none=True)) for claim in params.claims]
     return StudyResult(
         title=params.title,
-        claims=[
-            schema.Claim(**claim.model_dump(exclude_none=True)) for claim in params.claims
-        ],  # With their defaults.
+        claims=claims,
         accept={name: check.accept for name, check in params.checks.items()},
-        pinned=pinned,
-        missing=unmet,
+        pinned={name: pins_of(pins) for name, pins in accepted.items() if name in params.checks},
+        missing=impossible,
         results=[],
-        settings_key=settings_key(Path()),
+        settings_key=key,
     )
 
 
+def _add_import(jobs: JobList, path: str) -> None:
+    file = Input.local(path, detail=path)  # Each imported cell's id holds the path.
+    spec = ImportSpec(file=file.name)
+    jobs.add("import", spec, slug(Path(path).stem), {"file": file}, labels={"source": file.name})
+
+
 def plan_study() -> Plan:
-    """Of the study in the current folder."""
-    params, plan = load_params(), Plan()
-    models = ModelPlanner(plan, params.models)
-    timings = TimingPlanner(plan, params, models)
-    unmet: list[MissingJob] = []
+    """The plan of the study in the current folder. It changes none of the study's outputs."""
+    params, key = load_params(), settings_key(Path())
+    jobs = JobList(key)
+    models = ModelPlanner(jobs, params.models)
+    timings = TimingPlanner(jobs, params, models)
     for name, target in params.targets.items():
-        with _entry("targets", name):
+        with _blaming("targets", name):
             kind_of(target)
     for name in params.models:
-        with _entry("models", name):
-            models.by_weights(name)
-    for name in params.checks:
-        with _entry("checks", name):
-            add_check(plan, name, params, models)
+        with _blaming("models", name):
+            models.files_of(name)
+    for name, check in params.checks.items():
+        with _blaming("checks", name):
+            CheckPlanner(jobs, models, name, check).add_jobs()
     if params.preflight:
-        unmet += timings.add_preflights(params.preflight)
+        timings.add_preflights(params.preflight)
     for name in params.benchmarks:
-        with _entry("benchmarks", name):
-            unmet += timings.add_benchmark(name)
+        with _blaming("benchmarks", name):
+            timings.add_benchmark(name)
     for name in params.upgrades:
-        with _entry("upgrades", name):
+        with _blaming("upgrades", name):
             timings.add_upgrade(name)
-    if params.workload and (params.workload.search or not params.benchmarks):
-        unmet += timings.add_searches(params.workload)
-    elif params.workload:
-        unmet += timings.add_recommendations(params.workload)
+    if params.workload:
+        timings.add_tuning(params.workload)
     for path in params.imports:
-        plan.add(ImportStep(file=Input.local(path), shown_as=path), slug(Path(path).stem), {})
-    plan.blank, plan.merge = _blank_study(params, unmet), params.merge
+        _add_import(jobs, path)
+    blank = _blank_study(params, timings.impossible, key)
+    plan = Plan(jobs=jobs.jobs, reported=jobs.reported, blank=blank, merge=params.merge)
+    plan.note_origins(jobs.stored.unsaved)
     return plan

@@ -1,36 +1,42 @@
-"""Finding the stored files that the current params.yaml no longer uses."""
+"""Finding the stored files that the study no longer uses."""
 
 from pathlib import Path
 
 from edgeproof.llama.gguf_header import parts_of
-from edgeproof.pipeline.collect import from_other_machines
-from edgeproof.pipeline.jobs import Plan, digest_file
-from edgeproof.pipeline.steps import STEPS
-from edgeproof.pipeline.steps.model import ModelStep
-from edgeproof.pipeline.steps.timing import JOURNALS
+from edgeproof.pipeline.collect import StoredResults
+from edgeproof.pipeline.job import JOURNALS
+from edgeproof.pipeline.origins import digest_file, origin_file
+from edgeproof.pipeline.plan import Plan
+from edgeproof.pipeline.rules import RULES
+
+_KEYED_NAME = "*-" + "[0-9a-f]" * 12
+
+
+def _keyed_files(folder: Path) -> set[Path]:
+    """Whatever else a user keeps under data/ is not ours to remove."""
+    patterns = (_KEYED_NAME, f"{_KEYED_NAME}.*", f"{_KEYED_NAME}/*")
+    return {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
 
 
 def superseded(plan: Plan) -> list[Path]:
-    """Only files that carry one of our keys: whatever else a user keeps under data/ is not ours to remove."""
-    kept = {Path(str(result.file)) for job in plan.reported for result in from_other_machines(job)}
-    for job in plan.jobs.values():
-        output = Path(job.output)
-        kept |= {*parts_of(output), digest_file(output), JOURNALS / output.name}
-        kept |= {Path(file) for each in job.step.inputs() for file in each.files}
-    keyed = "*-" + "[0-9a-f]" * 12
-    folders = [*(Path(kind.folder) for kind in STEPS.values()), JOURNALS]
-    found = {
-        path
-        for folder in folders
-        for glob in (keyed, f"{keyed}.*", f"{keyed}/*")
-        for path in folder.glob(glob)
-    }
+    """While a job has no output, all files of its kind are kept: one of them may be what it will replace."""
+    stored = StoredResults(plan)
+    shown = [found.file for job in plan.reported for found in stored.all_of(job)]
+    kept = {job.journal for job in plan.jobs.values()}
+    for output in map(Path, [*plan.jobs, *shown]):
+        kept |= {*parts_of(output), digest_file(output), origin_file(output)}
+    kept |= {Path(file) for job in plan.jobs.values() for each in job.all_inputs() for file in each.files}
+
+    unfinished = {job.rule for job in plan.jobs.values() if not Path(job.output).exists()}
+    folders = [JOURNALS, *(Path(rule.folder) for name, rule in RULES.items() if name not in unfinished)]
     resolved = {path.resolve() for path in kept}
-    return sorted(path for path in found if path.is_file() and path.resolve() not in resolved)
+    return sorted(
+        path for folder in folders for path in _keyed_files(folder) if path.resolve() not in resolved
+    )
 
 
 def delete(paths: list[Path]) -> None:
     for path in paths:
         path.unlink(missing_ok=True)
-        if path.parent.parent == Path(ModelStep.folder) and not any(path.parent.iterdir()):
+        if path.parent.parent == Path(RULES["model"].folder) and not any(path.parent.iterdir()):
             path.parent.rmdir()

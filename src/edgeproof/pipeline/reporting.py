@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from edgeproof.errors import EdgeproofError
-from edgeproof.pipeline.collect import collect, from_other_machines, merged_files
-from edgeproof.pipeline.jobs import Plan
+from edgeproof.jobs.tune import TuneSpec
+from edgeproof.pipeline.collect import collect, merged_files
+from edgeproof.pipeline.plan import Plan
 from edgeproof.report.junit import junit
-from edgeproof.results.bench import RecommendResult
 from edgeproof.system.files import PACKAGE, content_key, sha256, tree_key, write_text
 from edgeproof.verdicts import gate
 from edgeproof.verdicts.study import Study
@@ -34,15 +34,16 @@ def report_inputs_key(plan: Plan) -> str:
 
 
 def _fingerprint(plan: Plan) -> str:
-    own = [sha256(Path(job.output)) for job in plan.reported if Path(job.output).exists()]
-    others = [result.checksum for job in plan.reported for result in from_other_machines(job)]
-    return content_key(report_inputs_key(plan), own, others, tree_key(REPORTS / name for name in _PRODUCTS))
+    stored = plan.stored()
+    rules = dict.fromkeys(job.rule for job in plan.reported)
+    results = [(output, sha256(Path(output))) for rule in rules for output in stored.of_rule(rule)]
+    return content_key(report_inputs_key(plan), results, tree_key(REPORTS / name for name in _PRODUCTS))
 
 
 def report_is_current(plan: Plan) -> bool:
-    """The fingerprint covers the report's own files too, so a checkout or an edit cannot leave it lying."""
+    """The fingerprint covers the report's own files too, so a report that was edited or checked out is not current."""
     is_whole = not plan.blank.missing and all(Path(job.output).exists() for job in plan.reported)
-    if not is_whole or not _FINGERPRINT.exists():
+    if not is_whole or plan.again or not _FINGERPRINT.exists():
         return False
     return _FINGERPRINT.read_bytes() == _fingerprint(plan).encode()
 
@@ -51,10 +52,10 @@ def render_report(plan: Plan) -> None:
     from edgeproof.report.render import render
 
     model_files = {
-        (job.labels["model"], each.path.name): each.path
+        (job.labels["model"], Path(model).name): Path(model)
         for job in plan.reported
-        if job.step.result is RecommendResult
-        for each in job.step.inputs()
+        if isinstance(job.spec, TuneSpec)
+        for model in job.spec.models
     }
     render(collect(plan), REPORTS, model_files)
     write_text(_FINGERPRINT, _fingerprint(plan))

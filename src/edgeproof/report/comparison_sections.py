@@ -9,7 +9,7 @@ from edgeproof.report.benchmarks import Benchmarks
 from edgeproof.report.document import Block, Figure, Note, Section, Verdict
 from edgeproof.report.pairs import CellPair, headline_pairs, pair_table, quality_phrase, speed_phrase
 from edgeproof.results.bench import MeasuredCell
-from edgeproof.verdicts.benchmark import is_crowded
+from edgeproof.verdicts.benchmark import has_more_threads_than_cores
 from edgeproof.verdicts.study import Study
 from edgeproof.wording import plural, sentence
 
@@ -116,7 +116,7 @@ def kv_cache(benchmarks: Benchmarks) -> Section:
 def _is_clear_difference(pair: CellPair) -> bool:
     """Timings on rpc-loopback, or with more threads than cores, say nothing about real use."""
     has_too_many_threads = any(
-        is_crowded(cell, pair.subject.machine.cores) for cell in (pair.base, pair.changed)
+        has_more_threads_than_cores(cell, pair.subject.machine.cores) for cell in (pair.base, pair.changed)
     )
     return (
         pair.ran_on_real_devices and not has_too_many_threads and pair.speed.verdict in ("faster", "slower")

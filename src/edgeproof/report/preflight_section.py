@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from edgeproof.report.document import Block, Note, Row, Section, Table
 from edgeproof.results.preflight import PredictedCell, PreflightResult
 from edgeproof.system.files import MIB
-from edgeproof.verdicts.prediction import confront
+from edgeproof.verdicts.prediction import check_against_runs
 from edgeproof.verdicts.study import Study
 from edgeproof.wording import plural
 from edgeproof.wording.preflight import input_of, predicted_label, why
@@ -44,7 +44,7 @@ def _fallback_rows(result: PreflightResult) -> Iterator[Row]:
 
 def _notes_on_real_runs(study: Study, result: PreflightResult) -> Iterator[Note]:
     """Whether the cells that were really run on an HTP agree with the prediction."""
-    tried = confront(study, result)
+    tried = check_against_runs(study, result)
     contradictions = dict.fromkeys(
         f"{each.subject} contradicts the prediction for {predicted_label(each.predicted)}: {each.contradiction}."
         for each in tried

@@ -228,7 +228,7 @@ def evidence(tokenizer: Tokenizer) -> Iterator[Block]:
         yield Note(caveat, warning=True)
     yield from _cause_blocks(tokenizer)
     if check := tokenizer.check:
-        mismatches = map(_mismatch_row, check.examples or check.mismatches[:10])
+        mismatches = map(_mismatch_row, check.examples)
         yield Table.of(
             f"mismatches {tokenizer.name}", "Some mismatches with the reference TSV", mismatches, folded=True
         )

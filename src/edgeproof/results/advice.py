@@ -9,7 +9,7 @@ from edgeproof.results.evidence import Graphs, QualityEvidence
 from edgeproof.results.record import FlatRecord, Number, Record
 
 
-class Candidate(FlatRecord):
+class TuningCandidate(FlatRecord):
     """One check of a configuration's placement and quality. Several benchmarks may each have checked it."""
 
     configuration: Configuration

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat, model_validator
 from edgeproof.config.axes import Configuration
 from edgeproof.config.schema import Benchmark, Quality, Workload
 from edgeproof.config.work import Work
-from edgeproof.results.advice import Alternative, Candidate, Exclusion, Flags, Search
+from edgeproof.results.advice import Alternative, Exclusion, Flags, Search, TuningCandidate
 from edgeproof.results.evidence import Placement, QualityEvidence, QualityLimits, WeightScore
 from edgeproof.results.record import JUDGED, FlatRecord, Number, Record, Result
 
@@ -295,7 +295,7 @@ class RecommendResult(TimingResult):
     ties_go_to_quality: bool = True
     environment: dict[str, str]
     from_benchmarks: bool  # Whether a study's benchmarks gave it its candidates.
-    candidates: list[Candidate]
+    candidates: list[TuningCandidate]
     search: Search
     selection: Run  # The race that chose the first choice. It is empty if the probes chose it.
     confirmation: Run | None

@@ -65,7 +65,7 @@ class Predictions(Record):
     outside: int
 
 
-class Extent(Record):
+class CauseRecord(Record):
     """A cause, with all the characters and inputs that it affects. Acceptance is judged on these."""
 
     id: str
@@ -97,7 +97,7 @@ class SecondOpinion(Record):
     agrees_with: Literal["candidate", "reference", "neither"]
 
 
-class Finding(Extent, Mismatch):
+class Finding(CauseRecord, Mismatch):
     """A cause, with its smallest example."""
 
     code_points: list[str]
@@ -158,7 +158,7 @@ class CheckResult(ConformanceResult, Counts):
     categories: dict[str, Counts]
     mismatches: list[Mismatch]
     examples: list[Mismatch] = []  # A few that differ from each other, with their tokens.
-    causes: list[Extent] = []
+    causes: list[CauseRecord] = []
 
 
 class CoverageRecord(Record):
@@ -173,6 +173,7 @@ class HuntResult(ConformanceResult):
     kind: Literal["hunt"] = "hunt"
     reference: ReferenceIdentity
     seed: int
+    shard: str | None = None  # As in "2/4", if it tried only that share of the inputs.
     modes: list[ModeRecord]
     cases: NonNegativeInt
     complete: bool

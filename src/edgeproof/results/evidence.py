@@ -71,6 +71,7 @@ class WeightScore(Score):
 class WeightsResult(Result):
     kind: Literal["weights"] = "weights"
     scores: dict[str, WeightScore]
+    model_sha256: dict[str, str] = {}  # Of the files that were scored, by weight type.
 
 
 class QualityLimits(Record):

@@ -1,4 +1,7 @@
-"""The only code that knows an old format. It turns the JSON of a version 1 result into that of version 2.
+"""The only code that knows an old format.
+
+`to_current` turns the JSON of a version 1 result into that of version 2. `EarlierStudy` works out what the outputs in
+the study folder of an earlier release were made from.
 
 Two releases wrote version 1, and the first of them wrote fewer fields. A result is migrated as it is validated, which
 is after its checksum was verified. Stored verdicts are passed on, and the judge then replaces them.
@@ -6,19 +9,23 @@ is after its checksum was verified. Stored verdicts are passed on, and the judge
 A field that is missing or has the wrong type is left alone where possible, so that validation can name it.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import fields
+from functools import cache, cached_property
+from pathlib import Path
+from typing import NamedTuple
 
 from edgeproof.config.axes import Configuration
-from edgeproof.system.files import Json
+from edgeproof.errors import EdgeproofError
+from edgeproof.system.files import Json, read_json
 from edgeproof.system.text import quoted
 
 SCHEMA_VERSION = 2
 
 # For each newer cause id, the ids under which the first release reported that fault. All of those are still the ids of
-# other faults, so none was simply renamed, and a bare id in `accept` carries over to nothing. A pin does carry over,
-# since it lists the characters or inputs that it accepts.
+# other faults, and neither params.yaml nor accepted.yaml has a version. So they carry over only within narrow bounds.
 FORMER_IDS = {
     "javascript-white-space": (
         "character-as-letter",
@@ -84,6 +91,15 @@ def carry_over_pins(pins: Mapping[str, Json]) -> dict[str, Json]:
     return carried
 
 
+def carry_over_accepted(accepted: Collection[str], found: Collection[str]) -> set[str]:
+    """The causes among those `found` that a check's `accept` lists under a former id.
+
+    An id that names one of the found causes means just that one. An `unknown-…` id said nothing about the fault.
+    """
+    former = {id for id in accepted if id not in found and not id.startswith("unknown-")}
+    return {id for id in found if not former.isdisjoint(FORMER_IDS.get(id, ()))}
+
+
 def _entries(record: Json | None, key: str) -> list[Json]:
     """The records in a list field."""
     value = record.get(key) if record else None
@@ -120,6 +136,8 @@ def _cause(cause: Json) -> None:
 
 
 def _check(check: Json) -> None:
+    if "examples" not in check:  # The first release chose none.
+        check["examples"] = deepcopy(_entries(check, "mismatches")[:10])
     for mismatch in _entries(check, "mismatches") + _entries(check, "examples"):
         _mismatch(mismatch)
     for cause in _entries(check, "causes"):
@@ -257,3 +275,192 @@ def _study(study: Json) -> None:
         taken.add((name, result["kind"]))
     if "pinned" in study:
         study["pinned"] = {check: carry_over_pins(pins) for check, pins in study["pinned"].items()}
+
+
+# Study folders. Earlier releases put a hash of their own source in each output's name, and recorded no origins.
+
+# What stood for our runner in a build's identity: a hash of its source in d9b44e1, and in 803abc1.
+_EARLIER_RUNNERS = ("100bdf11e603", "b84bd4882af0")
+_ENTRY_NAMES = ("check", "benchmark", "model", "target", "source")
+
+
+class JobToMatch(NamedTuple):
+    """A job of the present plan. pipeline/__init__.py defines the terms."""
+
+    facts: Json
+    labels: Mapping[str, str]
+    sources: list[str]
+    build_identities: Callable[[str], list[str]]  # Of a timing's builds, for a given version of our runner.
+
+
+def _read_if_possible(path: str) -> Json:
+    with suppress(EdgeproofError, OSError):
+        if isinstance(stored := read_json(Path(path)), dict):
+            return stored
+    return {}
+
+
+def _inputs_in(value: object) -> Iterator[Json]:
+    """The inputs within a spec of 803abc1's plan."""
+    if isinstance(value, dict) and "is_made" in value:
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _inputs_in(item)
+
+
+def _dotted(section: str, settings: Mapping[str, object]) -> Json:
+    flat: Json = {}
+    for name, value in settings.items():
+        is_section = name == "search" and isinstance(value, dict)
+        flat |= _dotted(f"{section}.{name}", value) if is_section else {f"{section}.{name}": value}  # type: ignore[arg-type]
+    return flat
+
+
+class EarlierStudy:
+    """The study in the current folder, as an earlier release left it.
+
+    A timing records its own settings, machine, builds and text, so it can be matched with a job by those. Any other
+    output is matched only through the plan that 803abc1 last saved, which a clone does not have.
+    """
+
+    def __init__(self, settings_key: str) -> None:
+        self._settings_key = settings_key
+        self._read = cache(_read_if_possible)
+
+    @cached_property
+    def _plan(self) -> Json:
+        return {"jobs": {}, "blank": {}} | self._read("data/work/plan.json")
+
+    @cached_property
+    def _last_shown(self) -> list[tuple[str, Json]]:
+        """The outputs that were current at the last run, each with the names that it was shown under."""
+        planned = self._plan.get("reported") or self._plan["jobs"].values()
+        if shown := [(job["output"], job["labels"] | self._source(job["output"])) for job in planned]:
+            return shown
+        return [
+            (result.get("file", ""), result)
+            for result in _entries(self._read("reports/results.json"), "results")
+        ]
+
+    def _source(self, output: str) -> Json:
+        """An import had no labels."""
+        stored = self._read(output) if output.endswith(".json") else {}
+        return {"source": stored["source"]} if stored.get("kind") == "import" else {}
+
+    def facts_of_outputs(self, outputs: Sequence[str], job: JobToMatch) -> dict[str, Json | None]:
+        """The facts of those of `outputs` that were made for the job's entry of params.yaml.
+
+        Facts with no `version` say that they are unknown. None marks a result that was superseded already.
+        """
+        if not job.labels:
+            return {output: job.facts for output in outputs if self._is_the_same_model(output, job)}
+        names = ["check"] if "check" in job.labels else [name for name in _ENTRY_NAMES if name in job.labels]
+
+        def is_for_the_entry(labels: Json) -> bool:
+            return all(labels.get(name) == job.labels[name] for name in names)
+
+        shown = {output for output, labels in self._last_shown if is_for_the_entry(labels)}
+        shown_elsewhere = {output for output, _ in self._last_shown} - shown
+        by_machine: dict[str | None, list[str]] = {}
+        for output in outputs:
+            stored = self._read(output)
+            is_its_own = output in shown or (output not in shown_elsewhere and is_for_the_entry(stored))
+            if stored.get("schema_version") == 1 and is_its_own:
+                by_machine.setdefault(stored.get("machine", {}).get("id"), []).append(output)
+        found: dict[str, Json | None] = {}
+        for own in by_machine.values():
+            facts = {output: self._facts(output, job) for output in own}
+            chosen = max(
+                own, key=lambda output: self._preference(output, facts[output], output in shown, job)
+            )  # noqa: B023
+            found |= dict.fromkeys(own) | {chosen: facts[chosen]}
+        return found
+
+    def _preference(
+        self, output: str, facts: Json, was_shown: bool, job: JobToMatch
+    ) -> tuple[bool, bool, str, float]:
+        same_settings = all(job.facts.get(name) == value for name, value in facts.items() if "." in name)
+        return (
+            was_shown,
+            same_settings,
+            self._read(output).get("measured_at", ""),
+            Path(output).stat().st_mtime,
+        )
+
+    def _sources(self, output: str) -> list[str]:
+        """As `Job.sources` gives them. The compiled runner is none, and only 803abc1's plan has any."""
+        found = set()
+        for each in _inputs_in(self._plan["jobs"].get(output, {}).get("spec")):
+            if not each["is_made"]:
+                found.add(each["files_key"] or each["key"])
+            elif not each["name"].startswith("data/work/native/"):
+                found.update(self._sources(each["name"]))
+        return sorted(found)
+
+    def _is_the_same_model(self, output: str, job: JobToMatch) -> bool:
+        planned = self._plan["jobs"].get(output, {})
+        if planned.get("rule") != "model" or self._sources(output) != job.sources:
+            return False
+        return all(
+            planned["spec"][name] == job.facts[name] for name in ("weights", "sha256")
+        ) and _at_first_version(job)
+
+    def _facts(self, output: str, job: JobToMatch) -> Json:
+        if "machine" in job.facts:
+            try:
+                return self._timing_facts(output, job)
+            except (KeyError, TypeError, AttributeError):  # It is damaged, and loading it will say so.
+                return {}
+        has_same_settings = self._plan["blank"].get("settings_key") == self._settings_key
+        is_current = has_same_settings and self._sources(output) == job.sources
+        return job.facts if is_current and _at_first_version(job) else {}
+
+    def _timing_facts(self, output: str, job: JobToMatch) -> Json:
+        """What it did not record is taken to be as the job has it now. Its models are checked by their hashes later."""
+        stored, spec = self._read(output), self._plan["jobs"].get(output, {}).get("spec", {})
+        section, settings = (
+            ("workload", stored["workload"]) if "workload" in stored else ("benchmark", stored["settings"])
+        )
+        quality = settings.get("quality") or spec.get("quality") or {}
+        recorded = (
+            _dotted(section, settings)
+            | _dotted("quality", quality)
+            | _dotted("target", spec.get("target", {}))
+        )
+        if "environment" in stored:
+            recorded["target.environment"] = stored["environment"]
+        if identity := (spec.get("machine") or {}).get("identity"):
+            recorded["system"] = identity
+        recorded |= {
+            "version": 1,
+            "runner version": "1",
+            "machine": stored["machine"]["id"],
+            "builds": _present_identities(stored, job),
+            "text" if job.facts["text"] else "default text": stored["text"],
+        }
+        # A setting that it lacks did not exist yet, and matches only while the job leaves that at its default.
+        assumed = {
+            name: value for name, value in job.facts.items() if not name.startswith((f"{section}.", "system"))
+        }
+        # The job's own value is taken where it is equal, since 60 and 60.0 would give different keys.
+        known = {name: value for name, value in recorded.items() if name in job.facts}
+        return assumed | {
+            name: job.facts[name] if job.facts[name] == value else value for name, value in known.items()
+        }
+
+
+def _at_first_version(job: JobToMatch) -> bool:
+    """803abc1's outputs are those of version 1 of each job."""
+    return all(value == 1 for name, value in job.facts.items() if name.rpartition(".")[2] == "version")
+
+
+def _present_identities(timing: Json, job: JobToMatch) -> list[str]:
+    """The identities of its builds, as they are written today if they are builds of the job."""
+    present: dict[str, str] = {}
+    with suppress(EdgeproofError):  # One of the job's builds is absent.
+        for runner in _EARLIER_RUNNERS:
+            present |= dict(zip(job.build_identities(runner), job.build_identities("1"), strict=True))
+    names = sorted(timing["builds"]) if timing["kind"] == "recommend" else timing["builds"]
+    identities = (timing["builds"][name]["identity"] for name in names)
+    return [present.get(identity, identity) for identity in identities]

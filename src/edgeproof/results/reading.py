@@ -8,7 +8,6 @@ from edgeproof.results.evidence import WeightsResult
 from edgeproof.results.record import Result
 from edgeproof.results.store import validated, versioned
 from edgeproof.results.study import CompareResult, Reported, StudyResult
-from edgeproof.system.files import read_json
 
 STUDY_FILE = "reports/results.json"
 _CLASSES: tuple[type[Result], ...] = (StudyResult, CompareResult, WeightsResult, *get_args(Reported))
@@ -50,7 +49,3 @@ def parse_study(stored: object, origin: object) -> StudyResult:
     if not isinstance(result, Reported):
         raise EdgeproofError(f"{origin}: a '{result.kind}' file holds nothing to report or compare.")
     return as_study(result if result.file else result.replace(file=str(origin)))
-
-
-def load_study(path: Path) -> StudyResult:
-    return parse_study(read_json(study_file(path)), path)

@@ -29,6 +29,10 @@ def note_as_parent() -> None:
     os.environ[PARENT_VARIABLE] = str(os.getpid())
 
 
+def has_noted_parent() -> bool:
+    return PARENT_VARIABLE in os.environ
+
+
 def follow_parent() -> None:
     """Make this process end with its parent. Exit at once if the caller of `note_as_parent` is already gone."""
     import psutil

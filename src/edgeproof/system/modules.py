@@ -6,10 +6,14 @@ from typing import Any
 
 
 class _CallablePackage(ModuleType):
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+    @property
+    def __wrapped__(self) -> Any:
+        """The function. `inspect.signature` and notebooks look for it under this name."""
         parent, _, name = self.__name__.partition(".")
-        function = sys.modules[parent].__getattr__(name)
-        return function(*arguments, **keywords)
+        return sys.modules[parent].__getattr__(name)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.__wrapped__(*arguments, **keywords)
 
 
 def keep_callable(package: str) -> None:

@@ -1,43 +1,31 @@
-"""Progress goes to standard error, so that standard output stays a result.
+"""Progress goes to standard error, so that standard output holds only results."""
 
-Under `edgeproof run` that stream goes to a log, and each of our lines is marked so that the display can pick it out.
-"""
-
-import os
 import sys
-from typing import Any, Literal
+from typing import Any
 
 from tqdm import tqdm
 
 # Children are forked with a preexec_fn, which is safe only while we have one thread.
 tqdm.monitor_interval = 0
-FOLLOWED_VARIABLE, MARK = "EDGEPROOF_FOLLOWED", "edgeproof: "
-Event = Literal["planned", "to do", "started", "ended", "reported", "doing", "message"]
-_is_followed = bool(os.environ.get(FOLLOWED_VARIABLE))
+# In a job's log, this tells passing activity from the messages that `edgeproof run` must show.
+ACTIVITY_MARK = "[progress] "
+_activity_prefix = ""
 
 
-def notify(event: Event, text: str = "") -> None:
-    """For the display alone."""
-    for line in text.split("\n") if _is_followed else ():
-        sys.stderr.write(f"{MARK}{event}: {line}\n")
-        sys.stderr.flush()
-
-
-def _show(event: Event, text: str) -> None:
-    if _is_followed:
-        notify(event, text)
-    else:
-        tqdm.write(text, file=sys.stderr)
+def mark_activity() -> None:
+    """For a process whose standard error is a job's log."""
+    global _activity_prefix
+    _activity_prefix = ACTIVITY_MARK
 
 
 def say(activity: str) -> None:
-    """What is being done now. The next such line takes its place on the display."""
-    _show("doing", activity)
+    """What is being done now. On a study's display, the next such line takes its place."""
+    tell(_activity_prefix + activity)
 
 
 def tell(message: str) -> None:
     """What the user must not miss."""
-    _show("message", message)
+    tqdm.write(message, file=sys.stderr)
 
 
 def bar(description: str, **options: Any) -> tqdm:

@@ -5,15 +5,15 @@ or inputs for which it is accepted.
 """
 
 import string
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from edgeproof.results.conformance import (
     UNEXAMINED,
     UNEXPLAINED,
     AuditResult,
+    CauseRecord,
     CheckResult,
-    Extent,
     HuntResult,
     Scope,
 )
@@ -82,7 +82,7 @@ class Cause:
         """The ids under which it can be accepted."""
         return [self.id, *self.also_known_as]
 
-    def add(self, extent: Extent, is_fixed: bool) -> None:
+    def add(self, extent: CauseRecord, is_fixed: bool) -> None:
         self.sentences.update(extent.ordinary_text.sentences)
         self.corpus_rows += extent.corpus_rows
         if self.scope == "characters":
@@ -128,14 +128,16 @@ def _is_covered_by_other_pins(cause: Cause, pins: Mapping[str, PinRecord]) -> bo
     )
 
 
-def why_not_accepted(cause: Cause, bare_ids: Sequence[str], pins: Mapping[str, PinRecord]) -> str | None:
-    """None if the cause is accepted."""
+def why_not_accepted(
+    cause: Cause, bare_ids: Sequence[str], pins: Mapping[str, PinRecord], carried_over: Collection[str]
+) -> str | None:
+    """None if the cause is accepted. `carried_over` are the causes that `bare_ids` list under another id."""
     if own_pins := [pins[name] for name in cause.names if name in pins]:
         new = cause.outside(own_pins)
         return f"it now also hits {new}" if new else None
     if _is_covered_by_other_pins(cause, pins):
         return None
-    if set(cause.names).isdisjoint(bare_ids):
+    if set(cause.names).isdisjoint(bare_ids) and cause.id not in carried_over:
         return "not accepted"
     # Only a rule's own id says exactly what is accepted. Any other id could also cover a worse fault.
     is_named_as_a_rule = cause.scope == "rule" and cause.id in bare_ids
@@ -162,13 +164,13 @@ def _audit_causes(audit: AuditResult) -> Iterator[Cause]:
         yield cause
 
 
-def _cause_of(extent: Extent, causes: dict[str, Cause]) -> Cause:
+def _cause_of(extent: CauseRecord, causes: dict[str, Cause]) -> Cause:
     fresh = Cause(extent.id, extent.cause, extent.scope, extent.stage != "unknown")
     fresh.also_known_as = extent.also_known_as
     return causes.setdefault(extent.id, fresh)
 
 
-def _was_found_by_the_hunt(extent: Extent, causes: dict[str, Cause]) -> bool:
+def _was_found_by_the_hunt(extent: CauseRecord, causes: dict[str, Cause]) -> bool:
     """A hunt splits a cause by sets of characters, and a check does not. The hunt's parts may cover the check's cause."""
     parts = [cause for cause in causes.values() if extent.id in cause.also_known_as]
     hit = set().union(*(cause.characters for cause in parts))

@@ -20,13 +20,13 @@ def most_threads(cell: MeasuredCell) -> int:
     return max(cell.configuration.threads, cell.configuration.prefill_threads or 0)
 
 
-def is_crowded(cell: MeasuredCell, cores: int) -> bool:
+def has_more_threads_than_cores(cell: MeasuredCell, cores: int) -> bool:
     return most_threads(cell) > cores
 
 
 def _cell_notices(cell: MeasuredCell, cores: int) -> Iterator[Notice]:
     configuration = cell.configuration
-    if is_crowded(cell, cores):
+    if has_more_threads_than_cores(cell, cores):
         yield Notice(kind="crowded", cell=cell.id, amount=most_threads(cell), limit=cores)
     if placement.is_loopback(cell):
         yield Notice(kind="loopback", cell=cell.id)

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from edgeproof.config.axes import Configuration
 from edgeproof.config.schema import Workload
-from edgeproof.results.advice import Alternative, Candidate, Exclusion
+from edgeproof.results.advice import Alternative, Exclusion, TuningCandidate
 from edgeproof.results.bench import AnyCell, MeasuredCell, ModelInfo, Ratio, RecommendResult, Run
 from edgeproof.results.evidence import Graphs, QualityEvidence, WeightScore
 from edgeproof.results.store import measurements_only
@@ -61,7 +61,7 @@ def is_smaller(peak_bytes: int, other_peak_bytes: int) -> bool:
     return peak_bytes <= (1 - SMALLER_BY) * other_peak_bytes
 
 
-def candidates_from(cells: Sequence[AnyCell]) -> list[Candidate]:
+def candidates_from(cells: Sequence[AnyCell]) -> list[TuningCandidate]:
     """The evidence in the benchmarks' cells. A cell that was unavailable counts only if no other has its configuration."""
     measured = {cell.configuration for cell in cells if cell.status == "ok"}
     candidates = []
@@ -69,11 +69,13 @@ def candidates_from(cells: Sequence[AnyCell]) -> list[Candidate]:
         if cell.status == "ok":
             quality = measurements_only(cell.quality)
             candidates.append(
-                Candidate(configuration=cell.configuration, graphs=cell.placement.buffers, quality=quality)
+                TuningCandidate(
+                    configuration=cell.configuration, graphs=cell.placement.buffers, quality=quality
+                )
             )
         elif cell.status == "failed" or cell.configuration not in measured:
             candidates.append(
-                Candidate(configuration=cell.configuration, failure=f"{cell.status}: {cell.reason}")
+                TuningCandidate(configuration=cell.configuration, failure=f"{cell.status}: {cell.reason}")
             )
     return list({each.model_dump_json(): each for each in candidates}.values())
 
@@ -159,7 +161,7 @@ class Choice:
         self.fastest_first = self._order_before_confirmation()
         self.excluded |= self.selection.excluded | self.confirmation.excluded
 
-    def _check(self, candidate: Candidate) -> None:
+    def _check(self, candidate: TuningCandidate) -> None:
         """One failure in any check excludes the configuration."""
         configuration, reason = candidate.configuration, candidate.failure
         if candidate.quality:

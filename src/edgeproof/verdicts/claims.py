@@ -11,7 +11,7 @@ from edgeproof.config.axes import ALL_CORES
 from edgeproof.config.schema import Claim, Selector
 from edgeproof.results.bench import AnyCell, BenchResult, Ratio
 from edgeproof.verdicts import placement
-from edgeproof.verdicts.benchmark import is_crowded, most_threads
+from edgeproof.verdicts.benchmark import has_more_threads_than_cores, most_threads
 from edgeproof.verdicts.outdated import has_outdated_result, missing_jobs
 from edgeproof.verdicts.study import Study, Subject
 from edgeproof.wording import plural
@@ -28,7 +28,7 @@ _CONFIRMING = {
 }
 
 
-class Evidence(NamedTuple):
+class ClaimEvidence(NamedTuple):
     """One comparison that a claim covers, with the verdict that it alone would give."""
 
     verdict: str
@@ -41,8 +41,8 @@ class ClaimVerdict(NamedTuple):
     claim: Claim
     verdict: str
     reason: str
-    evidence: list[Evidence]
-    deciding: Evidence | None = None  # The comparison that `reason` quotes.
+    evidence: list[ClaimEvidence]
+    deciding: ClaimEvidence | None = None  # The comparison that `reason` quotes.
 
 
 def _matches(cell: AnyCell, subject: Subject, *selectors: Selector) -> bool:
@@ -59,7 +59,7 @@ def _why_unusable(claim: Claim, subject: Subject, cell: AnyCell) -> str | None:
     """Why the cell cannot be evidence for the claim, or None if it can."""
     if cell.status != "ok":
         return cell.reason
-    if is_crowded(cell, cores := subject.machine.cores):
+    if has_more_threads_than_cores(cell, cores := subject.machine.cores):
         return f"{most_threads(cell)} threads need more than the {plural(cores, 'core')} of this machine"
     named_devices = [
         selector.given().get("device") for selector in (claim.subject, claim.against, claim.where)
@@ -83,7 +83,7 @@ def _verdict(claim: Claim, speed: Ratio) -> str:
     return CONFIRMED if speed.verdict in _CONFIRMING[str(claim.expect)] else REFUTED
 
 
-def _evidence(claim: Claim, subject: Subject, result: BenchResult) -> Iterator[Evidence]:
+def _evidence(claim: Claim, subject: Subject, result: BenchResult) -> Iterator[ClaimEvidence]:
     label = Labeller(result.cells)
     for comparison, a, b in result.compared():
         for this, that, speed in ((b, a, comparison), (a, b, comparison.reversed())):
@@ -94,7 +94,7 @@ def _evidence(claim: Claim, subject: Subject, result: BenchResult) -> Iterator[E
             )
             if is_covered and not any(_why_unusable(claim, subject, cell) for cell in (this, that)):
                 text = f"{label.contrast(this, that)}; {work_label(this.work)}"
-                yield Evidence(_verdict(claim, speed), text, speed, subject.name)
+                yield ClaimEvidence(_verdict(claim, speed), text, speed, subject.name)
 
 
 def _cells(study: Study, *selectors: Selector) -> Iterator[tuple[Subject, AnyCell]]:
@@ -135,7 +135,7 @@ def _gaps(claim: Claim, study: Study) -> Iterator[str]:
         should_count = (
             cell.status == "ok"
             and not placement.is_loopback(cell)
-            and not is_crowded(cell, subject.machine.cores)
+            and not has_more_threads_than_cores(cell, subject.machine.cores)
         )
         if should_count and (why := _why_unusable(claim, subject, cell)):
             yield f"in another cell that it covers, {why}"

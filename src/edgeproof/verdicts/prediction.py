@@ -52,7 +52,7 @@ def _cells_of_file(study: Study, sha256: str) -> Iterator[tuple[str, AnyCell]]:
                     yield subject.name, cell
 
 
-def confront(study: Study, result: PreflightResult) -> list[CheckedPrediction]:
+def check_against_runs(study: Study, result: PreflightResult) -> list[CheckedPrediction]:
     """One entry for each benchmark cell that has the same model file and settings as a prediction."""
     return [
         CheckedPrediction(name, predicted, _contradiction(predicted, cell))

@@ -12,6 +12,7 @@ from edgeproof.results.conformance import (
     SegmentState,
 )
 from edgeproof.results.impact import Harm, ImpactResult
+from edgeproof.results.migrate import carry_over_accepted
 from edgeproof.results.study import PinRecord
 from edgeproof.verdicts.acceptance import Cause, gather_causes, why_not_accepted
 
@@ -27,9 +28,8 @@ class Tokenizer:
     hunt: HuntResult | None = None
     audit: AuditResult | None = None
     impact: ImpactResult | None = None
-    missing: list[str] = field(
-        default_factory=list
-    )  # The kinds of result that were asked for and are absent.
+    # The kinds of result that were asked for and are absent.
+    missing: list[str] = field(default_factory=list)
 
     @property
     def results(self) -> list[ConformanceResult]:
@@ -51,7 +51,11 @@ class Tokenizer:
     @cached_property
     def new_causes(self) -> dict[str, str]:
         """The causes that are not accepted, each with the reason."""
-        reasons = {id: why_not_accepted(cause, self.accept, self.pinned) for id, cause in self.causes.items()}
+        carried_over = carry_over_accepted(self.accept, self.causes)
+        reasons = {
+            id: why_not_accepted(cause, self.accept, self.pinned, carried_over)
+            for id, cause in self.causes.items()
+        }
         return {id: reason for id, reason in reasons.items() if reason}
 
     def harm_of(self, finding: Finding) -> Harm | None:

@@ -80,7 +80,7 @@ class FileContents(NamedTuple):
     skipped: list[SkippedRow]
 
 
-class Origin(NamedTuple):
+class RowOrigin(NamedTuple):
     """Where a run is in its file."""
 
     path: Path
@@ -91,10 +91,10 @@ class Origin(NamedTuple):
     )
 
 
-class Run(NamedTuple):
+class ImportedRun(NamedTuple):
     """One run of another tool. It can give several cells, such as one for prefill and one for decode."""
 
-    origin: Origin
+    origin: RowOrigin
     machine: str | None
     model: str
     configuration: ImportedConfiguration

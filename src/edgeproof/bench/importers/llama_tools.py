@@ -4,7 +4,14 @@ import re
 from collections.abc import Mapping
 from pathlib import PureWindowsPath
 
-from edgeproof.bench.importers.cells import Origin, Run, kv_name, parse_integer, parse_number, parse_switch
+from edgeproof.bench.importers.cells import (
+    ImportedRun,
+    RowOrigin,
+    kv_name,
+    parse_integer,
+    parse_number,
+    parse_switch,
+)
 from edgeproof.bench.importers.rows import Row
 from edgeproof.errors import EdgeproofError
 from edgeproof.results.imported import (
@@ -19,7 +26,7 @@ from edgeproof.system.files import Json
 from edgeproof.verdicts import placement
 
 
-def read_row(row: Row, origin: Origin) -> tuple[str, list[ImportedCell]]:
+def read_row(row: Row, origin: RowOrigin) -> tuple[str, list[ImportedCell]]:
     """The name of the tool that printed the row, and the row's cells."""
     if isinstance(row.values.get("work"), ImportedWork):
         return "llama.cpp's timing lines", [_timing_cell(row, origin)]
@@ -69,7 +76,7 @@ def _kv(values: Json) -> str | None:
     return {True: "f16", False: "f32", None: None}[parse_switch(values.get("f16_kv"))]
 
 
-def _run(row: Row, origin: Origin) -> Run:
+def _run(row: Row, origin: RowOrigin) -> ImportedRun:
     """`row` must hold only settings, without its token counts and rates."""
     values = row.values
     device = _device_by_columns(values)
@@ -91,7 +98,7 @@ def _run(row: Row, origin: Origin) -> Run:
         ubatch=parse_integer(values.get("n_ubatch"), "n_ubatch"),
         other_settings=others | {"file": file_name},
     )
-    return Run(
+    return ImportedRun(
         origin,
         machine=", ".join(str(values[key]).strip() for key in _MACHINE_COLUMNS if values.get(key)) or None,
         model=model or UNNAMED_MODEL,
@@ -147,7 +154,7 @@ def _llama_bench_work(values: Json) -> ImportedWork:
     return ImportedWork("request", depth, prompt, output)
 
 
-def _llama_bench_cell(row: Row, origin: Origin) -> ImportedCell:
+def _llama_bench_cell(row: Row, origin: RowOrigin) -> ImportedCell:
     values = row.values if "avg_ts" in row.values else _from_markdown(row.values)
     if "model_type" in values and not (values["model_type"] or values.get("model_filename")):
         raise EdgeproofError("this row names no model, and may be a row of totals.")
@@ -169,7 +176,7 @@ def is_sweep_row(row: Row) -> bool:
     return bool({"s_pp t/s", "speed_pp"} & row.values.keys())
 
 
-def _sweep_cells(row: Row, origin: Origin) -> list[ImportedCell]:
+def _sweep_cells(row: Row, origin: RowOrigin) -> list[ImportedCell]:
     """A prefill cell and a decode cell."""
     values = {_SWEEP_JSON_NAMES.get(name, name): value for name, value in row.values.items()}
     prompt, output, cached, sequences = (
@@ -192,6 +199,6 @@ def _sweep_cells(row: Row, origin: Origin) -> list[ImportedCell]:
 # The timing lines of llama-cli and llama-server
 
 
-def _timing_cell(row: Row, origin: Origin) -> ImportedCell:
+def _timing_cell(row: Row, origin: RowOrigin) -> ImportedCell:
     run = _run(row._replace(values={}), origin)
     return run.cell(row.values["work"], parse_number(row.values["rate"], "the rate"))

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgeproof.bench.importers.cells import FileContents, Origin
+from edgeproof.bench.importers.cells import FileContents, RowOrigin
 from edgeproof.bench.importers.llama_tools import is_sweep_row, read_row
 from edgeproof.bench.importers.rows import (
     Row,
@@ -76,7 +76,7 @@ def read_pasted(path: Path, text: str, is_valid_json: bool) -> FileContents:
     tools, cells = [], []
     for position, row in enumerate(rows):
         try:
-            tool, row_cells = read_row(row, Origin(path, position, row.line, loads.buffers_of(row)))
+            tool, row_cells = read_row(row, RowOrigin(path, position, row.line, loads.buffers_of(row)))
         except EdgeproofError as error:
             skipped.append(SkippedRow(line=row.line, reason=str(error).removesuffix(".")))
         else:

@@ -7,8 +7,8 @@ from pydantic import ValidationError
 
 from edgeproof.bench.importers.cells import (
     FileContents,
-    Origin,
-    Run,
+    ImportedRun,
+    RowOrigin,
     kv_name,
     parse_integer,
     parse_number,
@@ -42,8 +42,8 @@ def _cells(path: Path, document: Json, index: int, run: Json) -> Iterator[Import
     token_counts = document.get("bench") or {}
     peak = run.get("peak_memory_mb")
     llama_rn = document.get("llama_rn_version")
-    imported_run = Run(
-        Origin(path, index),
+    imported_run = ImportedRun(
+        RowOrigin(path, index),
         machine=", ".join(str(document[key]) for key in ("device", "soc") if document.get(key)) or None,
         model=str(run["model_id"]),
         configuration=ImportedConfiguration(

@@ -56,7 +56,7 @@ def configurations(deployment: Deployment, workload: Workload, weights: Sequence
     }
     benchmark = Benchmark.model_validate(lists | given | {"phase": "request", "depth": 0})
 
-    def is_crowded(each: Configuration) -> bool:
+    def has_more_threads_than_cores(each: Configuration) -> bool:
         """Whether it has more threads than cores. A thread count that the user asked for is exempt."""
         counts = (
             getattr(each, axis)
@@ -66,7 +66,7 @@ def configurations(deployment: Deployment, workload: Workload, weights: Sequence
         return max(counts, default=0) > (len(build.pinned_cpus(each.cpus)) or all_cores)
 
     found = [cell.configuration for cell in expand(benchmark, weights, [name], deployment.cores)]
-    uncrowded = [each for each in found if not is_crowded(each)] or found
+    uncrowded = [each for each in found if not has_more_threads_than_cores(each)] or found
     valid = [each for each in uncrowded if not deployment.why_invalid(Cell(each, workload.work))]
     # If none is valid they are all kept, so that the result can say why each cannot run.
     return valid or uncrowded

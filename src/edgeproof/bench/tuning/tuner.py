@@ -20,7 +20,7 @@ from edgeproof.bench.tuning.search import USUAL_RACE_SIZE, Searcher
 from edgeproof.config.axes import Configuration
 from edgeproof.config.schema import Quality, Workload
 from edgeproof.results import store
-from edgeproof.results.advice import Candidate, Exclusion, Search
+from edgeproof.results.advice import Exclusion, Search, TuningCandidate
 from edgeproof.results.bench import AnyCell, MeasuredCell, RecommendResult, Run
 from edgeproof.results.evidence import QualityLimits, WeightScore
 from edgeproof.system.files import content_key
@@ -155,7 +155,7 @@ class _Tuner:
             return self._blank.replace(search=search)
         defaults = [each for each in map(self._defaults, self._weights) if each in planner.configurations]
         candidates = [
-            Candidate(configuration=each, graphs=evidence.graphs, quality=evidence.quality)
+            TuningCandidate(configuration=each, graphs=evidence.graphs, quality=evidence.quality)
             for each in dict.fromkeys([*planner.counts, *filter(None, defaults)])
             if (evidence := checker.evidence_for(each))
         ]

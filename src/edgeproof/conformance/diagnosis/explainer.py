@@ -12,12 +12,10 @@ from edgeproof.conformance.diagnosis.experiment import Change, Observation
 from edgeproof.conformance.diagnosis.findings import extent, with_distinct_ids
 from edgeproof.conformance.diagnosis.groups import Group, Groups, distinct
 from edgeproof.conformance.diagnosis.triage import Triage
-from edgeproof.conformance.protocol import Answer, Case, Failure, Mode, characters_of
+from edgeproof.conformance.protocol import EXPERIMENT_SECONDS, Answer, Case, Failure, Mode, characters_of
 from edgeproof.conformance.reference import Reference
-from edgeproof.results.conformance import UNEXPLAINED, Extent
+from edgeproof.results.conformance import UNEXPLAINED, CauseRecord
 
-# The total time for finding new causes. After that, an answer that the known causes do not reproduce is unexplained.
-EXPERIMENT_SECONDS = 30.0
 LONGEST_INPUT = 5000  # On a longer input, only the baseline and the known faulty characters are tried.
 
 
@@ -39,10 +37,13 @@ class Explainer:
             group.add(category, mode, case, actual, is_from_tsv=True)
         return groups
 
-    def causes(self) -> list[Extent]:
+    def add_unexplained(self, category: str, mode: Mode, case: Case, actual: Answer) -> None:
+        self._groups.named(UNEXPLAINED).add(category, mode, case, actual, is_from_tsv=True)
+
+    def causes(self) -> list[CauseRecord]:
         return with_distinct_ids([extent(group) for group in self._groups.values()])
 
-    def confirmed(self) -> list[tuple[Group, Extent]]:
+    def confirmed(self) -> list[tuple[Group, CauseRecord]]:
         """The groups that an experiment explains, each with its record."""
         both = zip(self._groups.values(), self.causes(), strict=True)
         return [(group, record) for group, record in both if group.experiment]

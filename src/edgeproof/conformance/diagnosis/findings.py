@@ -16,12 +16,19 @@ from edgeproof.conformance.export import one_case_tsv
 from edgeproof.conformance.mismatches import describe, with_tokens
 from edgeproof.conformance.protocol import Case, Mode, characters_of
 from edgeproof.conformance.reference import Reference
-from edgeproof.results.conformance import Extent, Finding, Mismatch, OrdinaryText, Predictions, SecondOpinion
+from edgeproof.results.conformance import (
+    CauseRecord,
+    Finding,
+    Mismatch,
+    OrdinaryText,
+    Predictions,
+    SecondOpinion,
+)
 from edgeproof.system.files import Json
 from edgeproof.system.text import code_point_name
 
 NAMED_CHARACTERS = 12
-E = TypeVar("E", bound=Extent)
+E = TypeVar("E", bound=CauseRecord)
 
 
 def code_point_names(text: str) -> list[str]:
@@ -34,7 +41,7 @@ def code_point_names(text: str) -> list[str]:
 
 
 def _affected_fields(code_points: Iterable[int], sentences: Iterable[str]) -> Json:
-    """The fields of an Extent that say which characters, scripts and ordinary sentences a cause affects."""
+    """The fields of an CauseRecord that say which characters, scripts and ordinary sentences a cause affects."""
     codes, hit = sorted(set(code_points)), set(sentences)
     runs = [[code for _, code in run] for _, run in groupby(enumerate(codes), lambda pair: pair[1] - pair[0])]
     scripts = Counter(script(chr(code)) for code in codes)
@@ -61,10 +68,10 @@ def _second_opinion(mode: Mode, case: Case, example: Mismatch, diagnoser: Diagno
     return SecondOpinion(ids=ids, agrees_with="reference" if ids == example.expected else "neither")
 
 
-def extent(group: Group) -> Extent:
+def extent(group: Group) -> CauseRecord:
     """The group's cause, and all that it affects."""
     entry, named = group.entry(), group.character_set
-    return Extent(
+    return CauseRecord(
         id=group.id,
         variant=group.variant,
         stage=entry.stage,

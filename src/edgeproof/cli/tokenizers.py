@@ -1,0 +1,303 @@
+"""Commands about tokenizers."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edgeproof.cli.options import FILE, examples, json_option, option_group, run_job, save_json
+from edgeproof.config.values import BUILDERS
+
+group = click.Group()
+
+
+def _read_variables(_context: object, _option: object, assignments: tuple[str, ...]) -> dict[str, Any]:
+    """A value is JSON if it can be read as such, and otherwise a string."""
+    variables = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals or not name.strip().isidentifier():
+            raise click.BadParameter(f"'{assignment}' should look like enable_thinking=false.")
+        if value.lower() in ("true", "false"):
+            value = value.lower()
+        try:
+            variables[name.strip()] = json.loads(value)
+        except ValueError:
+            variables[name.strip()] = value
+    return variables
+
+
+candidate_options = option_group(
+    click.option(
+        "--command", metavar="CMD", help="In place of MODEL, a program that speaks the adapter protocol."
+    ),
+    click.option(
+        "--timeout", type=float, metavar="SECONDS", help="The time allowed for one input.  [default: 10]"
+    ),
+    click.option(
+        "--builder",
+        type=click.Choice(BUILDERS, False),
+        help="For chat, how a GGUF builds its prompts: with llama.cpp's Jinja, with llama_chat_apply_template, or "
+        "with edgeproof's engine.  [default: jinja]",
+    ),
+    click.option(
+        "--model-template", type=FILE, help="For chat, a Jinja file to use in place of the GGUF's own."
+    ),
+)
+reference_options = option_group(
+    click.option(
+        "--family", help="For a tiktoken rank file: llama3, qwen2, cl100k_base or another known family."
+    ),
+    click.option(
+        "--pattern", metavar="REGEX", help="For a rank file of no known family: the regex that splits text."
+    ),
+    click.option(
+        "--truncation", help="For pairs: longest_first, only_first or only_second.  [default: longest_first]"
+    ),
+    click.option(
+        "--chat-template", type=FILE, help="For chat, a Jinja file to use in place of the reference's own."
+    ),
+)
+corpus_options = option_group(
+    click.option("--corpus", type=FILE, help="Your own inputs: a .txt file with one a line, .jsonl or .csv."),
+    click.option("--column", default="text", help="The CSV column or JSON key that holds the text."),
+    click.option("--pairs", is_flag=True, help="The inputs are pairs of a query and a document."),
+    click.option("--chat", is_flag=True, help="The inputs are conversations. A corpus of them is JSONL."),
+    click.option("--decode", is_flag=True, help="The inputs are ids, and the answers are texts."),
+    click.option("--stream", is_flag=True, help="The inputs are ids that are decoded piece by piece."),
+    click.option("--tools", is_flag=True, help="For chat, also generate tools and tool calls."),
+    click.option(
+        "--variable",
+        "variables",
+        metavar="NAME=JSON",
+        multiple=True,
+        callback=_read_variables,
+        help="A variable for the chat template. It can be repeated.",
+    ),
+    click.option("--seed", type=int, default=0, help="The seed for generated inputs."),
+)
+tokenizer_option = click.option(
+    "--tokenizer",
+    required=True,
+    help="The reference tokenizer: its file, its folder, a hub id, or command:CMD.",
+)
+
+
+@group.command(
+    epilog=examples(
+        "reference openai-community/gpt2 -o gpt2.tsv",
+        "reference ./tokenizer.json --corpus queries.csv -o mine.tsv",
+        "reference FacebookAI/xlm-roberta-base --pairs -o pairs.tsv",
+        "reference HuggingFaceTB/SmolLM2-135M-Instruct --chat -o chat.tsv",
+        "reference tokenizer.model --family llama3 -o llama3.tsv",
+    )
+)
+@click.argument("tokenizer")
+@click.option("-o", "--output", type=FILE, required=True, help="The TSV to write.")
+@corpus_options
+@reference_options
+@click.option(
+    "--max-len",
+    type=int,
+    multiple=True,
+    help="For pairs, a length to pad or cut to. It can be repeated.  [default: several around each pair's own]",
+)
+@click.option("--add-special/--no-add-special", default=True, help="Add BOS, EOS and the like.")
+@click.option(
+    "--parse-special/--no-parse-special",
+    default=True,
+    help="Treat a special token's spelling in a text as that token.",
+)
+def reference(**options: Any) -> None:
+    """Write test inputs and their right ids to a TSV, for `check`.
+
+    TOKENIZER is the one that the model was trained with: a tokenizer.json, a SentencePiece model, a tiktoken rank file
+    or a tekken.json; a folder or a hub id that holds one; or command:CMD for a program.
+    """
+    from edgeproof.jobs.reference import ReferenceSpec
+
+    count = run_job(ReferenceSpec, options, options["output"])
+    click.echo(f"Wrote {count} cases to {options['output']}", err=True)
+
+
+@group.command(
+    epilog=examples(
+        "check model.gguf ref.tsv",
+        "check --command 'java -cp build Adapter' ref.tsv",
+        "check python:my_port.py:encode ref.tsv --json result.json",
+    )
+)
+@click.argument("arguments", nargs=-1, required=True, metavar="[MODEL] REF.tsv")
+@candidate_options
+@click.option(
+    "--tokenizer",
+    help="The tokenizer that wrote REF.tsv, to find causes and spell tokens.  [default: the one that REF.tsv names]",
+)
+@reference_options
+@click.option(
+    "--chat", is_flag=True, help="The rows are conversations, though REF.tsv has no `# task: chat` line."
+)
+@click.option(
+    "--causes/--no-causes", default=True, help="Find the cause of each mismatch, for up to 30 seconds."
+)
+@click.option("--keep", type=int, default=100_000, help="How many mismatches --json lists. All are counted.")
+@json_option
+def check(arguments: tuple[str, ...], json_path: Path | None, **options: Any) -> int:
+    """Check that a tokenizer gives exactly the ids in a reference TSV.
+
+    MODEL is the tokenizer under test: a GGUF, hf:REPO/FILE[@REVISION], llama.cpp:NAME for a vocabulary that llama.cpp
+    ships, python:MODULE:NAME for your own code, or one of the deliberately wrong examples `greedy` and `chatml`.
+    It exits with 1 on any mismatch.
+    """
+    from edgeproof.cli.show_conformance import show_check
+    from edgeproof.jobs.check import CheckSpec
+
+    if len(arguments) != (1 if options["command"] is not None else 2):
+        raise click.UsageError("Give a MODEL or --command, then one REF.tsv.")
+    options |= {"candidate": arguments[0] if len(arguments) == 2 else None, "reference": arguments[-1]}
+    if not json_path:
+        options["keep"] = 0
+    result = run_job(CheckSpec, options, json_path)
+    save_json(json_path, result)
+    show_check(result)
+    return int(result.identical < result.total)
+
+
+@group.command(
+    "encode-pair",
+    epilog=examples("encode-pair FacebookAI/xlm-roberta-base 'a query' 'a document' --max-len 16"),
+)
+@click.argument("tokenizer")
+@click.argument("query")
+@click.argument("document")
+@click.option("--max-len", type=int, required=True, help="The length to pad or cut to.")
+@click.option("--truncation", default="longest_first", help="Or only_first, or only_second.")
+def encode_pair(tokenizer: str, query: str, document: str, max_len: int, truncation: str) -> None:
+    """Print a reranker's input for one query and document, as JSON."""
+    from edgeproof.conformance.pairs import PairEncoder
+
+    encoded: Any = PairEncoder(tokenizer, truncation).encode_pair(query, document, max_len)
+    # This is no stored result, so its version does not follow theirs.
+    click.echo(json.dumps({"schema_version": 1} | {key: ids.tolist() for key, ids in encoded.items()}))
+
+
+@group.command(
+    epilog=examples(
+        "hunt llama.cpp:bert-bge --tokenizer cross-encoder/ms-marco-MiniLM-L6-v2",
+        "hunt --command 'node adapter.mjs' --tokenizer ./tokenizer.json -o regressions.tsv",
+        "hunt --command 'java -cp build Pairs' --pairs --tokenizer FacebookAI/xlm-roberta-base",
+        "hunt model.gguf --chat --tokenizer HuggingFaceTB/SmolLM2-135M-Instruct",
+    )
+)
+@click.argument("candidate", metavar="[MODEL]", required=False)
+@tokenizer_option
+@candidate_options
+@click.option(
+    "--decode-command", metavar="CMD", help="Beside --command, a program that turns ids into base64 text."
+)
+@click.option("--seconds", type=float, default=60.0, help="The time budget.")
+@click.option("--cases", type=int, help="Stop after this many inputs, so that a run can be repeated exactly.")
+@click.option(
+    "--only",
+    metavar="NAMES",
+    help="The generators of inputs to use, such as vocabulary,merges.  [default: all]",
+)
+@click.option(
+    "--shard", metavar="I/N", help="Try only the I-th of N shares of the inputs. `merge-shards` joins them."
+)
+@corpus_options
+@reference_options
+@click.option("-o", "--output", type=FILE, help="Write the smallest failing inputs to this reference TSV.")
+@click.option(
+    "--bug-reports", type=FILE, metavar="OUT.md", help="Write each finding as a Markdown bug report."
+)
+@json_option
+def hunt(json_path: Path | None, **options: Any) -> int:
+    """Search for inputs that a tokenizer gets wrong, and name the causes.
+
+    MODEL is the tokenizer under test, as for `check`. It exits with 1 if it finds any.
+    """
+    from edgeproof.cli.show_conformance import show_hunt
+    from edgeproof.jobs.hunt import HuntSpec
+
+    result = run_job(HuntSpec, options, json_path)
+    show_hunt(result)
+    save_json(json_path, result)
+    return int(bool(result.findings))
+
+
+@group.command("merge-shards", epilog=examples("merge-shards shard-1.json shard-2.json --json hunt.json"))
+@click.argument("shards", metavar="SHARD.json...", nargs=-1, required=True, type=FILE)
+@json_option
+def merge_shards(json_path: Path | None, **options: Any) -> int:
+    """Join the results of `hunt --shard` into one.
+
+    It needs every shard of the hunt, and exits with 1 if any has a finding.
+    """
+    from edgeproof.cli.show_conformance import show_hunt
+    from edgeproof.jobs.hunt import MergeShardsSpec
+
+    result = run_job(MergeShardsSpec, options, json_path)
+    show_hunt(result)
+    save_json(json_path, result)
+    return int(bool(result.findings))
+
+
+@group.command(
+    epilog=examples(
+        "impact --command 'java -cp build Adapter' --tokenizer ./model --reranker model.onnx --queries queries.jsonl",
+        "impact chatml --chat --tokenizer HuggingFaceTB/SmolLM2-135M-Instruct --decoder model.gguf",
+    )
+)
+@click.argument("candidate", metavar="[MODEL]", required=False)
+@tokenizer_option
+@candidate_options
+@click.option(
+    "--reranker",
+    metavar="MODEL",
+    help="The model to run: an ONNX file, or a folder or hub id of BERT or XLM-R weights.",
+)
+@click.option("--decoder", metavar="MODEL", help="In place of --reranker, a GGUF that generates text.")
+@click.option(
+    "--queries",
+    type=FILE,
+    help="JSONL of queries; for a decoder, texts or conversations.  [default: a few built in]",
+)
+@click.option("--chat", is_flag=True, help="The decoder's prompts are conversations.")
+@click.option(
+    "--max-len", type=int, default=256, help="The length that a reranker's pairs are padded or cut to."
+)
+@click.option("--max-tokens", type=int, default=24, help="The length of a decoder's reply.")
+@reference_options
+@json_option
+def impact(json_path: Path | None, **options: Any) -> int:
+    """Measure what a tokenizer's faults do to the real model's output.
+
+    MODEL is the tokenizer under test, as for `check`. It exits with 1 if any encoding differs.
+    """
+    from edgeproof.cli.show_impact import show_impact
+    from edgeproof.jobs.impact import ImpactSpec
+
+    result = run_job(ImpactSpec, options, json_path)
+    show_impact(result)
+    save_json(json_path, result)
+    return int(bool(result.differing))
+
+
+@group.command(epilog=examples("audit model.gguf --tokenizer HuggingFaceTB/SmolLM2-135M-Instruct"))
+@click.argument("model")
+@click.option("--tokenizer", required=True, help="The original: a tokenizer.json, its folder, or a hub id.")
+@json_option
+def audit(json_path: Path | None, **options: Any) -> int:
+    """Compare the tokenizer stored in a GGUF with the original.
+
+    It reads the vocabulary, the merges and the settings, and encodes nothing. It exits with 1 unless all are identical.
+    """
+    from edgeproof.cli.show_conformance import show_audit
+    from edgeproof.jobs.audit import AuditSpec
+
+    result = run_job(AuditSpec, options, json_path)
+    show_audit(result)
+    save_json(json_path, result)
+    return int(not result.identical)

@@ -1,0 +1,29 @@
+"""Comparing what a GGUF stores with the original tokenizer."""
+
+from edgeproof.errors import explaining_os_errors
+from edgeproof.jobs.spec import JobSpec, Location, PathText
+from edgeproof.results.conformance import AuditResult
+
+
+class AuditSpec(JobSpec):
+    name, version, libraries = "audit", 1, ("gguf", "llama-cpp-python", "sentencepiece", "tokenizers")
+
+    model: PathText
+    tokenizer: PathText
+
+    def run(self) -> AuditResult:
+        from edgeproof.conformance.audit import audit
+        from edgeproof.models.locate import find_gguf
+
+        return audit(find_gguf(self.model), self.tokenizer).replace(candidate=self.model)
+
+
+@explaining_os_errors()
+def audit(model: Location, tokenizer: Location) -> AuditResult:
+    """Compare the tokenizer that a GGUF stores with the original: its vocabulary, merges and settings.
+
+    Args:
+        model: A GGUF, `hf:OWNER/REPO/FILE.gguf` or `llama.cpp:NAME`.
+        tokenizer: The original: a tokenizer.json, its folder, or a hub id.
+    """
+    return AuditSpec.from_options(locals()).run()

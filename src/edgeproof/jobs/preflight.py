@@ -1,0 +1,59 @@
+"""Predicting, with no phone, where a model would run on a Hexagon NPU."""
+
+from edgeproof.config import schema
+from edgeproof.config.load import from_options
+from edgeproof.errors import explaining_os_errors
+from edgeproof.jobs.spec import JobSpec, Location, changed_fields
+from edgeproof.jobs.timing_spec import ModelFiles, Numbers, Words, by_weight_type
+from edgeproof.results.preflight import PreflightResult
+from edgeproof.system.files import Json
+from edgeproof.verdicts.judge import judge
+
+
+class PreflightSpec(JobSpec):
+    name, version, libraries = "preflight", 1, ("llama-cpp-python",)
+
+    models: ModelFiles
+    preflight: schema.Preflight
+
+    @classmethod
+    def _fields_from(cls, options: Json) -> Json:
+        return {"models": options.pop("models", ()), "preflight": from_options(schema.Preflight, options)}
+
+    def options(self) -> Json:
+        options = {"models": self.models} | changed_fields(self.preflight)
+        return options | {"flash_attn": "off"} if "flash_attn" in options else options  # It takes a word.
+
+    def run(self) -> PreflightResult:
+        from edgeproof.bench.preflight import run_preflight
+
+        models = by_weight_type(self.models)
+        return judge(run_preflight(models, self.preflight).replace(model=next(iter(models.values())).stem))
+
+
+@explaining_os_errors()
+def preflight(
+    model: Location,
+    *more_models: Location,
+    arch: str = "v79",
+    kv: Words = "f16,q8_0",
+    device_layers: Numbers = "all",
+    flash_attn: bool | str = True,
+    ubatch: int = 512,
+    context: int = 2048,
+    prompt: int = 256,
+) -> PreflightResult:
+    """Predict whether a model loads on a Hexagon NPU, and which operations run there. It gives no speed.
+
+    Args:
+        model: A GGUF, or `hf:OWNER/REPO/FILE.gguf`.
+        more_models: The same model in other weight types.
+        arch: The chip: v73, v75, v79, v81 or v85.
+        kv: The KV cache types to try.
+        device_layers: The numbers of layers to put on the NPU.
+        flash_attn: Whether flash attention is on.
+        ubatch: The micro-batch size.
+        context: The context length that memory is reserved for.
+        prompt: The prompt length for which the size of a split's handoff is given.
+    """
+    return PreflightSpec.from_options(locals()).run()

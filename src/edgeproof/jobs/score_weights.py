@@ -1,0 +1,63 @@
+"""Scoring what each weight type costs a model. That is the same on any target, so it is done once, on this machine."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from edgeproof.config.schema import WeightTokens
+from edgeproof.errors import EdgeproofError, explaining_os_errors
+from edgeproof.jobs.spec import JobSpec, Location, PathText
+from edgeproof.jobs.timing_spec import ModelFiles, by_weight_type
+from edgeproof.results.evidence import WeightScore, WeightsResult
+from edgeproof.results.store import load_intact
+from edgeproof.system.files import sha256
+
+
+class ScoreWeightsSpec(JobSpec):
+    name, version = "score-weights", 1
+
+    models: ModelFiles
+    unquantized: PathText | None = None
+    text: PathText | None = None
+    weight_tokens: WeightTokens = 2048
+
+    def run(self) -> WeightsResult:
+        from edgeproof.bench.weights import score_on_this_machine
+        from edgeproof.models.locate import find_gguf
+
+        models = by_weight_type(self.models)
+        unquantized = find_gguf(self.unquantized) if self.unquantized else None
+        return WeightsResult(
+            scores=score_on_this_machine(models, unquantized, self.text, self.weight_tokens),
+            model_sha256={weights: sha256(path) for weights, path in models.items()},
+        )
+
+
+def load_weight_scores(file: str, models: Mapping[str, Path]) -> dict[str, WeightScore]:
+    """The scores of other files must not vouch for these."""
+    stored = load_intact(WeightsResult, Path(file))
+    for weights, path in models.items():
+        if stored.model_sha256.get(weights) != sha256(path):
+            raise EdgeproofError(
+                f"{file} does not score {path}. Write it again with `edgeproof score-weights`."
+            )
+    return stored.scores
+
+
+@explaining_os_errors()
+def score_weights(
+    model: Location,
+    *more_models: Location,
+    unquantized: Location | None = None,
+    text: Location | None = None,
+    weight_tokens: int = 2048,
+) -> WeightsResult:
+    """Measure how much each weight type raises a model's perplexity.
+
+    Args:
+        model: A GGUF, or `hf:OWNER/REPO/FILE.gguf`.
+        more_models: The same model in other weight types.
+        unquantized: The same model in better weights, to score against. The default is the largest file.
+        text: A UTF-8 file to score on. The default is Python's language reference.
+        weight_tokens: The number of tokens to score.
+    """
+    return ScoreWeightsSpec.from_options(locals()).run()

@@ -1,0 +1,112 @@
+"""Adding jobs to a plan: each gets its facts, and the stored output that has those facts or else a new name."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from edgeproof.errors import EdgeproofError
+from edgeproof.jobs.spec import JobSpec
+from edgeproof.jobs.timing_spec import TimingSpec
+from edgeproof.pipeline.job import Facts, Input, Job
+from edgeproof.pipeline.origins import Origin, StoredOutputs
+from edgeproof.pipeline.rules import RULES
+from edgeproof.results.migrate import EarlierStudy, JobToMatch
+from edgeproof.system.files import Json, content_key
+
+MAX_JOBS = 20_000
+_NOT_SHAPING = ("preflight",)  # A benchmark reads a prediction only to print a warning.
+
+
+def _describe(spec: JobSpec, inputs: Mapping[str, list[Input]], extra_facts: Facts) -> Json:
+    """A job's `facts`, `optional_facts` and `request`."""
+    is_timing = isinstance(spec, TimingSpec)
+    settings = [setting for setting in spec.keyed_settings() if setting.name not in inputs]
+    shaping = {name: group for name, group in inputs.items() if name not in _NOT_SHAPING}
+    requests = {name: [each.request for each in group] for name, group in shaping.items()}
+    keys = {name: [each.key for each in group] for name, group in shaping.items()}
+    facts = {
+        "version": spec.version,
+        **{setting.name: setting.value for setting in settings},
+        **{f"library.{name}": version for name, version in spec.library_versions().items()},
+        # A timing is too costly to lose to a new converter. `why_models_differ` checks the model's bytes instead.
+        **(requests if is_timing else keys),
+        **extra_facts,
+    }
+    optional = [setting.name for setting in settings if setting.is_default]
+    if is_timing:
+        optional.append(
+            "system"
+        )  # A result does not record it, so an origin that was made from one may lack it.
+    chosen = {setting.name: setting.value for setting in settings if not setting.is_default}
+    # Builds differ from machine to machine, and the installed one changes with edgeproof.
+    given = {name: group for name, group in requests.items() if group and name != "builds"}
+    return {"facts": facts, "optional_facts": optional, "request": content_key(spec.name, chosen, given)}
+
+
+class JobList:
+    def __init__(self, settings_key: str) -> None:
+        self.jobs: dict[str, Job] = {}
+        self.reported: list[Job] = []
+        self.stored = StoredOutputs()
+        self._earlier = EarlierStudy(settings_key)
+        self._outputs: dict[str, str] = {}  # By key.
+
+    def add(
+        self,
+        rule: str,
+        spec: JobSpec,
+        hint: str,
+        inputs: Mapping[str, Input | Sequence[Input] | None],
+        *,
+        facts: Facts | None = None,
+        file_name: str | None = None,
+        **fields: Any,
+    ) -> Input:
+        """Add a job, and return its output as an input for later jobs.
+
+        A field of the spec that names files must be among `inputs`, so that their contents count and not their
+        names. `facts` adds to the job's facts, or replaces some. An output with a `file_name` gets its own folder.
+        `fields` are those of `Job`, and a job with `labels` is shown in the report.
+        """
+        listed = {
+            name: [each] if isinstance(each, Input) else list(each or ()) for name, each in inputs.items()
+        }
+        job = Job(
+            rule=rule, spec=spec, hint=hint, inputs=listed, **_describe(spec, listed, facts or {}), **fields
+        )
+        key = content_key(rule, job.facts)
+        if key not in self._outputs:
+            name = f"{hint}-{key}" + (f"/{file_name}" if file_name else RULES[rule].suffix)
+            self._outputs[key] = self._find_stored(job) or f"{RULES[rule].folder}/{name}"
+        job = job.writing_to(self._outputs[key])
+        self.jobs.setdefault(job.output, job)
+        if len(self.jobs) > MAX_JOBS:
+            raise EdgeproofError(f"this makes more jobs than the limit of {MAX_JOBS:,}. Split the study.")
+        if job.labels:
+            self.reported.append(job)
+        return Input(name=job.output, key=key, sources=job.sources(), made_by=job.request)
+
+    def _find_stored(self, job: Job) -> str | None:
+        self._give_origins_to_earlier_outputs(job)
+        output = self.stored.find(job)
+        if output in self.jobs:  # An origin that lacks some facts can fit two jobs. The first keeps it.
+            return None
+        if output:
+            origin = self.stored.of_rule(job.rule)[output] or Origin(facts={}, entry=[])
+            present = {"facts": job.facts, "request": job.request, "entry": job.entry}
+            if origin.model_dump(include=set(present)) != present:
+                self.stored.note(job.rule, output, origin.model_copy(update=present))
+        return output
+
+    def _give_origins_to_earlier_outputs(self, job: Job) -> None:
+        without_origin = [output for output, origin in self.stored.of_rule(job.rule).items() if not origin]
+        if not without_origin:
+            return
+
+        def build_identities(runner_version: str) -> list[str]:
+            assert isinstance(job.spec, TimingSpec)
+            return [each.build.identity(runner_version) for each in job.spec.builds]
+
+        wanted = JobToMatch(job.facts, job.labels, job.sources(), build_identities)
+        for output, facts in self._earlier.facts_of_outputs(without_origin, wanted).items():
+            origin = Origin(facts={}, entry=[]) if facts is None else Origin(facts=facts, entry=job.entry)
+            self.stored.note(job.rule, output, origin)

@@ -1,0 +1,69 @@
+"""Getting a study folder ready for work: locking it, planning it, and saving the plan for Snakemake and DVC."""
+
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from edgeproof.config.load import PARAMS
+from edgeproof.errors import EdgeproofError
+from edgeproof.pipeline.collect import StoredResults
+from edgeproof.pipeline.plan import Plan
+from edgeproof.pipeline.planner import plan_study
+from edgeproof.pipeline.reporting import report_inputs_key, write_junit
+from edgeproof.pipeline.rules import RULES, STAGES, WORK
+from edgeproof.system.files import remove, write_json, write_text
+from edgeproof.system.locks import holders_of, try_lock
+
+# Removed before every run, so that asking for it makes Snakemake render the report.
+RENDERED = f"{WORK}/rendered"
+# Written anew for every run, so that a job which has it as an input runs again.
+THIS_RUN = f"{WORK}/this-run"
+
+
+def _lock_study() -> None:
+    """The lock is held until this process ends, however it ends."""
+    WORK.mkdir(parents=True, exist_ok=True)
+    if not try_lock(WORK / "lock")[1]:
+        raise EdgeproofError(
+            f"Another edgeproof run is using this folder. Wait for it to finish, or stop it.{holders_of(WORK / 'lock')}"
+        )
+
+
+def _outputs_to_make_again(plan: Plan) -> list[str]:
+    stored, again = StoredResults(plan), []
+    for job in (job for job in plan.jobs.values() if Path(job.output).exists()):
+        timing = stored.own(job) if job.is_timing else None
+        if job.is_volatile or (timing and timing.why_redo):
+            again.append(job.output)
+    return again
+
+
+def prepare_study() -> Plan:
+    if PARAMS.exists():
+        _lock_study()
+    try:
+        plan = plan_study()
+        plan.again = _outputs_to_make_again(plan)
+    except (EdgeproofError, OSError) as error:
+        with suppress(OSError):
+            if PARAMS.exists():
+                write_junit(None, str(error))
+        raise
+    plan.save()
+    write_text(Path(THIS_RUN), secrets.token_hex())
+    for leftover in [Path(RENDERED), *Path("data").rglob(".*.partial"), *Path("reports").glob(".*.partial")]:
+        remove(leftover)
+    return plan
+
+
+def write_stage_keys() -> None:
+    """One small file for each DVC stage, which changes exactly when that stage has something to do."""
+    plan = prepare_study()
+    for stage in STAGES:
+        outputs = plan.outputs_of(stage)
+        if set(outputs) & set(plan.again):
+            outputs.append(secrets.token_hex())
+        write_json(Path("data/plan", f"{stage}.json"), outputs)
+    write_json(Path("data/plan/report.json"), report_inputs_key(plan))
+    for rule in RULES.values():
+        Path(rule.folder).mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,179 @@
+"""The study folders of earlier releases open whole, and their timings are not measured again."""
+
+import json
+import re
+import shutil
+
+import pytest
+from support import SAMPLES, edgeproof, load, rule_commands, stored_results, write_tiny_llama
+
+from edgeproof.bench.deployment import default_text
+from edgeproof.bench.targets.local import this_machine
+from edgeproof.jobs.check import CheckSpec
+from edgeproof.llama.native import Build
+from edgeproof.models.convert import convert
+from edgeproof.pipeline.collect import collect
+from edgeproof.pipeline.planner import plan_study
+from edgeproof.pipeline.prune import superseded
+from edgeproof.system.files import content_key, write_json
+
+STUDIES = SAMPLES / "v1/studies"
+TIMINGS = ("bench", "recommend")
+
+
+def as_if_measured_here(file):
+    """The samples name the machine, the llama.cpp build and the Python that measured them."""
+    text = file.read_text()
+    for there, here in {
+        "586c07180be8": this_machine().id,
+        "2870bbf1091f": content_key(default_text()),
+        "1bfe0c67bb86": Build().identity("b84bd4882af0"),
+        "6609550df9cb": Build().identity("100bdf11e603"),
+    }.items():
+        text = text.replace(there, here)
+    stored = json.loads(text)
+    if "checksum" in stored:
+        stored["checksum"] = content_key({key: value for key, value in stored.items() if key != "checksum"})
+    write_json(file, stored)
+
+
+@pytest.fixture
+def earlier(tmp_path, monkeypatch):
+    def unpack(name, *, has_plan=True, is_from_here=True):
+        study = shutil.copytree(STUDIES / name, tmp_path / name)
+        write_tiny_llama(study / "tiny")
+        for digest in study.glob("data/models/*/*.digest"):
+            model = digest.with_suffix("")
+            convert(str(study / "tiny"), model, model.stem.removeprefix("tiny-"))
+        for file in [*study.glob("data/**/*.json"), study / "reports/results.json"]:
+            as_if_measured_here(file)
+            if not is_from_here:
+                file.write_text(file.read_text().replace(this_machine().id, "0123456789ab"))
+                as_if_measured_here(file)
+        if not has_plan:  # As in a clone, after `dvc pull`.
+            shutil.rmtree(study / "data/work")
+        monkeypatch.chdir(study)
+        return study
+
+    return unpack
+
+
+def reported(study):
+    return load(study / "reports/results.json")["results"]
+
+
+def outdated(plan=None):
+    return {result.kind: result.outdated for result in collect(plan or plan_study()).outdated_results}
+
+
+def edit(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+
+
+def outcomes(gate_output):
+    return re.findall(r"^(pass|FAIL|accepted|not checked) +([^:]+: [^:\n]+)", gate_output, re.M)
+
+
+@pytest.mark.parametrize("name", ["every-kind", "search"])
+def test_the_last_release_gets_the_same_verdicts_and_nothing_is_redone(earlier, name):
+    study = earlier(name)
+    before, stored = reported(study), stored_results(study)
+    assert outcomes(edgeproof("gate", status=None).stdout) == outcomes((study / "gate.txt").read_text()) != []
+    assert rule_commands(study) == [["report"]]
+    edgeproof("report")
+    assert [(each["kind"], each["file"]) for each in reported(study)] == [
+        (each["kind"], each["file"]) for each in before
+    ]
+    assert not any(each.get("outdated") for each in reported(study))
+    assert "Nothing is superseded" in edgeproof("prune", "--yes").stdout and stored_results(study) == stored
+
+
+@pytest.mark.parametrize(("name", "has_plan"), [("first-release", True), ("every-kind", False)])
+def test_what_must_be_redone_says_why_and_stays_until_it_is_replaced(earlier, name, has_plan):
+    study = earlier(name, has_plan=has_plan)
+    before, stored = reported(study), stored_results(study)
+    edgeproof("report")
+    assert sorted(each["file"] for each in reported(study)) == sorted(each["file"] for each in before)
+    assert "an earlier release of edgeproof made it" in (study / "reports/index.html").read_text()
+    assert "check gguf: must be redone: an earlier release" in edgeproof("gate", status=1).stdout
+    assert "Nothing is superseded" in edgeproof("prune", "--yes").stdout
+
+    assert "still holds, and is kept" in edgeproof("run", "bench").stderr
+    edgeproof("report")
+    assert stored.items() <= stored_results(study).items()
+    timings = [each for each in reported(study) if each["kind"] in TIMINGS]
+    assert [each["measured_at"] for each in timings] == [
+        each["measured_at"] for each in before if each["kind"] in TIMINGS
+    ]
+    assert not any(each.get("outdated") for each in timings)
+    offered = edgeproof("prune").stdout
+    assert "imported/phone-" in offered and "conformance" not in offered
+    assert not any(each["file"] in offered for each in timings)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "redone"),
+    [
+        ("port.py", "u2603", "u2604", {"check", "hunt", "impact"}),
+        ("phone.md", "40.00", "41.00", {"import"}),
+        (
+            "params.yaml",
+            "decode, depth: 0, block_tokens: 2, seconds: 0, threads: 1}\nupg",
+            "decode, depth: 8}\nupg",
+            {"bench", "recommend"},
+        ),
+        (
+            "params.yaml",
+            "imports:",
+            "targets: {local: {environment: {A: b}}}\nimports:",
+            {"bench", "recommend"},
+        ),
+        ("params.yaml", "quality: {", "quality: {text: phone.md, ", {"bench", "recommend"}),
+        ("params.yaml", "context: 16", "context: 32", {"recommend"}),
+    ],
+)
+def test_an_earlier_result_never_stands_for_changed_inputs(earlier, file, old, new, redone):
+    edit(earlier("every-kind") / file, old, new)
+    found = outdated()
+    assert redone <= found.keys() and found.keys() & set(TIMINGS) == redone & set(TIMINGS)
+
+
+def test_an_earlier_timing_of_other_weights_is_measured_again(earlier):
+    study = earlier("search")
+    before = reported(study)[0]["measured_at"]
+    edit(study / "params.yaml", "[q8_0]", "[q4_0]")
+    edgeproof("run", "models")
+    assert outdated() == {"recommend": "it measured another model file"}
+    assert [command[0] for command in rule_commands(study, "bench")] == ["score-weights", "tune"]
+    assert collect(plan_study()).outdated_results[0].measured_at == before
+
+
+def test_what_was_assumed_about_an_earlier_timing_is_assumed_only_once(earlier):
+    """A benchmark did not record its target's variables. They are taken to be those of the first run after the upgrade."""
+    study = earlier("every-kind", has_plan=False)
+    edgeproof("run", "models")
+    assert "bench" not in outdated()
+    edit(study / "params.yaml", "imports:", "targets: {local: {environment: {A: b}}}\nimports:")
+    assert "bench kv tiny local" in edgeproof("gate", status=1).stdout
+
+
+def test_the_timings_of_another_machine_are_shown_and_kept(earlier):
+    study = earlier("every-kind", is_from_here=False)
+    edgeproof("report")
+    timings = [each for each in reported(study) if each["kind"] in TIMINGS]
+    assert [(each["machine"]["id"], each.get("outdated")) for each in timings] == [("0123456789ab", None)] * 3
+    assert "bench kv tiny local: no result" in edgeproof("gate", status=1).stdout
+
+
+def test_a_new_version_of_a_job_keeps_its_results_in_sight(earlier, monkeypatch):
+    earlier("every-kind")
+    plan_study().save()
+    monkeypatch.setattr(CheckSpec, "version", 2)
+    plan = plan_study()
+    assert outdated(plan) == {
+        "check": "another release of edgeproof made it, and this one does the job differently"
+    }
+    assert [job.reason[:14] for job in collect(plan).missing] == ["must be redone"] * 2 and superseded(
+        plan
+    ) == []
