@@ -1,5 +1,5 @@
 # Snakemake owns the graph of jobs; these stages call it and version what it leaves.
-# `plan` turns params.yaml, the source, the local inputs and the machine into one key file for each stage.
+# `plan` turns params.yaml, the local inputs and the machine into one key file for each stage.
 vars:
   - edgeproof: env PATH=".venv/bin:$PATH" edgeproof
 
