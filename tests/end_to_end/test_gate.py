@@ -87,7 +87,6 @@ def test_earlier_rates_never_stand_in_for_a_changed_target(study, finished, tmp_
     assert "bench b m local: no result" in edgeproof("compare", finished, study, env=env, status=1).stdout
 
 
-@pytest.mark.slow
 def test_a_failed_run_leaves_no_earlier_pass(study, finished):
     (study / "port.py").write_text("def encode(:")
     assert "older than its study" in edgeproof("compare", finished, study, status=1).stdout
@@ -107,7 +106,6 @@ def test_a_failed_run_leaves_no_earlier_pass(study, finished):
         edgeproof("compare", finished, new, status=1)
 
 
-@pytest.mark.slow
 def test_a_program_that_lists_no_files_is_always_checked_again(study, finished):
     check = {key: value for key, value in CHECK.items() if key != "files"}
     hunted = check | {"hunt_seconds": 0.2, "shards": 1}

@@ -276,3 +276,17 @@ def test_a_timing_outlives_a_failed_repeat_and_the_remaking_of_its_model(study):
 def test_a_study_stores_no_verdict(study):
     stored = b"".join(data for name, data in stored_results(study).items() if "/measured/" in name)
     assert b'"replicates"' in stored and not re.search(rb'"(verdict|warnings|faults)"', stored)
+
+
+def test_a_forced_job_runs_though_its_input_is_forced_too(study):
+    (tsv,), (check,) = (
+        study.glob("data/references/*.tsv"),
+        study.glob("data/results/conformance/check/*.json"),
+    )
+    forced = rule_commands(study, "--force", tsv.relative_to(study), check.relative_to(study))
+    assert [command[0] for command in forced] == ["reference", "check"]
+    before = stored_results(study)
+    edgeproof("run", "bench", "--forcerun", "score_weights", "measure", cwd=study)
+    assert (
+        sum(data != before[name] for name, data in stored_results(study).items() if "/measured/" in name) == 2
+    )

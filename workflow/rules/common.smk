@@ -7,7 +7,7 @@ from edgeproof.system.machine import usable_cores
 # Each rule's shell line is a command that a user could type. Under Snakemake, that command also checks that its
 # inputs are those of the plan, stores only measurements, and exits with 0 on a mismatch, which the gate judges later.
 shell.prefix(shell_prefix(workflow.output_settings.log_handler_settings))
-planned = RuleFunctions(PLAN)
+planned = RuleFunctions(PLAN, workflow)
 
 workflow.register_resource("host_slots", HOST_SLOTS)
 for target in planned.other_targets():

@@ -82,7 +82,10 @@ def make_output(job: Job) -> None:
         remove(job.journal)
     else:
         write_text(digest_file(output), tree_key(parts_of(output)))
-    Origin.of(job).save(job.output)
+    if (
+        job.rule != "hunt_shard"
+    ):  # Snakemake removes a shard once it is merged, and its origin would stay behind.
+        Origin.of(job).save(job.output)
 
 
 def _keep_stored_timing(plan: Plan, job: Job) -> bool:

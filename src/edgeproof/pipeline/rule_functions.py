@@ -46,8 +46,12 @@ def command_options(job: Job) -> Json:
 class RuleFunctions:
     """Each rule has one wildcard, `name`, by which these functions find the job in the plan."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, workflow: Any) -> None:
+        self._plan, self._workflow = plan, workflow
+
+    def _forces_several_jobs(self) -> bool:
+        dag = self._workflow.dag
+        return bool(dag.forcerules) or len(dag.forcefiles) > 1
 
     def _job(self, wildcards: Any) -> Job:
         if wildcards.name not in self._plan.jobs_by_name:
@@ -65,8 +69,9 @@ class RuleFunctions:
         def files(wildcards: Any) -> list[str]:
             job = self._job(wildcards)
             paths = [each.name for name in inputs for each in job.inputs[name] if each.is_made]
-            # Snakemake would skip a job that must run again, if all that it waits for were ancient.
-            return paths if job.output in self._plan.again else list(map(ancient, paths))
+            # Snakemake skips even a forced job if one of its inputs is being made again, and all are ancient.
+            may_have_to_run = job.output in self._plan.again or self._forces_several_jobs()
+            return paths if may_have_to_run else list(map(ancient, paths))
 
         return files
 

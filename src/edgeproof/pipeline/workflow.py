@@ -93,7 +93,9 @@ def _on_ctrl_c(_number: int, _frame: object) -> NoReturn:
 def on_start(plan: Plan, dag: Any) -> None:
     jobs = [job for job in dag.needrun_jobs() if job.output]
     outputs = [str(job.output[0]) for job in jobs]
-    plan.forced = [str(job.output[0]) for job in jobs if dag.reason(job).forced]
+    plan.forced = [
+        str(job.output[0]) for job in jobs if job.rule in dag.forcerules or job.output[0] in dag.forcefiles
+    ]
     plan.save()
     _forget_volatile_results(plan, outputs)
     for log in (log for job in jobs for log in job.log):
