@@ -1,17 +1,17 @@
-# One study. Snakemake and DVC both read this file; docs/configuration.md lists every key.
+# A study: what `edgeproof run` checks and measures. docs/configuration.md lists every key.
 title: SmolLM2-135M on this machine
 
-# `source` is a hub repository or folder of Llama safetensors, a GGUF, or hf:OWNER/REPO/FILE.gguf.
-# A new entry here joins every benchmark that has no `models` list.
+# `source` is a Hugging Face id or a folder with Llama safetensors, a GGUF, or hf:OWNER/REPO/FILE.gguf.
+# Every benchmark runs on every model here, unless it has its own `models` list.
 models:
   smollm2:
     source: HuggingFaceTB/SmolLM2-135M-Instruct
     revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
     weights: [q4_0]
 
-# Each check compares a `model` or a `command` with its reference `tokenizer`.
-# To accept a known difference, run `edgeproof accept CHECK CAUSE` with its id from the report.
-# A `command` is checked on every run, unless `files` lists all that it reads.
+# Each check compares the tokenizer of a `model`, or your own `command`, with the original `tokenizer`.
+# To accept a known difference, run `edgeproof accept CHECK CAUSE` with the cause's id from the report.
+# A `command` is checked again on every run, unless `files` lists all the files that it reads.
 checks:
   smollm2:
     tokenizer: HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac
@@ -30,9 +30,9 @@ checks:
     model: greedy
     pairs: true
     shards: 1
-    impact: # What its faults do to a real reranker. `queries` takes your own.
+    impact: # Measure what its faults do to a real reranker. Add `queries` to use your own.
       reranker: cross-encoder/mmarco-mMiniLMv2-L12-H384-v1@1427fd652930e4ba29e8149678df786c240d8825
-  smollm2-chat: # The prompt that llama.cpp's Jinja builds, against transformers'.
+  smollm2-chat: # Compares the chat prompts that llama.cpp builds with those of transformers.
     tokenizer: HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac
     model: smollm2
     chat: true
@@ -48,7 +48,9 @@ checks:
       decoder: smollm2
       max_tokens: 16
 
-# Each benchmark is the cross product of its lists, measured interleaved within `seconds`.
+# Each benchmark times every combination of the values in its lists, for about `seconds` in all.
+# Prefill is reading a prompt, decode is generating tokens, and depth is the tokens already in the context.
+# `accel` runs on the device. HTP0 is a Snapdragon's NPU, and is skipped where there is none.
 benchmark_defaults:
   mode: [cpu]
   kv: [f16]
@@ -60,7 +62,7 @@ benchmarks:
     device: [HTP0]
     kv: [f16, q8_0]
     depth: [0, 512, 1024, 2048]
-    threads: [all] # The cores that this process may use; `prefill_threads` can differ.
+    threads: [all] # One for each core. Add `prefill_threads` to give prefill another number.
     seconds: 65
   kv-cache-prefill:
     mode: [cpu, accel]
@@ -70,7 +72,9 @@ benchmarks:
     depth: [0, 512]
     prompt: [64]
     seconds: 20
-  split: # rpc-loopback checks the mechanism. It says nothing about HTP's speed.
+  # `split` prefills on the device and decodes on the CPU. rpc-loopback is this CPU behind a socket:
+  # it tests that the mode works, and says nothing about the HTP's speed.
+  split:
     mode: [cpu, split]
     device: [HTP0, rpc-loopback]
     phase: [request]
@@ -85,7 +89,7 @@ benchmarks:
     threads: [1, 2, 4]
     seconds: 15
 
-# What would run on a Hexagon NPU, predicted with no phone. It gives no rate.
+# Predict, without a phone, which operations would run on the HTP. This gives no speed.
 preflight:
   arch: v79
   kv: [f16, q8_0]
@@ -99,7 +103,8 @@ targets:
   #   serial: 1a2b3c4d
   #   build: snapdragon
 
-# The report names the fastest sound configuration for this request, and writes it to reports/engine/.
+# Your app's typical request. Of the benchmarks' settings that pass quality, the fastest for this request
+# are recommended in the report, and written to reports/engine/.
 workload:
   prompt_tokens: 256
   output_tokens: 32
@@ -107,7 +112,8 @@ workload:
   memory_mb: 1024
   seconds: 45
 
-# What you believe. `subject` is compared with `against`, among the cells that match `where`.
+# Statements to confirm or refute. Each compares the speed of `subject` with that of `against`,
+# in the measurements that match `where`.
 claims:
   - text: q8_0 KV decodes 40% slower than F16
     subject: {kv: q8_0}

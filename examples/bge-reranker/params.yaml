@@ -1,4 +1,5 @@
-# NOT RUN: this file is validated against the schema only. Check the GGUF's name on the hub, and pin revisions.
+# NOT RUN: only this file's keys and values have been validated.
+# Before you use it, check the GGUF's name on Hugging Face, and pin the revisions.
 title: BGE reranker tokenizers
 
 checks:
@@ -7,5 +8,5 @@ checks:
     model: hf:gpustack/bge-reranker-v2-m3-GGUF/bge-reranker-v2-m3-Q8_0.gguf
   hand-written-pairs:
     tokenizer: BAAI/bge-reranker-v2-m3
-    model: greedy # For your own encoder: command: java -cp build Adapter
+    model: greedy # Deliberately wrong. To check your own encoder, use `command: java -cp build Adapter`.
     pairs: true

@@ -1,4 +1,5 @@
-# NOT RUN: this file is validated against the schema only. Check the GGUF's name on the hub, and pin revisions.
+# NOT RUN: only this file's keys and values have been validated.
+# Before you use it, check the GGUF's name on Hugging Face, and pin the revisions.
 title: Qwen3-0.6B
 
 models:
@@ -12,7 +13,7 @@ checks:
 
 benchmarks:
   kv-cache:
-    mode: [cpu, accel] # Dense models have crashed the DSP. That costs a failed cell, not the study.
+    mode: [cpu, accel] # Users report that dense models can crash the NPU. If so, the rest still runs.
     kv: [f16, q8_0]
     depth: [0, 2048]
     seconds: 600

@@ -1,4 +1,5 @@
-# NOT RUN: this file is validated against the schema only. Check the GGUF's name on the hub, and pin revisions.
+# NOT RUN: only this file's keys and values have been validated.
+# Before you use it, check the GGUF's name on Hugging Face, and pin the revisions.
 # It needs a phone and a Snapdragon build of llama.cpp; see docs/phones.md.
 title: Qwen3.5-0.8B, prefill on HTP and decode on CPU
 
