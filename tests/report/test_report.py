@@ -356,7 +356,9 @@ def test_each_section_opens_with_its_answer_and_a_warning_stands_once(record):
     ],
 )
 def test_an_answer_never_contradicts_the_interval_beside_it(logs, words):
-    assert speed_word(intervals.judge(logs, 0.03, family=8)) == words
+    ratio = intervals.paired_ratio(logs, comparisons=8)
+    verdict = intervals.verdict(ratio.verdict_low, ratio.verdict_high, margin=0.03)
+    assert speed_word(ratio.replace(verdict=verdict)) == words
 
 
 def test_the_htp_leads_with_what_was_measured_and_never_with_what_ran_on_the_cpu(record):

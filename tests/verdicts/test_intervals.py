@@ -41,15 +41,19 @@ def test_intervals_cover_despite_early_stopping(noise):
     assert 0.94 <= coverage <= 0.99  # 95%, less two standard errors of this simulation.
 
 
+def verdict_of(logs, margin, comparisons=1):
+    ratio = intervals.paired_ratio(logs, comparisons)
+    return intervals.verdict(ratio.verdict_low, ratio.verdict_high, margin)
+
+
 def test_many_comparisons_do_not_make_false_winners():
     rng = np.random.default_rng(2)
 
     def share_with_a_winner(family):
         studies = (
-            [intervals.judge(list(rng.normal(0, 0.1, 8)), 0.01, family) for _ in range(20)]
-            for _ in range(500)
+            [verdict_of(list(rng.normal(0, 0.1, 8)), 0.01, family) for _ in range(20)] for _ in range(500)
         )
-        return np.mean([any(c["verdict"] in ("faster", "slower") for c in study) for study in studies])
+        return np.mean([any(verdict in ("faster", "slower") for verdict in study) for study in studies])
 
     assert share_with_a_winner(20) <= 0.02 < 0.1 < share_with_a_winner(1)
 
@@ -59,8 +63,9 @@ def test_many_comparisons_do_not_make_false_winners():
     [(0.2, 0.02, "faster"), (-0.2, 0.02, "slower"), (0.02, 0.005, "equivalent"), (0.02, 0.2, "inconclusive")],
 )
 def test_verdicts(centre, spread, verdict):
-    judged = intervals.judge([centre + spread * step for step in (-1, 1) * 4], 0.05)
-    assert judged["verdict"] == verdict and judged["ratio"] == pytest.approx(math.exp(centre))
+    logs = [centre + spread * sign for sign in (-1, 1) * 4]
+    assert verdict_of(logs, 0.05) == verdict
+    assert intervals.paired_ratio(logs).ratio == pytest.approx(math.exp(centre))
 
 
 def test_rounds_are_balanced_and_waves_fit():

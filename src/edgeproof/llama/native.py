@@ -78,8 +78,9 @@ class Build:
         places = (self._prefix, NATIVE, cache_dir("native").resolve())
         return cache_dir("native", content_key(self.identity(), tree_key([NATIVE]), places))
 
-    def is_made(self, target: str = RUNNER) -> bool:
-        return (self.folder() / f"{target}.done").exists()
+    def is_made(self) -> bool:
+        """Whether the runner has been compiled."""
+        return (self.folder() / f"{RUNNER}.done").exists()
 
     def make(self, target: str = RUNNER) -> Path:
         """Compile a CMake target unless that is done, and return the folder that holds it."""

@@ -210,14 +210,11 @@ class Repo:
         write_text(_saved_answer("refs", name, revision), commit)
         return cls(name, commit)
 
-    def file(self, name: str, expected_sha256: str | None = None) -> Path:
+    def file(self, name: str) -> Path:
         """The file in the cache, downloaded if it is absent or damaged."""
         if ".." in Path(name).parts or Path(name).is_absolute():
             raise EdgeproofError(f"'{name}' is not a file name inside {self.name}.")
-        path = self._fetch(name)
-        if expected_sha256:
-            verify_sha256(path, expected_sha256, f"{self.name}/{name}")
-        return path
+        return self._fetch(name)
 
     def optional_file(self, name: str) -> Path | None:
         """None if the repository has no such file. That is decided by its list of files, as a 404 may be a proxy's."""

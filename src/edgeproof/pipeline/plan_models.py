@@ -8,7 +8,8 @@ from edgeproof.errors import EdgeproofError
 from edgeproof.jobs.convert import ConvertSpec, names_a_gguf
 from edgeproof.llama import source as llama_source
 from edgeproof.llama.gguf_header import parts_of
-from edgeproof.models.locate import HUB, SHIPPED, ModelFiles, hub_gguf, local_gguf, verify_sha256
+from edgeproof.models.hub import verify_sha256
+from edgeproof.models.locate import HUB, SHIPPED, ModelFiles, hub_gguf, local_gguf
 from edgeproof.pipeline.job import Input, slug
 from edgeproof.pipeline.job_list import JobList
 from edgeproof.system.files import content_key

@@ -7,7 +7,7 @@ import pandas as pd
 
 from edgeproof.config.axes import AXES, Configuration
 from edgeproof.results.bench import MeasuredCell
-from edgeproof.results.record import SCHEMA_VERSION
+from edgeproof.results.migrate import SCHEMA_VERSION
 from edgeproof.system.files import MIB, Json
 from edgeproof.system.text import printable
 from edgeproof.verdicts import placement

@@ -69,9 +69,3 @@ def paired_ratio(log_ratios: Sequence[float], comparisons: int = 1) -> Ratio:
         verdict_high=wide_high,
         replicates=len(log_ratios),
     )
-
-
-def judge(log_ratios: Sequence[float], margin: float, family: int = 1) -> Ratio:
-    """A ratio with its verdict, as one of a `family` of comparisons."""
-    ratio = paired_ratio(log_ratios, family)
-    return ratio.replace(verdict=verdict(ratio.verdict_low, ratio.verdict_high, margin))
