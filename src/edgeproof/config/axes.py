@@ -9,7 +9,6 @@ from dataclasses import MISSING, dataclass, field, fields, replace
 from typing import Any, Self
 
 from edgeproof.config import values
-from edgeproof.config.weight_types import weight_type
 
 CPU = "CPU"
 ALL_CORES, ALL_LAYERS = 0, -1
@@ -41,7 +40,7 @@ def _counting(noun: str) -> Callable[[int], str]:
 class Configuration:
     """One value of each axis: a way of running a model that an app could ship."""
 
-    weights: str = axis(MISSING, lambda value: weight_type(str(value)), label="{} weights".format)
+    weights: str = axis(MISSING, lambda value: values.weight_type(str(value)), label="{} weights".format)
     build: str = axis(MISSING, values.name, label="build {}".format)
     mode: str = axis(
         "cpu",

@@ -17,7 +17,6 @@ from pydantic import (
 
 from edgeproof.config import values
 from edgeproof.config.axes import ALL_LAYERS, AXES, Axis, Configuration
-from edgeproof.config.weight_types import weight_type
 from edgeproof.config.work import Work
 
 PHASES = ("prefill", "decode", "request")
@@ -90,7 +89,7 @@ Depth = Annotated[Whole, Field(ge=0, le=MAX_TOKENS)]
 Seconds = Annotated[float, Field(ge=0, le=7 * 86400)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Phase = Annotated[str, BeforeValidator(values.one_of(PHASES))]
-Weights = Annotated[str, AfterValidator(weight_type)]
+Weights = Annotated[str, AfterValidator(values.weight_type)]
 Sha256 = Annotated[str, _matching(r"[0-9a-fA-F]{64}", "64 hexadecimal digits")]
 Variable = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "the name of an environment variable")]
 

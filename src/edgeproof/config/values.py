@@ -3,9 +3,14 @@
 import re
 from collections.abc import Callable, Sequence
 
-from edgeproof.errors import nearest
+from edgeproof.errors import EdgeproofError, nearest
 
 KV_TYPES = ("f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
+# The weight types that need no importance matrix.
+WEIGHT_TYPES = (
+    "f32", "f16", "bf16", "q8_0", "q6_k", "q5_k_m", "q5_k_s", "q5_1", "q5_0", "q4_k_m", "q4_k_s", "q4_1",
+    "q4_0", "iq4_nl", "iq4_xs", "q3_k_l", "q3_k_m", "q3_k_s", "q2_k",
+)  # fmt: skip
 # In these two, the first is the default.
 BUILDERS = ("jinja", "c-api", "engine")  # The ways in which a GGUF can build a chat prompt.
 TRUNCATIONS = ("longest_first", "only_first", "only_second")
@@ -56,6 +61,12 @@ def switch(value: object) -> bool:
     if (word := str(value).strip().lower()) not in _YES + _NO:
         raise ValueError(f"should be on or off, not '{word[:60]}'.")
     return word in _YES
+
+
+def weight_type(name: str) -> str:
+    if name.lower() not in WEIGHT_TYPES:
+        raise EdgeproofError(f"Unknown weight type '{name}'. {nearest(name, WEIGHT_TYPES)}")
+    return name.lower()
 
 
 def kv_type(value: object) -> str:

@@ -12,7 +12,7 @@ import ml_dtypes  # noqa: F401  (adds bfloat16 to NumPy)
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from edgeproof.config.weight_types import weight_type
+from edgeproof.config.values import weight_type
 from edgeproof.errors import EdgeproofError
 from edgeproof.models.locate import ModelFiles
 from edgeproof.models.pre_tokenizers import llama_cpp_name
