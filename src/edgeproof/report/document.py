@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from edgeproof.results.record import Result
+from edgeproof.system.files import content_key
 
 Row = dict[str, Any]  # By column heading.
 OUT_OF_DATE = "out of date"
@@ -166,3 +167,12 @@ class Card:
     is_wide: bool = False
     opening: str = ""  # A sentence above its lines.
     lists_all: bool = False  # Otherwise report.md and verdicts.txt stop after the first few lines.
+
+
+def file_stem(*names: str) -> str:
+    """A name that is safe in a path or an HTML anchor. Unusual or long names get a short hash, so that they stay distinct."""
+    text = " ".join(names).strip()
+    stem = re.sub(r"[^a-z0-9_]+", "-", text.lower()).strip("-")
+    if re.fullmatch(r"[a-z0-9_ -]{1,60}", text):
+        return stem
+    return f"{stem[:60]}-{content_key(text)[:6]}".lstrip("-")

@@ -14,9 +14,9 @@ import jinja2
 
 from edgeproof.report import exports
 from edgeproof.report.contents import Contents, contents
-from edgeproof.report.document import BADGE_COLUMNS, Block, tone
+from edgeproof.report.document import BADGE_COLUMNS, Block, file_stem, tone
 from edgeproof.report.junit import junit
-from edgeproof.report.names import engine_file_name, file_stem
+from edgeproof.report.subjects import engine_file_name
 from edgeproof.results.bench import RecommendResult
 from edgeproof.results.store import sealed
 from edgeproof.results.study import StudyResult

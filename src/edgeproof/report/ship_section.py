@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from edgeproof.report import speed_figures
 from edgeproof.report.benchmarks import Benchmarks
 from edgeproof.report.document import Block, Listing, Note, Section, Table, Verdict
-from edgeproof.report.names import engine_file_name
 from edgeproof.report.pairs import pair_table
-from edgeproof.report.subjects import by_subject, table_suffix
+from edgeproof.report.subjects import by_subject, engine_file_name, table_suffix
 from edgeproof.results.bench import BenchResult, MeasuredCell, RecommendResult, Run
 from edgeproof.system.files import MIB
 from edgeproof.verdicts.soundness import advice_status, quality_fault

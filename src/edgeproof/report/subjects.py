@@ -1,10 +1,15 @@
-"""Builds a section that has one part for each subject."""
+"""What the report has one of for each subject: a part of a section, and the names of its files."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
-from edgeproof.report.document import Section
+from edgeproof.report.document import Section, file_stem
 from edgeproof.verdicts.study import Study, Subject
+
+
+def engine_file_name(subject: Subject) -> str:
+    """The path, in the report's folder, of the settings that are recommended for the subject."""
+    return f"engine/{file_stem(subject.model, subject.target)}-{subject.machine.id[:6]}.conf"
 
 
 def table_suffix(study: Study, subject: Subject) -> str:
