@@ -14,7 +14,7 @@ from edgeproof import EdgeproofError, upgrade
 from edgeproof.bench import replicate
 from edgeproof.models.convert import convert
 from edgeproof.verdicts.judge import judge
-from edgeproof.verdicts.sides import is_clear, outcome_of
+from edgeproof.verdicts.upgrade import is_clear, outcome_of
 
 QUICK = {"max_bits_per_byte": 99, "seconds": 0, "depth": 0, "prompt": 4}
 

@@ -17,7 +17,7 @@ from edgeproof.results.bench import BenchResult, BenchSettings, UpgradeEvidence
 from edgeproof.system.progress import bar, say
 from edgeproof.verdicts.intervals import LEAST_REPLICATES
 from edgeproof.verdicts.quality import SWITCHED_OFF
-from edgeproof.verdicts.sides import is_clear, on_the_new_side
+from edgeproof.verdicts.upgrade import is_clear, on_the_new_side
 
 # Each passage is scored whole, so that the sides can be compared even if they tokenize it differently.
 PASSAGES, PASSAGE_CHARACTERS = 2, 1800

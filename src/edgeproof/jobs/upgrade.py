@@ -12,7 +12,7 @@ from edgeproof.models.locate import find_gguf
 from edgeproof.results.bench import BenchResult
 from edgeproof.system.files import Json
 from edgeproof.verdicts.judge import judge
-from edgeproof.verdicts.sides import NEW, OLD
+from edgeproof.verdicts.upgrade import NEW, OLD
 
 
 class UpgradeSpec(TimingSpec):

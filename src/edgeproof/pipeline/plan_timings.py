@@ -29,7 +29,7 @@ from edgeproof.results.study import MissingJob
 from edgeproof.system.files import Json, content_key, read_json, read_text, write_json
 from edgeproof.system.locks import THIS_MACHINE
 from edgeproof.system.progress import tell
-from edgeproof.verdicts.sides import NEW
+from edgeproof.verdicts.upgrade import NEW
 
 # The keys of a benchmark that name entries of params.yaml. A job gets what they name instead.
 _WITHOUT_NAMES = {"models": None, "targets": None, "build": None}
