@@ -8,8 +8,7 @@ from edgeproof.bench.benchmark import run_benchmark
 from edgeproof.bench.deployment import deploy
 from edgeproof.config import schema
 from edgeproof.config.axes import Configuration
-from edgeproof.llama.hexagon import stand_in_environment
-from edgeproof.llama.native import Build
+from edgeproof.llama.native import Build, stand_in_environment
 from edgeproof.models.convert import convert
 from edgeproof.verdicts.judge import judge
 

@@ -14,8 +14,8 @@ from support import EDGEPROOF, LENIENT, QUICK, edgeproof, load, write_params
 from edgeproof import EdgeproofError
 from edgeproof.config.load import load_params
 from edgeproof.config.schema import BuildSettings
-from edgeproof.llama import installed, ndk
-from edgeproof.llama.native import Build
+from edgeproof.llama import installed
+from edgeproof.llama.native import NDK_TOOLCHAIN, Build, find_ndk_toolchain
 from edgeproof.llama.source import source_tree
 
 ARCHIVE = "llama-{0}-bin-android-arm64-snapdragon.tar.gz"
@@ -57,7 +57,7 @@ def packed(files):
 
 
 def install_ndk(home, version, toolchain=""):
-    path = home / "Android/Sdk/ndk" / version / ndk.TOOLCHAIN
+    path = home / "Android/Sdk/ndk" / version / NDK_TOOLCHAIN
     path.parent.mkdir(parents=True)
     path.write_text(toolchain)
     return path
@@ -73,11 +73,11 @@ def home(tmp_path, monkeypatch):
 
 def test_the_newest_ndk_is_found_where_android_studio_puts_it(home, monkeypatch):
     with pytest.raises(EdgeproofError, match="No Android NDK"):
-        ndk.find_toolchain()
+        find_ndk_toolchain()
     older, newer = install_ndk(home, "9.0.1"), install_ndk(home, "28.1.13356709")
-    assert ndk.find_toolchain() == newer
+    assert find_ndk_toolchain() == newer
     monkeypatch.setenv("ANDROID_NDK_HOME", str(older.parents[2]))
-    assert ndk.find_toolchain() == older
+    assert find_ndk_toolchain() == older
 
 
 def test_each_trouble_with_a_release_has_its_message(releases, tmp_path):

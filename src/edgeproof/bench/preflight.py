@@ -19,8 +19,7 @@ from edgeproof.config.schema import INSTALLED, Preflight, TargetSettings
 from edgeproof.config.work import Work
 from edgeproof.llama import installed
 from edgeproof.llama.gguf_header import read_runnable
-from edgeproof.llama.hexagon import stand_in_environment
-from edgeproof.llama.native import Build
+from edgeproof.llama.native import Build, stand_in_environment
 from edgeproof.results.evidence import Graph, Graphs
 from edgeproof.results.preflight import PREDICTION, Fallback, PredictedCell, PredictedPhase, PreflightResult
 from edgeproof.system.files import Json

@@ -1,13 +1,14 @@
 """Building native/ against a llama.cpp, once for each combination of the two."""
 
 import os
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from edgeproof.config.schema import BuildSettings
 from edgeproof.errors import EdgeproofError
-from edgeproof.llama import installed, ndk
+from edgeproof.llama import installed
 from edgeproof.llama.release import Release, fetch_release
 from edgeproof.llama.source import source_tree
 from edgeproof.system.children import run_to_end
@@ -18,7 +19,11 @@ from edgeproof.system.progress import say
 
 NATIVE = (BUNDLE / "native").resolve()
 RUNNER = "edgeproof-runner"
-NDK = "ndk"
+NDK = "ndk"  # As a build's `toolchain`, this word means the Android NDK that is installed.
+NDK_TOOLCHAIN = "build/cmake/android.toolchain.cmake"
+# As in upstream's Snapdragon preset.
+_NDK_CMAKE_ARGS = ("-DANDROID_ABI=arm64-v8a", "-DANDROID_PLATFORM=android-34")
+_ANDROID_STUDIO_SDKS = ("~/Android/Sdk", "~/Library/Android/sdk")
 # The newest parts of llama.h that native/ cannot do without.
 _NEEDED = ("llama_get_memory", "llama_flash_attn_type", "llama_model_is_hybrid", "llama_model_n_swa")
 OLDEST_TESTED = "b9222"
@@ -41,7 +46,7 @@ class Build:
             return cls()
         arguments = list(settings.cmake_args)
         if settings.toolchain == NDK:
-            arguments = [f"-DCMAKE_TOOLCHAIN_FILE={ndk.find_toolchain()}", *ndk.CMAKE_ARGS, *arguments]
+            arguments = [f"-DCMAKE_TOOLCHAIN_FILE={find_ndk_toolchain()}", *_NDK_CMAKE_ARGS, *arguments]
         elif toolchain := settings.toolchain:
             arguments.insert(0, f"-DCMAKE_TOOLCHAIN_FILE={Path(toolchain).expanduser().absolute()}")
         if settings.release:
@@ -142,3 +147,37 @@ def cmake(*arguments: object) -> None:
         lacks_a_tool = "CMAKE_CXX_COMPILER" in log or "CMAKE_MAKE_PROGRAM" in log
         hint = " It needs a C++17 compiler and make." if lacks_a_tool else ""
         raise EdgeproofError(f"Building native/ failed.{hint}\n{tail}")
+
+
+def _folders_in_environment(*variables: str) -> list[Path]:
+    return [Path(os.environ[name]) for name in variables if os.environ.get(name)]
+
+
+def _ndk_version(ndk: Path) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", ndk.name)]
+
+
+def find_ndk_toolchain() -> Path:
+    """The NDK's CMake toolchain file. An NDK named in the environment is preferred, then the newest installed."""
+    sdks = _folders_in_environment("ANDROID_HOME", "ANDROID_SDK_ROOT")
+    sdks += [Path(sdk).expanduser() for sdk in _ANDROID_STUDIO_SDKS]
+    installed = sorted((ndk for sdk in sdks for ndk in sdk.glob("ndk/*")), key=_ndk_version, reverse=True)
+    for ndk in [*_folders_in_environment("ANDROID_NDK_HOME", "ANDROID_NDK_ROOT"), *installed]:
+        if (ndk / NDK_TOOLCHAIN).is_file():
+            return ndk / NDK_TOOLCHAIN
+    raise EdgeproofError(
+        "No Android NDK was found. Install one with Android Studio's SDK Manager, or set ANDROID_NDK_HOME."
+    )
+
+
+def stand_in_environment(arch: str) -> dict[str, str]:
+    """Variables that make the runner load llama.cpp's Hexagon backend over the stand-in driver in native/hexagon.
+
+    The runner then has an HTP0 on this machine. It computes nothing, so its timings mean nothing.
+    """
+    folder = Build().make("edgeproof-hexagon") / "hexagon"
+    return {
+        "GGML_BACKEND_PATH": str(folder / "libedgeproof-hexagon.so"),
+        "GGML_HEXAGON_ARCH": arch,
+        "LD_LIBRARY_PATH": str(folder / "steady"),
+    }
