@@ -16,12 +16,11 @@ from edgeproof.pipeline.origins import PER_MACHINE_FACTS, Origin, why_models_dif
 from edgeproof.pipeline.plan import Plan
 from edgeproof.pipeline.planner import settings_key
 from edgeproof.results.bench import AnyCell, BenchResult, RecommendResult, TimingResult
-from edgeproof.results.reading import STUDY_FILE, study_file
 from edgeproof.results.record import Result
 from edgeproof.results.store import sealed
 from edgeproof.results.study import MissingJob, StudyResult
 from edgeproof.verdicts.judge import judge_under, why_tune_again
-from edgeproof.verdicts.loading import load_result, load_study
+from edgeproof.verdicts.loading import STUDY_FILE, load_result, load_study, study_file
 from edgeproof.verdicts.merge import merge_studies
 
 OUTDATED_REPORT = MissingJob(kind="report", reason="it is older than its study; run the study again")

@@ -16,7 +16,6 @@ from edgeproof.pipeline.plan import Plan
 from edgeproof.pipeline.planner import plan_study
 from edgeproof.pipeline.reporting import JUNIT
 from edgeproof.report.junit import junit
-from edgeproof.results.reading import STUDY_FILE, as_study
 from edgeproof.results.record import Result
 from edgeproof.results.study import CompareResult, MissingJob, StudyResult
 from edgeproof.system.files import content_key, write_text
@@ -24,7 +23,7 @@ from edgeproof.system.progress import say
 from edgeproof.verdicts import compare as comparing
 from edgeproof.verdicts.gate import Item, examine
 from edgeproof.verdicts.judge import judge
-from edgeproof.verdicts.loading import load_study, parse_study
+from edgeproof.verdicts.loading import STUDY_FILE, as_study, load_study, parse_study
 from edgeproof.verdicts.study import Study
 
 
