@@ -10,8 +10,8 @@ from edgeproof.system.text import escape, printable
 from edgeproof.verdicts.features import feature_warnings
 from edgeproof.verdicts.upgrade import speeds, upgrade_summary
 from edgeproof.wording import plural
-from edgeproof.wording.imports import skipped_sentences
 from edgeproof.wording.labels import Labeller, work_label
+from edgeproof.wording.notices import skipped_sentences
 
 
 def _details(cell: AnyCell) -> str:

@@ -13,8 +13,8 @@ from edgeproof.report.document import Block, Figure, Note, Row, Section, Table
 from edgeproof.results.imported import ImportedCell, ImportedComparison, ImportResult
 from edgeproof.verdicts.study import Study
 from edgeproof.wording import first_few, plural
-from edgeproof.wording.imports import skipped_sentences
 from edgeproof.wording.labels import Labeller, work_label
+from edgeproof.wording.notices import skipped_sentences
 
 TITLE = "Measured elsewhere"
 MAX_FIGURE_ROWS, MAX_FIGURE_COLUMNS, MAX_FIGURES, MAX_TABLE_ROWS = 24, 9, 6, 5000

@@ -9,7 +9,7 @@ from edgeproof.results.bench import AnyCell, MeasuredCell, ModelInfo, Notice, Ru
 from edgeproof.results.evidence import QualityLimits
 from edgeproof.verdicts import intervals, placement
 from edgeproof.verdicts.quality import judge_quality
-from edgeproof.wording.notices import sentences
+from edgeproof.wording.notices import notice_sentences
 
 DRIFT = 0.1
 BUSY_CORES = 0.3
@@ -91,4 +91,4 @@ def judge_run(run: AnyRun, criteria: Criteria) -> AnyRun:
     run = run.replace(cells=cells, comparisons=comparisons)
     notices = [notice for cell in run.measured for notice in _cell_notices(cell, criteria.cores)]
     notices += _run_notices(run, criteria.precision)
-    return run.replace(notices=notices, warnings=sentences(notices, run))
+    return run.replace(notices=notices, warnings=notice_sentences(notices, run))

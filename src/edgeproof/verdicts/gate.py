@@ -12,8 +12,8 @@ from edgeproof.verdicts.study import Study, Subject
 from edgeproof.verdicts.tokenizer import Tokenizer
 from edgeproof.wording import plural
 from edgeproof.wording.conformance import segment_caveat
-from edgeproof.wording.imports import skipped_sentences
 from edgeproof.wording.labels import place
+from edgeproof.wording.notices import skipped_sentences
 from edgeproof.wording.preflight import predicted_label
 
 STUDY = "study"  # The suite of the items that are about the study as a whole.

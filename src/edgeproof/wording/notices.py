@@ -1,9 +1,13 @@
-"""A run's notices as sentences."""
+"""Warnings as sentences: a run's notices, and the rows that an import could not read."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from edgeproof.results.bench import Notice, Run
+from edgeproof.results.imported import SkippedRow
+from edgeproof.wording import first_few
 
+MAX_REASONS, MAX_PLACES = 10, 20
 _WHERE = "{cell.configuration.mode} on {cell.configuration.device}"
 _SENTENCES = {
     "crowded": "{amount} threads share {limit} cores here, so those cells do not show the speed of a machine with more cores.",
@@ -25,7 +29,7 @@ _SENTENCES = {
 }
 
 
-def sentences(notices: Iterable[Notice], run: Run) -> list[str]:
+def notice_sentences(notices: Iterable[Notice], run: Run) -> list[str]:
     """Notices that read the same give one sentence."""
     cells = {cell.id: cell for cell in run.measured}
 
@@ -36,3 +40,15 @@ def sentences(notices: Iterable[Notice], run: Run) -> list[str]:
         )
 
     return list(dict.fromkeys(map(sentence, notices)))
+
+
+def skipped_sentences(skipped: Sequence[SkippedRow]) -> list[str]:
+    """One sentence for each reason, naming the lines or runs."""
+    places = defaultdict(list)
+    for each in skipped:
+        places[each.reason].append(f"line {each.line}" if each.run is None else f"run {each.run}")
+    sentences = [f"Skipped {first_few(at, MAX_PLACES)}: {reason}." for reason, at in places.items()]
+    if len(sentences) <= MAX_REASONS:
+        return sentences
+    rest = sum(map(len, list(places.values())[MAX_REASONS:]))
+    return [*sentences[:MAX_REASONS], f"Skipped {rest:,} more rows, for other reasons."]

@@ -16,7 +16,7 @@ from edgeproof.bench.importers.pocketpal import read_pocketpal
 from edgeproof.errors import EdgeproofError
 from edgeproof.results.imported import ImportResult
 from edgeproof.system.files import read_text, sha256
-from edgeproof.wording.imports import skipped_sentences
+from edgeproof.wording.notices import skipped_sentences
 
 MAX_FILE_MIB = 64
 
