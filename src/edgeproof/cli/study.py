@@ -43,8 +43,7 @@ def init(
     A study is a folder that keeps its results, and repeats only what has changed. With no option, this writes the
     demonstration study, which shows most of what edgeproof does.
     """
-    from edgeproof.pipeline import starters
-    from edgeproof.pipeline.study import init
+    from edgeproof.pipeline.new_study import init, model_params, phone_params, port_params
 
     mistakes = {
         "--phone needs --model, and --release needs both.": (phone and not model) or (release and not phone),
@@ -57,14 +56,10 @@ def init(
     for message in (message for message, is_made in mistakes.items() if is_made):
         raise click.UsageError(message)
     if model:
-        params = (
-            starters.phone_params(model, release)
-            if phone
-            else starters.model_params(folder, model, tokenizer)
-        )
+        params = phone_params(model, release) if phone else model_params(folder, model, tokenizer)
         init(folder, params)
     else:
-        init(folder, starters.port_params(folder, command or "", tokenizer, task) if tokenizer else None)
+        init(folder, port_params(folder, command or "", tokenizer, task) if tokenizer else None)
     advice = "Plug in the phone" if phone else f"Look over {folder / 'params.yaml'}"
     click.echo(f"{advice}, then run `edgeproof run` in {folder.absolute()}.", err=True)
 
