@@ -75,7 +75,8 @@ def searched(seed, **limits):
         prefill, rest = (
             seconds * machine * rng.lognormvariate(0, 0.06 / blocks**0.5) for seconds in phases(each)
         )
-        peak = (100 + 80 * (each.mode == "split") + 50 * (each.weights == "q8_0")) << 20
+        peak_mib = (180 if each.mode == "split" else 100) + (50 if each.weights == "q8_0" else 0)
+        peak = peak_mib << 20
         probe = Probe(
             configuration=each,
             at_s=at_s,
@@ -169,7 +170,7 @@ def test_the_fastest_is_not_shipped_if_it_fails_quality_or_crashes(tuned, models
     def milliseconds(each, _):
         if each.kv == "q4_0":
             raise RunnerFailed("the runner ended with SIGABRT")
-        return {"q4_0": 10, "f16": 20}[each.weights] - 5 * (each.kv == "q8_0")
+        return {"q4_0": 10, "f16": 20}[each.weights] - (5 if each.kv == "q8_0" else 0)
 
     advice = tuned(
         milliseconds,

@@ -114,7 +114,7 @@ def test_an_unrelated_bug_cannot_hide_behind_an_accepted_cause(tiny_folder, tmp_
     def port(text):
         calls.append(text)
         is_broken = "!" in text if bug == "by content" else len(calls) > 2600
-        return right.encode(text.replace("\u200b", "")).ids + [7, 7, 9] * is_broken
+        return right.encode(text.replace("\u200b", "")).ids + ([7, 7, 9] if is_broken else [])
 
     tokenizer = judged(tiny_folder, tmp_path, rows, port, 2, accept=["character-dropped"])
     assert tokenizer.status == "differs" and "character-dropped" not in tokenizer.new_causes
@@ -141,7 +141,7 @@ def test_several_characters_and_a_rule_in_one_row_are_all_explained(tiny_folder,
 
 def test_pinned_inputs_are_accepted_until_the_set_grows(tiny_folder, tmp_path, right):
     def port(text):
-        return right.encode(text).ids + [5, 6, 7] * ("ferry" in text)
+        return right.encode(text).ids + ([5, 6, 7] if "ferry" in text else [])
 
     first = judged(tiny_folder, tmp_path, ["a ferry", "a boat"], port, accept=["unknown-letter"])
     assert first.new_causes["unknown-letter"].endswith("rows of your corpus")

@@ -13,10 +13,17 @@ from edgeproof.config.work import Work
 from edgeproof.verdicts import intervals
 
 RUNS = 1500
+
+
+def noise_with_stalls(rng, time):
+    noise, is_stalled, stall = rng.normal(0, 0.02), rng.random() < 0.05, rng.exponential(0.7)
+    return noise + stall if is_stalled else noise
+
+
 NOISES = {
     "normal": lambda rng, time: rng.normal(0, 0.05),
     "heavy tails": lambda rng, time: 0.03 * rng.standard_t(2),
-    "stalls": lambda rng, time: rng.normal(0, 0.02) + (rng.random() < 0.05) * rng.exponential(0.7),
+    "stalls": noise_with_stalls,
     "steady drift": lambda rng, time: rng.normal(0, 0.03) + 0.01 * time,
     "throttling": lambda rng, time: rng.normal(0, 0.03) + 0.4 * (time // 37 % 2),
 }

@@ -27,7 +27,8 @@ def _finished(check: str) -> Tokenizer:
 def _extent(cause: Cause) -> str:
     if cause.characters:
         return f"{plural(len(cause.characters), 'character')}: {some_characters(cause.characters)}"
-    return plural(len(cause.inputs), "input") + " and those that a hunt makes up" * (cause.scope == "rule")
+    inputs = plural(len(cause.inputs), "input")
+    return f"{inputs} and those that a hunt makes up" if cause.scope == "rule" else inputs
 
 
 def _named(tokenizer: Tokenizer, ids: Sequence[str]) -> Iterator[Cause]:

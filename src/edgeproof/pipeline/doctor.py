@@ -45,9 +45,12 @@ def _local_devices() -> Iterator[Diagnosis]:
 def _phone(serial: str) -> Iterator[Diagnosis]:
     phone = adb.AdbTarget(TargetSettings(kind="adb", serial=serial))
     now = phone.conditions()
-    state = f", battery {now.battery_percent}%" * (now.battery_percent is not None)
-    state += "" if now.temperature_c is None else f", {now.temperature_c:.0f} °C"
-    yield Diagnosis(True, f"phone {serial}", f"{phone.machine().name}, {phone.machine().system}{state}")
+    details = [phone.machine().name, phone.machine().system]
+    if now.battery_percent is not None:
+        details.append(f"battery {now.battery_percent}%")
+    if now.temperature_c is not None:
+        details.append(f"{now.temperature_c:.0f} °C")
+    yield Diagnosis(True, f"phone {serial}", ", ".join(details))
 
 
 def _phones() -> Iterator[Diagnosis]:
