@@ -160,9 +160,8 @@ def test_llama_cpps_trim_and_float_faults_are_found(tiny, tiny_folder, tmp_path)
     path = template(tmp_path, "m.content | trim", after=calls)
     found = causes(tiny, tiny_folder, "edges,tools", chat_template=path, model_template=path, tools=True)
     assert set(found) == {"chat-trim-ascii-only", "chat-float-format", "chat-literal-format", "unknown-chat"}
-    assert found["unknown-chat"].actual_prompt.endswith(
-        "10.25"
-    )  # It prints a list without its brackets and commas.
+    # It prints a list without its brackets and commas.
+    assert found["unknown-chat"].actual_prompt.endswith("10.25")
     assert found["chat-float-format"].expected_prompt != found["chat-float-format"].actual_prompt
 
 

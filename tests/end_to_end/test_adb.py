@@ -91,9 +91,8 @@ def test_an_unplugged_cable_keeps_finished_cells(lab, tiny):
 def test_two_phones_measure_at_once_while_shards_go_to_a_cluster(lab, tiny, tiny_folder):
     phones = {f"phone{port}": lab.plug_in(port) for port in (6001, 6002)}
     for _, home, _ in phones.values():
-        (home / "heat").write_text(
-            "300\n" + "900\n" * 999
-        )  # Each waits to cool until we have seen both at work.
+        # Each waits to cool until we have seen both at work.
+        (home / "heat").write_text("300\n" + "900\n" * 999)
     check = {"tokenizer": tiny_folder, "model": "m", "hunt_seconds": 0.5, "shards": 2}
     targets = {name: target(serial, home) for name, (serial, home, _) in phones.items()}
     folder = write_params(
@@ -120,7 +119,7 @@ def test_two_phones_measure_at_once_while_shards_go_to_a_cluster(lab, tiny, tiny
         lab.command([*EDGEPROOF, "run", *cluster, "--seconds-between-status-checks", "1"], folder)
     ) as process:
         wait_for(lambda: all(len((home / "heat").read_text()) < 999 * 4 for _, home, _ in phones.values()))
-        assert len({tuple(step.cmdline()) for step in descendants(process, "-m edgeproof bench ")}) >= 2
+        assert len({tuple(job.cmdline()) for job in descendants(process, "-m edgeproof bench ")}) >= 2
         for _, home, _ in phones.values():
             (home / "cooled").touch()
     assert process.returncode == 0 and len((folder / "submitted").read_text().splitlines()) >= 5

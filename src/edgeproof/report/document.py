@@ -27,12 +27,8 @@ _TONES = {
         OUT_OF_DATE,
     ),
 }
-BADGE_COLUMNS = (
-    "status",
-    "verdict",
-    "quality",
-    "placement",
-)  # The table columns whose values are shown as badges.
+# The table columns whose values are shown as badges.
+BADGE_COLUMNS = ("status", "verdict", "quality", "placement")
 
 
 def tone(word: str) -> str:
@@ -112,9 +108,8 @@ class Difference:
     first: int  # The index of the first token at which `expected` and `actual` differ.
     notes: list[str]
     remedy: str | None
-    prompts: Sequence[
-        Sequence[tuple[str, bool]]
-    ]  # For a conversation: both prompts, in pieces of (text, differs).
+    # For a conversation: both prompts, in pieces of (text, differs).
+    prompts: Sequence[Sequence[tuple[str, bool]]]
     bug_report: str
 
 

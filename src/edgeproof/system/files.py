@@ -13,9 +13,8 @@ import platformdirs
 
 from edgeproof.errors import EdgeproofError
 
-Json = dict[
-    str, Any
-]  # An object as another program wrote it, or as we are about to. Our own data are records.
+# A JSON object that was just read or is about to be written. Elsewhere, data is held in typed records.
+Json = dict[str, Any]
 MIB = 1 << 20
 PACKAGE = Path(__file__).parents[1]
 # The workflow and native/ sit inside a wheel, and at the top of a checkout.

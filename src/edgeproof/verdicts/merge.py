@@ -33,9 +33,8 @@ def _may_share_a_name(earlier: list[TokenizerResult], later: list[TokenizerResul
     if all(result in earlier for result in later):
         return True
     both = [*earlier, *later]
-    are_from_commands = not any(
-        "check" in each.model_fields_set for each in both
-    )  # Only a study sets a name.
+    # Only a study gives a result the name of a check.
+    are_from_commands = not any("check" in each.model_fields_set for each in both)
     are_of_different_kinds = len({each.kind for each in both}) == len(both)
     are_about_one_tokenizer = len(set(map(_candidate_and_reference, both))) == 1
     return are_from_commands and are_of_different_kinds and are_about_one_tokenizer

@@ -150,9 +150,8 @@ class ExperimentDiagnoser(Diagnoser, Generic[R]):
     def investigate(self, seen: Observation) -> Explanation:
         mode, case, _ = seen
         if not self._original.reproduces(mode, case, self._reference.answers(mode, [case])[0]):
-            return Explanation(
-                [], False
-            )  # The replica itself is wrong on this input, so it can prove nothing.
+            # The replica itself is wrong on this input, so it can prove nothing.
+            return Explanation([], False)
         try:
             changes = [self._measured(mode, change) for change in self._changes(self._experiments, seen)]
             causes = [[change] for change in changes if change.experiment.kind != "symptom"]

@@ -82,9 +82,8 @@ class Reference(ReferenceTokenizer):
         return [case for case, can in zip(cases, self.can_answer(mode, cases), strict=True) if can]
 
     def all_rejected_error(self) -> EdgeproofError:
-        template = self.__dict__.get(
-            "chat_template"
-        )  # Only if it was used: reading the property would load it.
+        # Take the template only if it was used. Reading the property would load it.
+        template = self.__dict__.get("chat_template")
         why = f" The template said: {escape(template.last_refusal, 200)}" if template else ""
         return EdgeproofError(f"The reference refuses every input, so nothing can be compared.{why}")
 
