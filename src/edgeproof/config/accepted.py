@@ -26,42 +26,48 @@ def _code_point_range(value: Any) -> tuple[int, int]:
     found = re.fullmatch(
         r"U\+([0-9A-F]{1,6})(?: *(?:\.\.|-) *U\+([0-9A-F]{1,6}))?", str(value).strip().upper()
     )
-    if not found or not int(found[1], 16) <= int(found[2] or found[1], 16) <= 0x10FFFF:
-        raise ValueError(f"'{value}' is not a code point such as U+200B, or a range such as U+2000..U+200A.")
-    return int(found[1], 16), int(found[2] or found[1], 16)
+    if found:
+        first, last = int(found[1], 16), int(found[2] or found[1], 16)
+        if first <= last <= 0x10FFFF:
+            return first, last
+    raise ValueError(f"'{value}' is not a code point such as U+200B, or a range such as U+2000..U+200A.")
 
 
 class Pin(Settings):
+    """The characters or inputs for which one cause is accepted."""
+
     characters: list[Annotated[tuple[int, int], BeforeValidator(_code_point_range)]] = []
-    inputs: dict[str, str] = {}  # The key is what counts. The text beside it is for the reader.
+    inputs: dict[str, str] = {}  # Only the keys are compared. Each value shows its input to a reader.
 
 
 class Accepted(Settings):
-    checks: dict[str, dict[str, Pin]] = {}
+    checks: dict[str, dict[str, Pin]] = {}  # By check, then by cause id.
 
 
 def load_accepted() -> Accepted:
     return load_section(Accepted, ACCEPTED) if ACCEPTED.exists() else Accepted()
 
 
-def _name(code: int) -> str:
+def _character_name(code: int) -> str:
     return str(unicodedata.name(chr(code), "(no name)"))
 
 
 def _ranges(codes: Iterable[int]) -> CommentedSeq:
+    """The code points as ranges, each with a comment that names its first and last character."""
     listed = CommentedSeq()
+    # Consecutive code points are all the same distance from their index.
     for _, run in groupby(enumerate(sorted(codes)), lambda pair: pair[1] - pair[0]):
         consecutive = [code for _, code in run]
         ends = dict.fromkeys((consecutive[0], consecutive[-1]))
         listed.append("..".join(f"U+{code:04X}" for code in ends))
-        listed.yaml_add_eol_comment(" to ".join(map(_name, ends)), len(listed) - 1, column=0)
+        listed.yaml_add_eol_comment(" to ".join(map(_character_name, ends)), len(listed) - 1, column=0)
     return listed
 
 
 def save_pins(pins: Mapping[tuple[str, str], tuple[Iterable[int], Mapping[str, str]]]) -> None:
     """Replace the entries for these (check, cause) pairs. The rest of the file stays, comments included."""
     yaml = YAML()
-    yaml.width = 1 << 20
+    yaml.width = 1 << 20  # Never wrap a line.
     document = yaml.load(read_text(ACCEPTED)) if ACCEPTED.exists() else None
     if not document:
         document = CommentedMap()
@@ -75,5 +81,6 @@ def save_pins(pins: Mapping[tuple[str, str], tuple[Iterable[int], Mapping[str, s
         checks.setdefault(check, CommentedMap())[cause] = {
             key: value for key, value in entry.items() if value
         }
-    yaml.dump(document, text := io.StringIO())
+    text = io.StringIO()
+    yaml.dump(document, text)
     write_text(ACCEPTED, text.getvalue())

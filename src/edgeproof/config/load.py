@@ -13,8 +13,8 @@ from edgeproof.errors import EdgeproofError, nearest
 from edgeproof.system.files import Json, read_text
 
 PARAMS = Path("params.yaml")
-MAX_REPEATED = 100_000
-Location = Sequence[str | int]
+MAX_REPEATED = 100_000  # The most values that YAML aliases may add to a file.
+Location = Sequence[str | int]  # The keys and list indexes that lead from the top of a file to a value.
 S = TypeVar("S", bound=BaseModel)
 
 
@@ -26,17 +26,19 @@ def _sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
 
 
 def _valid_keys(section: type[BaseModel], location: Location) -> list[str]:
-    steps = iter(location)
-    for step in steps:
-        annotation = section.model_fields[str(step)].annotation
+    """The keys that the section at `location` can have."""
+    keys = iter(location)
+    for key in keys:
+        annotation = section.model_fields[str(key)].annotation
         section = next(_sections_in(annotation))
         while typing.get_origin(annotation) in (dict, list):
-            next(steps, None)
+            next(keys, None)  # Skip the entry's name or index.
             annotation = typing.get_args(annotation)[-1]
     return list(section.model_fields)
 
 
 def _explain(section: type[BaseModel], error: ValidationError) -> tuple[Location, str]:
+    """The location of one error, and a message for the user."""
     # A misspelt key also shows up as a missing one, and the misspelling is the better message.
     first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     location, context = first["loc"], first.get("ctx", {})
@@ -50,10 +52,10 @@ def _explain(section: type[BaseModel], error: ValidationError) -> tuple[Location
         return location, "expected `key: value` entries here."
     value = first["input"]
     given = f", not {str(value)[:60]!r}" if isinstance(value, str | int | float) else ""
-    mend = " Put it in quotes." if first["type"] == "string_type" and given else ""
+    advice = " Put it in quotes." if first["type"] == "string_type" and given else ""
     if (bound := context.get("ge", context.get("le"))) is not None:
-        mend = f" The nearest valid is {bound:g}."
-    return location, f"{first['msg'].replace('Input should', 'should')}{given}.{mend}"
+        advice = f" The nearest valid is {bound:g}."
+    return location, f"{first['msg'].replace('Input should', 'should')}{given}.{advice}"
 
 
 def from_options(section: type[S], options: Json) -> S:
@@ -66,9 +68,10 @@ def from_options(section: type[S], options: Json) -> S:
         raise EdgeproofError(option + message) from None
 
 
-def _dangling_names(params: Params) -> Iterator[tuple[Location, str]]:
+def _naming_errors(params: Params) -> Iterator[tuple[Location, str]]:
+    """Each use of a model, target or build that is not defined, and each upgrade that has a benchmark's name."""
     known = {"models": [*params.models], "targets": [*params.targets], "build": [INSTALLED, *params.builds]}
-    uses: list[tuple[Location, str, str | None]] = []
+    uses: list[tuple[Location, str, str | None]] = []  # Where a name is used, its kind, and the name.
     benchmarks = [(("benchmarks", name), each) for name, each in params.benchmarks.items()]
     for where, benchmark in [(("benchmark_defaults",), params.benchmark_defaults), *benchmarks]:
         uses += [((*where, key), key, used) for key in known for used in getattr(benchmark, key, None) or []]
@@ -94,23 +97,23 @@ def _dangling_names(params: Params) -> Iterator[tuple[Location, str]]:
 
 def _line_of(document: Any, location: Location) -> int:
     line = 0
-    for step in location:
+    for key in location:
         try:
-            line = document.lc.data[step][0]
-            document = document[step]
+            line = document.lc.data[key][0]
+            document = document[key]
         except (AttributeError, LookupError, TypeError):
             break
     return line + 1
 
 
-def _mistake(path: Path, location: Location, message: str) -> EdgeproofError:
+def _error_at(path: Path, location: Location, message: str) -> EdgeproofError:
     line = _line_of(YAML().load(read_text(path)), location)
-    key = ".".join(str(step) for step in location)
+    key = ".".join(map(str, location))
     return EdgeproofError(f"{path}, line {line}: {key or 'top level'}: {message}")
 
 
 def _value_count(node: Node | None, counted: dict[int, int]) -> int:
-    """With each alias written out."""
+    """The number of values that the node would have if each alias were written out."""
     if id(node) not in counted:
         children = node.value if isinstance(node, SequenceNode) else []
         if isinstance(node, MappingNode):
@@ -119,8 +122,8 @@ def _value_count(node: Node | None, counted: dict[int, int]) -> int:
     return counted[id(node)]
 
 
-def _require_few_repeats(path: Path, text: str) -> None:
-    """A few hundred bytes of nested aliases can stand for gigabytes."""
+def _limit_aliases(path: Path, text: str) -> None:
+    """Refuse a file whose aliases expand too far. A few hundred bytes of nested aliases can stand for gigabytes."""
     if "*" not in text:
         return
     counted: dict[int, int] = {}
@@ -132,7 +135,7 @@ def _require_few_repeats(path: Path, text: str) -> None:
 def read_yaml(path: Path, limit_mib: int) -> Any:
     text = read_text(path, limit_mib)
     try:
-        _require_few_repeats(path, text)
+        _limit_aliases(path, text)
         return YAML(typ="safe", pure=True).load(text)
     except EdgeproofError:
         raise
@@ -149,13 +152,13 @@ def load_section(section: type[S], path: Path, limit_mib: int = 16) -> S:
     try:
         return section.model_validate(read_yaml(path, limit_mib))
     except ValidationError as error:
-        raise _mistake(path, *_explain(section, error)) from None
+        raise _error_at(path, *_explain(section, error)) from None
 
 
 def load_params(path: Path = PARAMS) -> Params:
     if not path.exists():
         raise EdgeproofError(f"There is no {path} here. Start a study with `edgeproof init`.")
     params = load_section(Params, path, limit_mib=1)
-    if dangling := next(_dangling_names(params), None):
-        raise _mistake(path, *dangling)
+    if error := next(_naming_errors(params), None):
+        raise _error_at(path, *error)
     return params

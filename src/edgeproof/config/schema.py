@@ -27,7 +27,7 @@ ANDROID_FOLDER = "/data/local/tmp/edgeproof"
 MAX_TOKENS = 1 << 20
 T = TypeVar("T")
 # Marks a field that is left out of a job's key: a name, or a limit that is applied to results afterwards.
-# Changing such a field measures nothing again.
+# Changing such a field does not make the job run again.
 UNKEYED = "unkeyed"
 
 
@@ -35,7 +35,7 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _as_values(value: Any) -> Any:
+def _split_at_commas(value: Any) -> Any:
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else _as_list(value)
 
 
@@ -46,11 +46,11 @@ def _without_empty(names: list[str]) -> list[str]:
 def _as_paths(value: Any) -> Any:
     """A comma separates paths, unless it is part of the name of one that exists."""
     is_one_path = isinstance(value, str) and os.path.exists(os.path.expanduser(value))
-    return [value] if is_one_path else _as_values(value)
+    return [value] if is_one_path else _split_at_commas(value)
 
 
 def _as_cause_ids(value: Any) -> Any:
-    """An id holds neither a comma nor a space nor a capital, so every spelling of the list is clear."""
+    """Cause ids are in lower case and contain no separator, so commas, semicolons and spaces can all separate them."""
     items = _as_list(value)
     if not all(isinstance(item, str) for item in items):
         return items
@@ -61,7 +61,7 @@ def _as_arch(value: Any) -> Any:
     return values.one_of(HEXAGON_ARCHES)("v" + str(value).strip().lower().removeprefix("v"))
 
 
-def _no_flag(value: Any) -> Any:
+def _refuse_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("expected a whole number, not true or false.")
     return value
@@ -71,18 +71,20 @@ def _matching(pattern: str, meaning: str) -> AfterValidator:
     return AfterValidator(values.matching(pattern, meaning))
 
 
+# A list, or a single item that stands for a list of one.
 Items = Annotated[list[T], BeforeValidator(_as_list)]
+# The same, but never empty and without repeats. It can also be written as "a,b".
 Listed = Annotated[
     list[T],
     Field(min_length=1, max_length=256),
-    BeforeValidator(_as_values),
+    BeforeValidator(_split_at_commas),
     AfterValidator(lambda items: list(dict.fromkeys(items))),
 ]
 Text = Annotated[str, Field(min_length=1), _matching(r"[^\0]*", "free of NUL")]
 Paths = Annotated[list[Text], BeforeValidator(_as_paths)]
-GeneratorNames = Annotated[list[str], BeforeValidator(_as_values), AfterValidator(_without_empty)]
+GeneratorNames = Annotated[list[str], BeforeValidator(_split_at_commas), AfterValidator(_without_empty)]
 Name = Annotated[Text, Field(max_length=100)]
-Whole = Annotated[int, BeforeValidator(_no_flag)]
+Whole = Annotated[int, BeforeValidator(_refuse_boolean)]
 Tokens = Annotated[Whole, Field(ge=1, le=MAX_TOKENS)]
 WeightTokens = Annotated[Whole, Field(ge=64, le=1 << 16)]
 Depth = Annotated[Whole, Field(ge=0, le=MAX_TOKENS)]
@@ -95,6 +97,8 @@ Variable = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "the name of an e
 
 
 class Settings(BaseModel):
+    """A section of a YAML file. It is immutable, and an unknown key is an error."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
@@ -124,7 +128,7 @@ class Impact(Settings):
     max_tokens: Tokens = 24
 
     @model_validator(mode="after")
-    def _one_model(self) -> Self:
+    def _has_one_model(self) -> Self:
         if (self.reranker is None) == (self.decoder is None):
             raise ValueError("name the model to run with either `reranker` or `decoder`.")
         return self
@@ -169,13 +173,13 @@ class Check(Settings):
     accept: Annotated[list[Text], BeforeValidator(_as_cause_ids)] = []
 
     @model_validator(mode="after")
-    def _one_candidate(self) -> Self:
+    def _has_one_candidate(self) -> Self:
         if (self.model is None) == (self.command is None):
             raise ValueError("name the tokenizer under test with either `model` or `command`.")
         return self
 
     @model_validator(mode="after")
-    def _one_task(self) -> Self:
+    def _has_one_task(self) -> Self:
         tasks = [task for task in ("pairs", "chat", "decode", "stream") if getattr(self, task)]
         if len(tasks) > 1:
             raise ValueError("choose one of `pairs`, `chat`, `decode` and `stream`.")
@@ -206,12 +210,14 @@ def _value_of(axis: Axis) -> Any:
 
 
 def _list_field(axis: Axis) -> Any:
+    """The type and the default of the field that lists an axis's values."""
     kind = cast(Any, Listed)[_value_of(axis)]
     if axis.listed is None:
         return kind | None, None
     return kind, [axis.read(value) for value in axis.listed.split(",")]
 
 
+# These base classes have one field for each axis. They are made at run time, so mypy is given plain ones.
 if TYPE_CHECKING:
     _AxisLists = Method
     _AxisValues = Settings
@@ -226,7 +232,7 @@ else:
 
 
 class Benchmark(_AxisLists):
-    """It also has a list for each axis that can be typed."""
+    """Besides these fields, it has a list of values for each axis that has a command-line option."""
 
     models: Annotated[Listed[Name] | None, UNKEYED] = None
     targets: Annotated[Listed[Name] | None, UNKEYED] = None
@@ -241,12 +247,12 @@ class Benchmark(_AxisLists):
     corrupt_handoff: bool = False
 
     def listed(self, axis: str) -> list[Any]:
-        """An axis without a list stays at its default."""
+        """The values to measure on an axis. If none are listed, that is its default alone."""
         return getattr(self, axis, None) or [getattr(Configuration, axis)]
 
 
 class Upgrade(Benchmark):
-    """A benchmark of two sides. The new one has another `new_model` or another `new_build`."""
+    """A benchmark of an old and a new side. They differ in the model (`new_model`) or in the build (`new_build`)."""
 
     model: Annotated[Name | None, UNKEYED] = None
     new_model: Annotated[Name | None, UNKEYED] = None
@@ -256,16 +262,14 @@ class Upgrade(Benchmark):
 
     @model_validator(mode="before")
     @classmethod
-    def _one_plain_configuration(cls, value: Any) -> Any:
-        plain = {"mode": "cpu", "kv": "f16", "depth": 256, "prompt": 64, "seconds": 55}
-        return (
-            plain | {key: item for key, item in value.items() if item is not None}
-            if isinstance(value, dict)
-            else value
-        )
+    def _default_to_one_configuration(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        defaults = {"mode": "cpu", "kv": "f16", "depth": 256, "prompt": 64, "seconds": 55}
+        return defaults | {key: item for key, item in value.items() if item is not None}
 
     @model_validator(mode="after")
-    def _one_change(self) -> Self:
+    def _has_one_change(self) -> Self:
         if (self.new_model is None) == (self.new_build is None):
             raise ValueError("name what is new: either `new_model` or `new_build`.")
         if self.models or len(self.build or ()) > 1:
@@ -299,7 +303,7 @@ class BuildSettings(Settings):
     cmake_args: Items[Text] = []
 
     @model_validator(mode="after")
-    def _one_source(self) -> Self:
+    def _has_one_source(self) -> Self:
         if (self.prefix is None) == (self.release is None):
             raise ValueError("name the llama.cpp with either `prefix` or `release`.")
         if self.sha256 and not self.release:
@@ -309,7 +313,7 @@ class BuildSettings(Settings):
 
 class Quality(Settings):
     tokens: Annotated[Whole, Field(ge=0, le=8192)] = 128
-    text: Annotated[Text | None, UNKEYED] = None  # Its contents are keyed instead.
+    text: Annotated[Text | None, UNKEYED] = None  # The key has the file's contents, not its path.
     max_kl: Annotated[float, Field(gt=0), UNKEYED] = 0.05
     min_top1: Annotated[float, Field(ge=0, le=1), UNKEYED] = 0.8
     max_perplexity_ratio: Annotated[float, Field(gt=1), UNKEYED] = 1.1
@@ -319,7 +323,7 @@ class Quality(Settings):
 
 
 class Space(_OptionalAxisLists):
-    """The values to search among, for each axis that can be typed. The others get what suits the target."""
+    """The values that the tuner tries on each axis. For an axis that is left out, it picks values that suit the target."""
 
 
 class Workload(Method):
@@ -331,7 +335,7 @@ class Workload(Method):
     search: Space | None = None
 
     @model_validator(mode="after")
-    def _fits(self) -> Self:
+    def _fits_the_context(self) -> Self:
         if (needed := self.prompt_tokens + self.output_tokens) > self.context:
             raise ValueError(
                 f"`context` cannot hold the prompt and the output. The nearest valid is {needed}."
@@ -355,7 +359,7 @@ class Preflight(Settings):
 
 
 class Selector(_AxisValues):
-    """Matches the cells that have all of these values. It also takes each axis."""
+    """Matches the cells that have all of these values. Each axis is a field too."""
 
     model: Name | None = None
     target: Name | None = None
@@ -377,7 +381,7 @@ class Claim(Settings):
     tolerance: Annotated[float, Field(gt=0)] = 0.05
 
     @model_validator(mode="after")
-    def _one_expectation(self) -> Self:
+    def _has_one_expectation(self) -> Self:
         if (self.expect is None) == (self.ratio is None):
             raise ValueError("say what you believe with either `expect` or `ratio`.")
         if not self.subject.given():
@@ -389,7 +393,8 @@ class Params(Settings):
     title: Text = "edgeproof report"
     models: dict[Name, Model] = {}
     checks: dict[Name, Check] = {}
-    benchmark_defaults: Benchmark | None = None  # Before `benchmarks`, so that a mistake is blamed on it.
+    # It comes before `benchmarks`, so that an error in it is reported here and not in each benchmark.
+    benchmark_defaults: Benchmark | None = None
     benchmarks: dict[Name, Benchmark] = {}
     upgrades: dict[Name, Upgrade] = {}
     targets: Annotated[dict[Name, TargetSettings], Field(min_length=1)] = {"local": TargetSettings()}
@@ -403,15 +408,15 @@ class Params(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _share_defaults(cls, value: Any) -> Any:
+    def _apply_benchmark_defaults(cls, value: Any) -> Any:
         sections = value if isinstance(value, dict) else {}
         shared, benchmarks = sections.get("benchmark_defaults"), sections.get("benchmarks")
         if not (isinstance(shared, dict) and isinstance(benchmarks, dict)):
             return value
 
-        def filled(own: Any) -> Any:
+        def with_defaults(own: Any) -> Any:
             if not isinstance(own, dict):
                 return shared if own is None else own
             return own | {key: item for key, item in shared.items() if own.get(key) is None}
 
-        return value | {"benchmarks": {name: filled(own) for name, own in benchmarks.items()}}
+        return value | {"benchmarks": {name: with_defaults(own) for name, own in benchmarks.items()}}

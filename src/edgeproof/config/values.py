@@ -1,4 +1,4 @@
-"""Reading one value as people type it. Each reader raises ValueError with a sentence for the user."""
+"""Parsers for one value of a setting, as a user types it. Each raises ValueError with a message for the user."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ WEIGHT_TYPES = (
     "f32", "f16", "bf16", "q8_0", "q6_k", "q5_k_m", "q5_k_s", "q5_1", "q5_0", "q4_k_m", "q4_k_s", "q4_1",
     "q4_0", "iq4_nl", "iq4_xs", "q3_k_l", "q3_k_m", "q3_k_s", "q2_k",
 )  # fmt: skip
-# In these two, the first is the default.
+# In each of the next two, the first value is the default.
 BUILDERS = ("jinja", "c-api", "engine")  # The ways in which a GGUF can build a chat prompt.
 TRUNCATIONS = ("longest_first", "only_first", "only_second")
 _YES, _NO = ("true", "on", "yes", "y", "t", "1"), ("false", "off", "no", "n", "f", "0")
@@ -38,7 +38,7 @@ def matching(pattern: str, meaning: str) -> Callable[[object], str]:
 
 
 def whole(least: int, most: int, for_all: int | None = None) -> Callable[[object], int]:
-    """`for_all` is what the word `all` stands for, where it is allowed."""
+    """A parser of whole numbers in a range. If `for_all` is given, the word `all` stands for that number."""
 
     def read(value: object) -> int:
         if isinstance(value, bool):
@@ -48,11 +48,13 @@ def whole(least: int, most: int, for_all: int | None = None) -> Callable[[object
             return for_all
         if not (number := re.fullmatch(r"([-+]?[0-9][0-9_]{0,17})(\.0*)?", text)):
             raise ValueError(f"should be a whole number, not '{text[:60]}'.")
-        if (nearest_valid := min(max(int(number[1]), least), most)) != int(number[1]):
+        given = int(number[1])
+        nearest_valid = min(max(given, least), most)
+        if nearest_valid != given:
             raise ValueError(
                 f"should be from {least} to {most}, not '{text}'. The nearest valid is {nearest_valid}."
             )
-        return nearest_valid
+        return given
 
     return read
 
@@ -70,7 +72,7 @@ def weight_type(name: str) -> str:
 
 
 def kv_type(value: object) -> str:
-    """One type, or K/V where they differ."""
+    """One type, such as q8_0, or K's and V's if they differ, such as q8_0/f16."""
     return "/".join(dict.fromkeys(map(one_of(KV_TYPES), str(value).split("/", 1))))
 
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-LEAD_IN = 2  # The runner's untimed tokens before a decode block.
+LEAD_IN = 2  # The runner decodes this many untimed tokens before a decode block. It is kLeadIn there.
 
 
 @dataclass(frozen=True)
 class Work:
-    """What is timed: after `depth` tokens, `prompt` more in a batch, then `output` one by one."""
+    """With `depth` tokens already in the context, process `prompt` tokens in a batch, then generate `output` tokens."""
 
     phase: str
     depth: int
@@ -16,6 +16,7 @@ class Work:
 
     @property
     def command(self) -> str:
+        """The line that asks a runner to do it."""
         return " ".join([self.phase, *(str(count) for count in (self.prompt, self.output) if count)])
 
     @property
@@ -28,12 +29,13 @@ class Work:
 
     @property
     def context(self) -> int:
+        """The context size that it needs, in tokens."""
         return self.depth + self.prompt + self.output + LEAD_IN + 2
 
     def spread(self, span: int, blocks: int) -> list[int]:
-        """Where decode blocks begin, so that they sample a generation of `span` tokens evenly. Ascending.
+        """The depths at which decode blocks begin, in ascending order. They sample a generation of `span` tokens evenly.
 
-        llama.cpp pads the cache to a multiple of 256, so the cost at one depth is not that of a generation.
+        llama.cpp pads the cache to a multiple of 256, so the speed at one depth is not a generation's average.
         """
         latest = max(span - self.output - LEAD_IN, 0)
         centres = (span * (2 * index + 1) // (2 * blocks) for index in range(blocks))

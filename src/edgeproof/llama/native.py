@@ -1,4 +1,4 @@
-"""Building native/ against a llama.cpp, once for each combination of the two."""
+"""Building native/ against a llama.cpp, once for each version of native/ and each llama.cpp."""
 
 import os
 import re
@@ -24,8 +24,13 @@ NDK_TOOLCHAIN = "build/cmake/android.toolchain.cmake"
 # As in upstream's Snapdragon preset.
 _NDK_CMAKE_ARGS = ("-DANDROID_ABI=arm64-v8a", "-DANDROID_PLATFORM=android-34")
 _ANDROID_STUDIO_SDKS = ("~/Android/Sdk", "~/Library/Android/sdk")
-# The newest parts of llama.h that native/ cannot do without.
-_NEEDED = ("llama_get_memory", "llama_flash_attn_type", "llama_model_is_hybrid", "llama_model_n_swa")
+# The newest names in llama.h that native/ needs.
+_REQUIRED_SYMBOLS = (
+    "llama_get_memory",
+    "llama_flash_attn_type",
+    "llama_model_is_hybrid",
+    "llama_model_n_swa",
+)
 OLDEST_TESTED = "b9222"
 # Raise it when a change to native/core or native/runner changes what is measured. Stored timings are then redone.
 RUNNER_VERSION = "1"
@@ -55,7 +60,7 @@ class Build:
         return cls(str(Path(settings.prefix or "").expanduser()), tuple(arguments))
 
     def libraries(self) -> list[Path]:
-        """llama.cpp's shared libraries, the Hexagon skeletons among them."""
+        """llama.cpp's shared libraries, including those that run on the Hexagon DSP."""
         folders = (
             [Path(self.prefix, name) for name in ("lib", "lib64")]
             if self.prefix
@@ -70,7 +75,7 @@ class Build:
         return found
 
     def identity(self, runner_version: str = RUNNER_VERSION) -> str:
-        """Equal for builds that behave alike, wherever they lie."""
+        """A hash that is the same for builds that behave the same, whatever folder they are in."""
         llama_cpp = tree_key(self.libraries()) if self.prefix else installed.build_id()
         return content_key(llama_cpp, self.cmake_args, runner_version)
 
@@ -79,28 +84,28 @@ class Build:
         return Path(self.prefix).absolute() if self.prefix else installed.prefix()
 
     def folder(self) -> Path:
-        # CMake writes absolute paths into what it builds, so a folder that has moved is of no use.
-        places = (self._prefix, NATIVE, cache_dir("native").resolve())
-        return cache_dir("native", content_key(self.identity(), tree_key([NATIVE]), places))
+        # CMake writes absolute paths into what it builds, so we build again if one of these has moved.
+        paths = (self._prefix, NATIVE, cache_dir("native").resolve())
+        return cache_dir("native", content_key(self.identity(), tree_key([NATIVE]), paths))
 
     def is_made(self) -> bool:
         """Whether the runner has been compiled."""
         return (self.folder() / f"{RUNNER}.done").exists()
 
     def make(self, target: str = RUNNER) -> Path:
-        """Compile a CMake target unless that is done, and return the folder that holds it."""
+        """Compile a CMake target if it has not been compiled yet, and return the folder that holds it."""
         folder = self.folder()
         done = folder / f"{target}.done"
         with locked(folder / "lock", "another process to finish compiling"):
             if not done.exists():
                 say(f"Compiling {target} (once).")
-                started = folder / "unfinished"
-                if started.exists():  # A killed compiler can leave half an object file that looks current.
+                unfinished = folder / "unfinished"
+                if unfinished.exists():  # A killed compiler can leave half an object file that looks current.
                     shutil.rmtree(folder / "CMakeFiles", ignore_errors=True)
-                started.touch()
+                unfinished.touch()
                 self._configure(folder)
                 cmake("--build", folder, "--target", target, "--parallel", usable_cores())
-                started.rename(done)
+                unfinished.rename(done)
         return folder
 
     def _require_new_enough(self) -> None:
@@ -111,7 +116,7 @@ class Build:
                 f"{name} has no include/llama.h. Name the folder that `cmake --install` wrote."
             )
         declared = read_text(header)
-        if lacking := [symbol for symbol in _NEEDED if symbol not in declared]:
+        if lacking := [symbol for symbol in _REQUIRED_SYMBOLS if symbol not in declared]:
             raise EdgeproofError(
                 f"The llama.cpp in {name} is too old: it lacks {', '.join(lacking)}. Use {OLDEST_TESTED} or later."
             )
@@ -124,20 +129,14 @@ class Build:
             "LLAMA_SOURCE": source_tree(),
             "EDGEPROOF_RPC": not self.prefix,
         }
-        cmake(
-            "-S",
-            NATIVE,
-            "-B",
-            folder,
-            *(f"-D{name}={value}" for name, value in settings.items()),
-            *self.cmake_args,
-        )
+        definitions = [f"-D{name}={value}" for name, value in settings.items()]
+        cmake("-S", NATIVE, "-B", folder, *definitions, *self.cmake_args)
 
 
 def cmake(*arguments: object) -> None:
     from cmake import CMAKE_BIN_DIR
 
-    # An enclosing `make` passes on flags and a job server that are not ours.
+    # An enclosing `make` passes on its flags and its job server, which must not affect this build.
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "MFLAGS"))
     }

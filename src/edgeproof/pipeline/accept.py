@@ -1,4 +1,4 @@
-"""Writing down what a check's causes hit now, so that they are accepted for that and no more."""
+"""`edgeproof accept`: recording the characters or inputs that each cause affects now, so that only those are accepted."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,7 +12,7 @@ from edgeproof.verdicts.tokenizer import Tokenizer
 from edgeproof.wording import plural
 
 
-def _finished(check: str) -> Tokenizer:
+def _current_results(check: str) -> Tokenizer:
     plan = plan_study()
     if check not in plan.blank.accept:
         raise EdgeproofError(f"params.yaml has no check '{check}'. {nearest(check, plan.blank.accept)}")
@@ -24,26 +24,30 @@ def _finished(check: str) -> Tokenizer:
     return tokenizer
 
 
-def _extent(cause: Cause) -> str:
+def _what_it_affects(cause: Cause) -> str:
     if cause.characters:
         return f"{plural(len(cause.characters), 'character')}: {some_characters(cause.characters)}"
     inputs = plural(len(cause.inputs), "input")
     return f"{inputs} and those that a hunt makes up" if cause.scope == "rule" else inputs
 
 
-def _named(tokenizer: Tokenizer, ids: Sequence[str]) -> Iterator[Cause]:
+def _causes_named(tokenizer: Tokenizer, ids: Sequence[str]) -> Iterator[Cause]:
+    """For each id, the cause that has it, or else those that have it among their other names."""
     for id in ids:
-        others = [cause for cause in tokenizer.causes.values() if id in cause.names]
-        if not others:
+        named = [cause for cause in tokenizer.causes.values() if id in cause.names]
+        if not named:
             raise EdgeproofError(f"'{tokenizer.name}' has no cause '{id}'. {nearest(id, tokenizer.causes)}")
-        yield from [tokenizer.causes[id]] if id in tokenizer.causes else others
+        if id in tokenizer.causes:
+            yield tokenizer.causes[id]
+        else:
+            yield from named
 
 
 def accept(check: str, ids: Sequence[str]) -> Iterator[str]:
-    """Yields what it has done."""
-    tokenizer = _finished(check)
+    """Accept these causes, or all the new ones if `ids` is empty. Yields the lines to print."""
+    tokenizer = _current_results(check)
     causes = []
-    for cause in _named(tokenizer, ids or list(tokenizer.new_causes)):
+    for cause in _causes_named(tokenizer, ids or list(tokenizer.new_causes)):
         if cause.unlisted_inputs:
             raise EdgeproofError(
                 f"{cause.id} hits {cause.unlisted_inputs:,} inputs that are not listed ({cause.text}), so it cannot be "
@@ -55,7 +59,7 @@ def accept(check: str, ids: Sequence[str]) -> Iterator[str]:
         return
     save_pins({(check, cause.id): (cause.characters, cause.inputs) for cause in causes})
     for cause in causes:
-        yield f"{cause.id}: accepted for {_extent(cause)}"
+        yield f"{cause.id}: accepted for {_what_it_affects(cause)}"
         if reach := cause.ordinary_reach():
             yield f"  It reaches ordinary text: {reach}"
     if tokenizer.hunt and not tokenizer.hunt.complete:

@@ -17,14 +17,14 @@ from edgeproof.llama.release import latest_tag
 from edgeproof.models.locate import HUB, SHIPPED
 from edgeproof.system.files import BUNDLE, read_text, write_text
 
-_IGNORES = {
+_IGNORE_FILES = {
     ".gitignore": ["/.snakemake/", "/logs/", "/data/*", "/reports/*"],
     ".dvcignore": [".*.partial"],
 }
 
 
 def init(folder: Path, params: str | None = None) -> None:
-    """`params` is the text of params.yaml, if not the default study's."""
+    """Write a study's files. `params` is the text of params.yaml, by default that of the demonstration study."""
     require_installed("dvc")
     for name in ("params.yaml", "dvc.yaml"):
         if (folder / name).exists():
@@ -33,11 +33,10 @@ def init(folder: Path, params: str | None = None) -> None:
             )
     write_text(folder / "params.yaml", params or read_text(BUNDLE / "params.yaml"))
     write_text(folder / "dvc.yaml", read_text(BUNDLE / "dvc.yaml"))
-    for name, lines in _IGNORES.items():
+    for name, lines in _IGNORE_FILES.items():
         existing = read_text(folder / name).splitlines() if (folder / name).exists() else []
-        write_text(
-            folder / name, "\n".join(existing + [line for line in lines if line not in existing]) + "\n"
-        )
+        missing = [line for line in lines if line not in existing]
+        write_text(folder / name, "\n".join(existing + missing) + "\n")
     _init_dvc(folder)
 
 
@@ -51,8 +50,11 @@ def _init_dvc(folder: Path) -> None:
     if has_git and subprocess.run(["git", "rev-parse"], cwd=folder, capture_output=True).returncode:
         subprocess.run(["git", "init", "--quiet"], cwd=folder, check=True)
     os.environ["DVC_NO_ANALYTICS"] = "1"
-    nested = has_git and not (folder / ".git").exists()
-    with Repo.init(str(folder), no_scm=not has_git, subdir=nested) as repo, repo.config.edit() as config:
+    is_inside_a_repository = has_git and not (folder / ".git").exists()
+    with (
+        Repo.init(str(folder), no_scm=not has_git, subdir=is_inside_a_repository) as repo,
+        repo.config.edit() as config,
+    ):
         config["core"] |= {"analytics": False, "check_update": False}
 
 
@@ -66,18 +68,19 @@ def _render(name: str, **content: object) -> str:
     return environment.get_template(f"{name}.yaml.jinja").render(**content)
 
 
-def _from_study(word: str, folder: Path) -> str:
-    """A relative path as the study's folder sees it. Any other word stays."""
+def _relative_to_study(word: str, folder: Path) -> str:
+    """If `word` is a relative path that exists, make it relative to the study's folder. Otherwise return it as it is."""
     if not word or os.path.isabs(word) or not os.path.exists(word) or folder.resolve() == Path.cwd():
         return word
     relative = os.path.relpath(word, folder.resolve())
     return relative if relative.startswith(".") else f"./{relative}"
 
 
-def _command_from_study(command: str, folder: Path) -> str:
-    """Colons part the paths of a Java class path."""
+def _command_relative_to_study(command: str, folder: Path) -> str:
+    """The same for each word of a command. Words are also split at colons, as a Java class path needs."""
     words = (
-        ":".join(_from_study(part, folder) for part in word.split(":")) for word in split_command(command)
+        ":".join(_relative_to_study(part, folder) for part in word.split(":"))
+        for word in split_command(command)
     )
     return shlex.join(words)
 
@@ -91,7 +94,7 @@ def _is_gguf(model: str) -> bool:
 
 
 def phone_params(model: str, release: str | None) -> str:
-    """The release is named in it, so that the study repeats."""
+    """params.yaml for `init --phone`. It names one llama.cpp release, so that later runs use the same one."""
     is_gguf, path = _is_gguf(model), Path(model).expanduser()
     tag = from_options(BuildSettings, {"release": release or latest_tag()}).release
     return _render(
@@ -100,7 +103,7 @@ def phone_params(model: str, release: str | None) -> str:
 
 
 def model_params(folder: Path, model: str, tokenizer: str | None) -> str:
-    """Safetensors bring their own tokenizer to check against."""
+    """params.yaml for `init --model`. A safetensors model's own tokenizer is the default reference."""
     if model.startswith(SHIPPED):
         raise EdgeproofError(
             f"{model} is a vocabulary with no weights to time. Check it with `edgeproof hunt`."
@@ -110,18 +113,18 @@ def model_params(folder: Path, model: str, tokenizer: str | None) -> str:
     return _render(
         "model",
         title=Path(model.partition("@")[0]).name or model,
-        source=_from_study(model, folder),
-        tokenizer=_from_study(reference, folder),
+        source=_relative_to_study(model, folder),
+        tokenizer=_relative_to_study(reference, folder),
         is_gguf=is_gguf,
     )
 
 
 def port_params(folder: Path, command: str, tokenizer: str, task: str | None) -> str:
-    """`task` is a key of a check, such as `pairs`."""
+    """params.yaml for `init --command`. `task` is a key of a check, such as `pairs`."""
     return _render(
         "port",
         title=f"A port of {Path(tokenizer.partition('@')[0]).name or tokenizer}",
-        command=_command_from_study(command, folder),
-        tokenizer=_from_study(tokenizer, folder),
+        command=_command_relative_to_study(command, folder),
+        tokenizer=_relative_to_study(tokenizer, folder),
         task=task,
     )

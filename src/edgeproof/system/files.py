@@ -1,4 +1,4 @@
-"""Reading and writing files so that a killed process leaves nothing half done."""
+"""Reading and writing files so that a killed process leaves none half written, and hashing their contents."""
 
 import hashlib
 import json
@@ -56,7 +56,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def protect_inputs(output: Path | None, *inputs: Path | str | None) -> None:
-    """Refuse, before any work, an output that would overwrite an input."""
+    """Refuse an output that would overwrite an input. Call this before doing any work."""
     for path in map(Path, filter(None, inputs)):
         if output and output.exists() and path.exists() and output.samefile(path):
             raise EdgeproofError(f"{output} is also an input. Choose another output.")
@@ -96,33 +96,34 @@ def read_json(path: Path) -> Any:
 
 
 def content_key(*values: object) -> str:
+    """A short hash of these values."""
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
 
 def sha256(path: Path) -> str:
-    """A file's digest. Large files are hashed again only when the file system says they changed."""
+    """A file's digest. That of a large file is cached until the file's size, times or inode change."""
     status = path.stat()
-    memo = None
+    cached = None
     if status.st_size > 16 * MIB:
         identity = (path.resolve(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        memo = cache_dir("digests") / content_key(identity)
+        cached = cache_dir("digests") / content_key(identity)
         with suppress(OSError):
-            return memo.read_text()
+            return cached.read_text()
     with path.open("rb") as stream:
         digest = hashlib.file_digest(stream, "sha256").hexdigest()
-    if memo:
-        write_text(memo, digest)
+    if cached:
+        write_text(cached, digest)
     return digest
 
 
 def files_under(path: Path) -> list[Path]:
-    """The file itself, or all that the folder holds apart from Python's bytecode."""
+    """For a file, that file. For a folder, all the files under it except Python's bytecode."""
     found = sorted(path.rglob("*")) if path.is_dir() else [path]
     return [file for file in found if file.is_file() and "__pycache__" not in file.parts]
 
 
 def tree_key(paths: Iterable[Path]) -> str:
-    """A key for the contents of these files and folders, wherever they lie and whatever they are called."""
+    """A short hash of the contents of these files and folders. Moving or renaming one of `paths` does not change it."""
     return content_key(
         [[(str(file.relative_to(path)), sha256(file)) for file in files_under(path)] for path in paths]
     )
