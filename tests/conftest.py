@@ -22,7 +22,7 @@ from edgeproof.system.files import PACKAGE, cache_dir
 settings.register_profile("seeded", derandomize=True, max_examples=150, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ |= {"DVC_NO_ANALYTICS": "1"}
-# Two test files share the cores, and llama.cpp's threads would spin while they wait for one another.
+# Two test files run at once, so llama.cpp's threads must sleep while they wait, and not keep a core busy.
 os.environ |= {"OMP_WAIT_POLICY": "PASSIVE"}
 os.environ |= {
     f"GIT_{role}_{part}": value
@@ -30,7 +30,7 @@ os.environ |= {
     for part, value in (("NAME", "test"), ("EMAIL", "test@example.org"))
 }
 
-# These compile, or run real models for long. They would starve a hunt that has a time limit.
+# These test files compile code or run real models. A hunt with a time limit would get too little CPU beside them.
 NEEDING_EVERY_CORE = {"arm", "bench", "engine", "native_builds", "quality", "short_runs", "tune", "upgrade"}
 
 
@@ -67,7 +67,7 @@ def pytest_sessionstart():
 
 @pytest.fixture(scope="session", autouse=True)
 def own_target_locks(tmp_path_factory):
-    """No test's timings matter, so none should wait for those of the file that runs beside it."""
+    """Give each test process its own target locks. No test needs exact timings, so none has to wait for another's."""
     os.environ["EDGEPROOF_LOCKS"] = str(tmp_path_factory.mktemp("locks"))
 
 
@@ -97,12 +97,16 @@ def hybrids(tmp_path_factory):
 
 
 class Hub(ThreadingHTTPServer):
-    """The hub's two endpoints that we use, on loopback. `files` maps (commit, name) to bytes."""
+    """A local server with the two Hugging Face hub endpoints that we use. `files` maps (commit, name) to bytes."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), HubHandler)
-        self.files, self.main, self.requests, self.corrupt = {}, "a" * 40, [], False
-        self.mishaps = []  # Each is (part of a path, status, body, headers), and answers one request.
+        self.files = {}
+        self.main = "a" * 40  # The commit that the branch `main` points to.
+        self.requests = []  # Each is (method, path, Range header).
+        self.corrupt = False  # Whether to flip a bit in each file that is served.
+        # Each is (part of a path, status, body, headers), and replaces the reply to one request that matches.
+        self.failures = []
 
 
 class HubHandler(BaseHTTPRequestHandler):
@@ -120,10 +124,11 @@ class HubHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, unquote(self.path.partition("?")[0])
         hub.requests.append((self.command, path, self.headers.get("Range")))
-        for mishap in hub.mishaps:
-            if mishap[0] in path:
-                hub.mishaps.remove(mishap)
-                return self.reply(*mishap[1:3], **mishap[3])
+        for failure in hub.failures:
+            part_of_path, status, body, headers = failure
+            if part_of_path in path:
+                hub.failures.remove(failure)
+                return self.reply(status, body, **headers)
         for word, status, code in (("gated", 403, "GatedRepo"), ("absent", 404, "RepoNotFound")):
             if word in path:
                 return self.reply(status, X_Error_Code=code)

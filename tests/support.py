@@ -21,16 +21,17 @@ from edgeproof.conformance.protocol import ids_column, text_column
 
 ROOT = Path(__file__).parents[1]
 EDGEPROOF = [sys.executable, "-m", "edgeproof"]
+# The shortest benchmark that still measures something.
 QUICK = {"mode": "cpu", "kv": "f16", "phase": "decode", "depth": 0, "block_tokens": 2, "seconds": 0}
-# A tiny random model writes gibberish, and rightly fails the test of sanity. Most tests are about something else.
+# A tiny random model writes gibberish, so it fails the quality checks. These limits let it pass.
 LENIENT = {"tokens": 8, "weight_tokens": 64, "max_bits_per_byte": 99}
-# For builds of native/ whose speed is of no interest: unoptimised, and with the JSON library parsed once.
+# For builds of native/ whose speed does not matter. They are unoptimised, and compile the JSON library once.
 QUICK_BUILD = ("-DCMAKE_BUILD_TYPE=None", "-DCMAKE_UNITY_BUILD=ON")
 SAMPLES = ROOT / "tests" / "formats"
 
 
 def run(command, cwd=None, env=None, status=0):
-    """Every command that the tests run must end with the expected status, and without a traceback."""
+    """Run a command, and assert that it prints no traceback and exits with `status`. None allows any status."""
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"} | (env or {})
     done = subprocess.run(
         list(map(str, command)),
@@ -51,7 +52,7 @@ def edgeproof(*arguments, **options):
 
 
 def need(present, what):
-    """Users may lack an optional tool or data file. CI may not."""
+    """Skip the test if an optional tool or data file is missing. Under EDGEPROOF_REQUIRE_TOOLS, as in CI, fail it."""
     if not present:
         (pytest.fail if os.environ.get("EDGEPROOF_REQUIRE_TOOLS") else pytest.skip)(f"needs {what}")
     return present
@@ -76,7 +77,7 @@ def python_command(script, *arguments):
 
 
 def byte_tsv(path, texts):
-    """A reference for the tokenizer that gives one id for each byte."""
+    """Write the reference TSV of a tokenizer that gives one id for each byte."""
     path.write_bytes(
         b"".join(text_column(text) + b"\t" + ids_column(text.encode()) + b"\n" for text in texts)
     )
@@ -92,6 +93,7 @@ def wait_for(condition, seconds=120):
 
 
 def descendants(process, word):
+    """The processes under `process` whose command line contains `word`."""
     found = []
     for child in psutil.Process(process.pid).children(recursive=True):
         try:
@@ -110,14 +112,12 @@ def is_gone(process):
 
 
 def write_tiny_llama(folder, echo=False, **config):
-    """A random Llama with a byte-level tokenizer: real to llama.cpp, and quick. `echo` repeats its last token."""
+    """Write a tiny Llama with random weights and a byte-level tokenizer. With `echo`, it repeats its last token."""
     folder.mkdir(parents=True, exist_ok=True)
     tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "th", "the"]
     tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, [("t", "h"), ("th", "e")]))
-    tokenizer.pre_tokenizer, tokenizer.decoder = (
-        pre_tokenizers.ByteLevel(add_prefix_space=False),
-        decoders.ByteLevel(),
-    )
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
     tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>"])
     tokenizer.save(str(folder / "tokenizer.json"))
     settings = {"eos_token": "<|im_end|>", "bos_token": "<|im_start|>", "clean_up_tokenization_spaces": False}
@@ -133,8 +133,9 @@ def write_tiny_llama(folder, echo=False, **config):
     shapes = {f"model.layers.{i}.{name}": size for i in range(4) for name, size in layer.items()}
     shapes |= {"model.embed_tokens": (260, 64), "model.norm": (64,), "lm_head": (260, 64)}
     rng = np.random.default_rng(0)
+    # The vectors are the weights of norms, which are near 1.
     tensors = {
-        f"{name}.weight": rng.normal(len(size) == 1, 0.1, size).astype(np.float32)
+        f"{name}.weight": rng.normal(1 if len(size) == 1 else 0, 0.1, size).astype(np.float32)
         for name, size in shapes.items()
     }
     if echo:
@@ -150,7 +151,7 @@ def junit_failures(folder):
 
 
 def gate(folder, status):
-    """The gate's output. JUnit must already fail, or not, as the gate does."""
+    """Run the gate and return its output. junit.xml must list as many failures, and the same ones before and after."""
     before = junit_failures(folder)
     shown = edgeproof("gate", folder, status=status).stdout
     assert len(before) == shown.count("FAIL ") and before == junit_failures(folder), shown

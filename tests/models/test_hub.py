@@ -57,7 +57,7 @@ def reference(hub, tiny_folder, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("mishaps", "message"),
+    ("failures", "message"),
     [
         ([("tokenizer.json", 404, b"", {})], "has no file 'tokenizer.json'"),
         ([("tokenizer.json", 200, PAGE, {})], "is not the hub's"),
@@ -66,16 +66,16 @@ def reference(hub, tiny_folder, tmp_path):
         ([("/api/", 302, b"", {"Location": "/api/again"})] * 21, "stuck in a redirect loop"),
     ],
 )
-def test_a_wrong_reply_is_reported_and_not_cached(hub, reference, mishaps, message):
-    hub.mishaps = list(mishaps)
+def test_a_wrong_reply_is_reported_and_not_cached(hub, reference, failures, message):
+    hub.failures = list(failures)
     assert message in reference(status=2)
     reference()
 
 
 def test_a_busy_hub_is_asked_again(hub, reference):
-    hub.mishaps = [(path, status, b"", {}) for path in ("/api/", "tokenizer.json") for status in (429, 503)]
+    hub.failures = [(path, status, b"", {}) for path in ("/api/", "tokenizer.json") for status in (429, 503)]
     reference()
-    assert not hub.mishaps
+    assert not hub.failures
 
 
 def test_a_socks_proxy_is_named(hub, reference):
