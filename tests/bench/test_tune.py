@@ -39,15 +39,14 @@ BUILD = BuildInfo(identity="", commit="", features="", cores=2, devices={}, auto
 
 def phases(each):
     """Made up. On the device a larger micro-batch helps and q8_0 hurts, and on the CPU it is the other way round."""
-    size, packed = math.log2(each.ubatch / 64), each.kv == "q8_0"
-    prefill = {4: 1.4, 6: 1, 8: 1.2}[each.prefill_threads] * (1 + 0.05 * size) * (1 - 0.1 * packed)
+    size = math.log2(each.ubatch / 64)
+    cpu_kv_cost, device_kv_cost = (0.9, 1.4) if each.kv == "q8_0" else (1, 1)
+    prefill = {4: 1.4, 6: 1, 8: 1.2}[each.prefill_threads] * (1 + 0.05 * size) * cpu_kv_cost
     if each.mode != "cpu":
-        prefill = (1.1 - 0.2 * size) * (1 + 0.4 * packed)
-    decode = (
-        1.5 if each.mode == "accel" else {2: 1.3, 4: 1, 6: 1.1, 8: 1.6}[each.threads] * (1 - 0.1 * packed)
-    )
-    both = {"q4_0": 1, "q8_0": 1.25}[each.weights] * (1 if each.flash_attn else 1.08)
-    return both * prefill, both * decode
+        prefill = (1.1 - 0.2 * size) * device_kv_cost
+    decode = 1.5 if each.mode == "accel" else {2: 1.3, 4: 1, 6: 1.1, 8: 1.6}[each.threads] * cpu_kv_cost
+    shared_cost = {"q4_0": 1, "q8_0": 1.25}[each.weights] * (1 if each.flash_attn else 1.08)
+    return shared_cost * prefill, shared_cost * decode
 
 
 def searched(seed, **limits):
