@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from edgeproof.config.values import BUILDERS
 from edgeproof.conformance.adapter import Adapter
-from edgeproof.conformance.protocol import CHAT, DECODE, FLAGS, PAIR, Answer, Failure, Mode, WorkerSpec
+from edgeproof.conformance.protocol import CHAT, DECODE, FLAGS, Answer, Failure, Mode, WorkerSpec
 from edgeproof.conformance.reference_tokenizer import ReferenceOptions
 from edgeproof.conformance.tasks import TASKS
 from edgeproof.conformance.tasks.task import Task
@@ -224,7 +224,6 @@ def open_candidate(
     command: str | None = None,
     decode_command: str | None = None,
     tokenizer: str | Path | None = None,
-    pairs: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
     task: str | None = None,
     builder: str | None = None,
@@ -238,7 +237,6 @@ def open_candidate(
         command: A program that speaks the adapter protocol, in place of `model`.
         decode_command: A second program that decodes. It goes with `command`.
         tokenizer: The reference tokenizer, from which `greedy` and `chatml` take their vocabulary.
-        pairs: The same as `task="pair"`.
         timeout: Seconds to wait for one answer.
         task: What a command or a function does: `encode` (the default), `pair`, `decode`, `stream` or `chat`.
         builder: Which of llama.cpp's prompt builders a GGUF uses for chat.
@@ -247,7 +245,6 @@ def open_candidate(
     """
     if (model is None) == (command is None):
         raise EdgeproofError("Name the tokenizer under test: either a MODEL or --command.")
-    task = PAIR.task if pairs else task
     name = os.fspath(model) if isinstance(model, str | os.PathLike) else None
     is_gguf = name is not None and not is_built_in(name) and not name.startswith(PYTHON)
     if (builder or model_template) and not is_gguf:
