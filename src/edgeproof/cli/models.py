@@ -46,7 +46,7 @@ def convert(**options: Any) -> None:
 @click.option(
     "--mode",
     type=click.Choice(["auto", "cpu", "accel", "split"], False),
-    help="Where to run. auto uses the device if it is there.  [default: auto]",
+    help="Where to run. auto splits a hybrid model if the device is there, and else uses the CPU.  [default: auto]",
 )
 @click.option("--device", help="A ggml device, or rpc-loopback.  [default: HTP0]")
 @click.option("--kv", help="The KV cache type.  [default: f16]")

@@ -52,13 +52,19 @@ def work_options(depth: str, prompt: str) -> Decorator:
 BENCH_DEFAULTS = {name: axis.listed for name, axis in AXES.items()}
 method_options = option_group(
     click.option(
-        "--precision", metavar="SHARE", default="0.03", help="How exactly each speed ratio should be known."
+        "--precision",
+        metavar="SHARE",
+        default="0.03",
+        help="How exactly speed ratios should be known. `upgrade` ignores it.",
     ),
     click.option(
         "--margin", metavar="SHARE", default="0.05", help="Speed ratios this close to 1 count as equal."
     ),
     click.option(
-        "--block-tokens", metavar="N", default="8", help="The tokens in one timed block of decoding."
+        "--block-tokens",
+        metavar="N",
+        default="8",
+        help="The tokens in one timed block of decoding. `tune` ignores it.",
     ),
     click.option(
         "--seed", metavar="N", default="0", help="The seed for the order in which configurations take turns."

@@ -116,9 +116,10 @@ def reference(**options: Any) -> None:
     or a tekken.json; a folder or a hub id that holds one; or command:CMD for a program.
     """
     from edgeproof.jobs.reference import ReferenceSpec
+    from edgeproof.wording import plural
 
     count = run_job(ReferenceSpec, options, options["output"])
-    click.echo(f"Wrote {count} cases to {options['output']}", err=True)
+    click.echo(f"Wrote {plural(count, 'case')} to {options['output']}", err=True)
 
 
 @group.command(
@@ -197,7 +198,11 @@ def encode_pair(tokenizer: str, query: str, document: str, max_len: int, truncat
     "--decode-command", metavar="CMD", help="Beside --command, a program that turns ids into base64 text."
 )
 @click.option("--seconds", type=float, default=60.0, help="The time budget.")
-@click.option("--cases", type=int, help="Stop after this many inputs, so that a run can be repeated exactly.")
+@click.option(
+    "--cases",
+    type=int,
+    help="Stop after the batch that reaches this many inputs. Such a run can be repeated.",
+)
 @click.option(
     "--only",
     metavar="NAMES",

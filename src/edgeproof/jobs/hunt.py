@@ -15,6 +15,7 @@ from edgeproof.results.conformance import HuntResult
 from edgeproof.results.store import load_intact
 from edgeproof.system.files import protect_inputs, write_text
 from edgeproof.system.progress import say
+from edgeproof.wording import plural
 
 if TYPE_CHECKING:
     from edgeproof.conformance.reference import Reference
@@ -74,7 +75,8 @@ class HuntSpec(CandidateFields, CorpusFields):
 
         # `check` runs one command, so it could not use a file that also held the cases of `decode_command`.
         left_out = "decode" if self.decode_command else None
-        say(f"Wrote {write_shrunk_cases(result, reference, output, left_out)} cases to {output}")
+        count = write_shrunk_cases(result, reference, output, left_out)
+        say(f"Wrote {plural(count, 'case')} to {output}")
         if any(finding.task == left_out for finding in result.findings):
             say("To pin the decoding cases too, hunt with --decode and that program as --command.")
 
@@ -147,7 +149,7 @@ def hunt(
         chat: Hunt among conversations.
         decode: Hunt in decoding alone.
         stream: Hunt in decoding piece by piece.
-        cases: Stop after this many inputs, so that a run can be repeated exactly.
+        cases: Stop after the batch that reaches this many inputs. Such a run can be repeated.
         seed: The seed for generated inputs.
         only: The generators of inputs to use, such as `sweep`. The default is all of them.
         shard: Try only one share of the inputs. "2/4" is the second of four; `merge_shards` joins them.

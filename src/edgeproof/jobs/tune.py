@@ -216,9 +216,9 @@ def tune(
         cpus: The cores to run on: auto, all, or a list such as 2-7.
         variables: Environment variables for the backend, such as GGML_HEXAGON_OPPOLL=1.
         seconds: The whole time budget. The default is 100, or the time of 40 requests; with `candidates`, 60.
-        precision: Speeds within this share of each other are a tie, which goes to the better quality.
+        precision: Probed speeds within this share of each other are a tie, which goes to the better quality.
         margin: Ratios this close to 1 count as equal.
-        block_tokens: The tokens in one timed block of decoding.
+        block_tokens: Taken as in params.yaml. It has no effect, since the tuner times whole requests.
         seed: The seed for the order in which configurations take turns.
         timeout: The seconds of silence after which a measurement fails.
         target: An entry of params.yaml's `targets`, such as a phone. The default is this machine.

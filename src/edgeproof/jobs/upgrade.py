@@ -146,7 +146,7 @@ def upgrade(
         output: The tokens that a request generates.
         span: The length of the generation that the timed blocks of decoding are spread over.
         seconds: The time budget, with the quality checks.
-        precision: The precision that the ratios should have, as a share.
+        precision: Taken as in params.yaml. It has no effect, since `threshold` decides when timing stops.
         margin: Ratios this close to 1 count as equal.
         block_tokens: The tokens in one timed block of decoding.
         seed: The seed for the order in which configurations take turns.
