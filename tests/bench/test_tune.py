@@ -119,8 +119,9 @@ def tuned(models, monkeypatch):
         rng = random.Random(0)
         monkeypatch.setattr(replicate, "time_block", block)
         monkeypatch.setattr("edgeproof.bench.targets.local.LOAD_SAMPLE_SECONDS", 0.001)
+        limits = {"quality_tokens" if name == "tokens" else name: value for name, value in LOOSE.items()}
         return tune(
-            *(files or models.values()), prompt=8, output=20, **NARROW | LOOSE | {"kv": "f16"} | settings
+            *(files or models.values()), prompt=8, output=20, **NARROW | limits | {"kv": "f16"} | settings
         )
 
     return run_with
@@ -202,7 +203,7 @@ def test_a_device_that_keeps_failing_is_dropped_and_the_cpu_never_is(tuned, tiny
         ({"memory_mb": 1}, "over the limit of 1 MiB"),
         ({"first_token_s": 0.001}, "its first token takes"),
         ({"max_bits_per_byte": 1.5}, "damaged or untrained"),
-        ({"tokens": 0}, "switched off"),
+        ({"quality": False}, "switched off"),
         ({"mode": "accel", "device": "HTP0"}, "no device 'HTP0'"),
         ({"mode": "split", "device": "rpc-loopback"}, "only for testing"),
         ({"kv": "q8_0", "flash_attn": "off"}, "needs flash attention"),

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 from support import SAMPLES, edgeproof, load, rule_commands, stored_results, write_tiny_llama
@@ -13,8 +14,12 @@ from edgeproof.jobs.check import CheckSpec
 from edgeproof.llama.native import Build
 from edgeproof.models.convert import convert
 from edgeproof.pipeline.collect import collect
+from edgeproof.pipeline.origins import Origin
 from edgeproof.pipeline.planner import plan_study
 from edgeproof.pipeline.prune import superseded
+from edgeproof.results.bench import BenchResult
+from edgeproof.results.evidence import WeightsResult
+from edgeproof.results.store import save
 from edgeproof.system.files import content_key, write_json
 
 STUDIES = SAMPLES / "v1/studies"
@@ -177,3 +182,31 @@ def test_a_new_version_of_a_job_keeps_its_results_in_sight(earlier, monkeypatch)
     assert [job.reason[:14] for job in collect(plan).missing] == ["must be redone"] * 2 and superseded(
         plan
     ) == []
+
+
+def test_a_rename_loses_no_timing_of_another_machine(earlier):
+    study = earlier("every-kind", is_from_here=False)
+    plan_study().save()
+    edit(study / "params.yaml", "imports:", "targets: {renamed: {}}\nimports:")
+    assert [each.target for each in collect(plan_study()).results if each.kind in TIMINGS] == ["renamed"] * 3
+
+
+def test_a_model_with_other_bytes_outdates_its_timings_whatever_its_key(earlier):
+    study = earlier("search")
+    (job,) = plan_study().reported
+    Origin.of(job).save(job.output)
+    assert outdated() == {}
+    (model,) = study.glob("data/models/*/*q8_0.gguf")
+    model.write_bytes(model.read_bytes()[:-8] + bytes(8))
+    assert outdated() == {"recommend": "it measured another model file"}
+
+
+def test_weights_that_are_scored_again_decide_the_verdicts_of_stored_timings(earlier):
+    earlier("every-kind")
+    plan = plan_study()
+    (scoring,) = (job for job in plan.jobs.values() if job.rule == "weights")
+    bench, _ = collect(plan).of_kind(BenchResult)
+    model = bench.models["q8_0"]
+    worse = model.score.replace(perplexity_ratio=2)
+    save(Path(scoring.output), WeightsResult(scores={"q8_0": worse}, model_sha256={"q8_0": model.sha256}))
+    assert not bench.faults and "fails quality" in collect(plan).of_kind(BenchResult)[0].faults[0]

@@ -168,3 +168,14 @@ def test_new_names_and_limits_measure_nothing_and_show_in_the_report(study):
     assert (
         rules_run(sections("2", max_kl=1e-12)) == {"render", "all"} and result("recommend")["winner"] is None
     )
+
+
+@pytest.mark.parametrize("spelling", ["../build", "absolute"])
+def test_a_folder_outside_the_study_that_a_command_names_is_in_its_key(study, monkeypatch, spelling):
+    (build := study / "build").mkdir()
+    monkeypatch.chdir(write_params(study / "inner"))
+    command = f"java -cp {build if spelling == 'absolute' else spelling}:.. Adapter"
+    sections = {"checks": {"c": {"tokenizer": "../tiny", "command": command, "files": [], "hunt_seconds": 0}}}
+    before = keys(study / "inner", sections)
+    (build / "Adapter.class").write_text("recompiled")
+    assert {rule for rule, _ in keys(study / "inner", sections) - before} == {"check"}

@@ -86,6 +86,10 @@ class Deployment:
                 "A phone needs a build for its own processor; see docs/phones.md."
             ) from None
 
+    def identity(self) -> str:
+        """An interrupted run resumes only with the same machine, builds and model files."""
+        return content_key(self.target.identity(), self.builds, list(map(sha256, self.models.values())))
+
     def provenance(self) -> Provenance:
         return Provenance(
             measured_at=datetime.now(UTC).isoformat(timespec="seconds"),

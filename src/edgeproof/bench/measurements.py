@@ -70,7 +70,7 @@ class Measurements:
         path: Path | None = None,
     ) -> None:
         self.cells, self._pair, self._path = cells, pair, path
-        key = content_key([cell.id for cell in cells], deployment.target.identity(), deployment.builds)
+        key = content_key([cell.id for cell in cells], deployment.identity())
         earlier = resume(RunJournal, path, key)
         self._journal = earlier or RunJournal(key=key, outcomes=self._blank(deployment), groups={})
         self.groups = self._journal.groups

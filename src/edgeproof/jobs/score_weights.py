@@ -13,7 +13,7 @@ from edgeproof.system.files import sha256
 
 
 class ScoreWeightsSpec(JobSpec):
-    name, version = "score-weights", 1
+    name, version, libraries = "score-weights", 1, ("llama-cpp-python",)
 
     models: ModelFiles
     unquantized: PathText | None = None

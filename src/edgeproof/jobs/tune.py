@@ -54,7 +54,7 @@ def _current_name(name: str, measured: BuildInfo, builds: Mapping[str, BuildInfo
     identical = [each for each, build in builds.items() if build.identity == measured.identity]
     if identical:
         return name if name in identical else identical[0]
-    # Our runner is part of a build's identity, and a benchmark may have been measured with an earlier one.
+    # The runner's version is part of a build's identity, and the benchmark may be from an earlier release.
     namesake = builds.get(name)
     if namesake and (namesake.commit, namesake.features) == (measured.commit, measured.features):
         return name

@@ -99,9 +99,8 @@ def _add_tokenizer(writer: gguf.GGUFWriter, files: ModelFiles, size: int) -> Non
     types = [original.token_type(token_id) for token_id in range(size)]
     tokens = [original.tokens.get(token_id, f"[PAD{token_id}]") for token_id in range(size)]
     for token_id, token_type in enumerate(types):
-        if (
-            token_type == USER_DEFINED
-        ):  # llama.cpp matches these against the raw text, where a space is a space.
+        # llama.cpp matches these against the raw text, where a space is a space.
+        if token_type == USER_DEFINED:
             tokens[token_id] = tokens[token_id].replace("\u2581", " ")
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre(pre_tokenizer)

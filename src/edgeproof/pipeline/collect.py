@@ -16,8 +16,9 @@ from edgeproof.pipeline.origins import PER_MACHINE_FACTS, Origin, why_models_dif
 from edgeproof.pipeline.plan import Plan
 from edgeproof.pipeline.planner import settings_key
 from edgeproof.results.bench import AnyCell, BenchResult, RecommendResult, TimingResult
+from edgeproof.results.evidence import WeightsResult
 from edgeproof.results.record import Result
-from edgeproof.results.store import sealed
+from edgeproof.results.store import load_intact, sealed
 from edgeproof.results.study import MissingJob, StudyResult
 from edgeproof.verdicts.judge import judge_under, why_tune_again
 from edgeproof.verdicts.loading import STUDY_FILE, load_result, load_study, study_file
@@ -61,25 +62,24 @@ class StoredResults:
         """The job's own output."""
         return self._open(job, job.output) if job.output in self._stored.of_rule(job.rule) else None
 
-    def all_of(self, job: Job) -> list[Found]:
+    def by_machine(self, job: Job) -> list[Found]:
         """One result for each machine that has any: the current one, or else the newest that must be redone."""
-        by_machine: dict[object, Found] = {}
+        newest: dict[object, Found] = {}
         for output, origin in self._oldest_first(job):
             machine = origin.facts.get("machine")
-            found = self._open_other(job, output, origin) if output not in self._plan.jobs else None
-            has_current = machine in by_machine and not by_machine[machine].why_redo
+            found = self._open_if_same_request(job, output, origin) if output not in self._plan.jobs else None
+            has_current = machine in newest and not newest[machine].why_redo
             if found and not (found.why_redo and has_current):
-                by_machine[machine] = found
+                newest[machine] = found
         if own := self.own(job):
-            by_machine.pop(job.facts.get("machine"), None)
-            return [own, *by_machine.values()]
-        return list(by_machine.values())
+            newest.pop(job.facts.get("machine"), None)
+            return [own, *newest.values()]
+        return list(newest.values())
 
-    def _open_other(self, job: Job, output: str, origin: Origin) -> Found | None:
-        """A result that is not the job's output counts for it if the same was asked for."""
+    def _open_if_same_request(self, job: Job, output: str, origin: Origin) -> Found | None:
+        """A result that was made for the same request, on another machine or before something else changed."""
         is_asked_alike = origin.request == job.request if origin.request else origin.entry == job.entry
-        # Two phones may be told apart by nothing but the names of their targets.
-        if not is_asked_alike or (job.is_timing and origin.entry[-1:] != job.entry[-1:]):
+        if not is_asked_alike:
             return None
         is_from_elsewhere = origin.facts.get("machine") != job.facts.get("machine")
         reason = why_outdated(origin, job, ignored=PER_MACHINE_FACTS if is_from_elsewhere else ())
@@ -104,15 +104,17 @@ class StoredResults:
         if (key := (output, str(job.labels))) not in self._found:
             result = load_result(Path(output), intact=True)
             is_timing = isinstance(result, TimingResult)
-            self._found[key] = self._review(job, output, result) if is_timing else Found(output, result)
+            self._found[key] = (
+                self._review_timing(job, output, result) if is_timing else Found(output, result)
+            )
         return self._found[key]
 
-    def _review(self, job: Job, output: str, result: Result) -> Found:
+    def _review_timing(self, job: Job, output: str, result: Result) -> Found:
         """A timing that has the job's facts may still have to be redone."""
         assert isinstance(result, BenchResult | RecommendResult)
         if reason := why_models_differ(self._stored.of_rule(job.rule)[output], job, result):
             return Found(output, result, reason)
-        spec, renamed = job.spec, _with_current_names(job, result)
+        spec, renamed = job.spec, self._with_current_scores(job, _with_current_names(job, result))
         if isinstance(spec, BenchSpec | UpgradeSpec):
             assert isinstance(renamed, BenchResult)
             return Found(output, judge_under(renamed, spec.benchmark, spec.quality))
@@ -124,11 +126,26 @@ class StoredResults:
             return Found(output, result, reason)
         return Found(output, judge_under(renamed, spec.workload, spec.quality, candidates))
 
+    def _with_current_scores(self, job: Job, result: TimingResult) -> TimingResult:
+        """A timing has a copy of the weight types' scores. They may have been scored again since."""
+        for scores in job.inputs.get("weight_scores", ()):
+            if Path(scores.name).exists():
+                stored = load_intact(WeightsResult, Path(scores.name))
+                rescored = {
+                    weights: model.replace(score=stored.scores[weights])
+                    for weights, model in result.models.items()
+                    if stored.model_sha256.get(weights) == model.sha256
+                }
+                result = result.replace(models=result.models | rescored)
+        return result
+
     def _candidates(self, job: Job, machine: str) -> list[AnyCell] | None:
         """The cells of the benchmarks that a tuning job chooses from. None if one has no current result."""
         cells: list[AnyCell] = []
         for output in job.inputs["candidates"]:
-            current = (each.result for each in self.all_of(self._plan.job(output.name)) if not each.why_redo)
+            current = (
+                each.result for each in self.by_machine(self._plan.job(output.name)) if not each.why_redo
+            )
             measured = [
                 each for each in current if isinstance(each, BenchResult) and each.machine.id == machine
             ]
@@ -171,7 +188,7 @@ def collect(plan: Plan, fresh: Mapping[str, Result | None] | None = None) -> Stu
             result = fresh[job.output]
             found = [Found(job.output, result)] if result else []
         else:
-            found = stored.all_of(job)
+            found = stored.by_machine(job)
         results += [_as_reported(job, each) for each in found]
         missing += _what_is_missing(job, found)
     studies = [plan.blank.replace(results=results, missing=missing), *map(load_reported, merged_files(plan))]

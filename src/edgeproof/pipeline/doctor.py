@@ -18,10 +18,10 @@ from edgeproof.system.files import cache_dir
 
 # Each tool, with what to say if it is missing.
 _TOOLS = {
-    "c++": "bench and generate why_needed a C++17 compiler",
-    "make": "bench and generate why_needed it",
+    "c++": "bench and generate need a C++17 compiler",
+    "make": "bench and generate need it",
     "git": "DVC needs it for history and experiments",
-    "adb": "phones why_needed Android's platform tools",
+    "adb": "phones need Android's platform tools",
     "javac": "only the JNI library needs a JDK",
 }
 

@@ -82,9 +82,8 @@ def make_output(job: Job) -> None:
         remove(job.journal)
     else:
         write_text(digest_file(output), tree_key(parts_of(output)))
-    if (
-        job.rule != "hunt_shard"
-    ):  # Snakemake removes a shard once it is merged, and its origin would stay behind.
+    # Snakemake removes a shard once it is merged, and its origin would stay behind.
+    if job.rule != "hunt_shard":
         Origin.of(job).save(job.output)
 
 

@@ -25,24 +25,24 @@ def slug(*names: str) -> str:
 
 
 class Input(Settings):
-    """Something that a job reads. Only `key` is among the job's facts, so its name and place do not matter."""
+    """Something that a job reads. Its name and place do not matter to the job's key."""
 
     name: str  # What the job opens: a path, a hub id or a command.
-    key: str
+    key: str  # It changes whenever the contents may have.
     files: list[str] = []  # The user's files behind it.
-    sources: list[
-        str
-    ] = []  # A key for each of the user's inputs that it comes from. For `files`, just theirs.
-    made_by: str | None = None  # If it is another job's output: that job's request.
+    # The keys of the user's own inputs from which it is made, through any number of jobs. If it has `files`, this
+    # is the one key of those files.
+    sources: list[str] = []
+    makers_request: str | None = None  # If it is another job's output: that job's request.
 
     @property
     def is_made(self) -> bool:
-        return self.made_by is not None
+        return self.makers_request is not None
 
     @property
     def request(self) -> str:
         """Which input the user asked for, whatever version of edgeproof or of a library makes it."""
-        return self.made_by or self.key
+        return self.makers_request or self.key
 
     @classmethod
     def local(cls, name: str, files: Iterable[Path] | None = None, detail: str = "") -> "Input":

@@ -14,6 +14,9 @@ from edgeproof.system.files import Json, content_key
 
 MAX_JOBS = 20_000
 _NOT_SHAPING = ("preflight",)  # A benchmark reads a prediction only to print a warning.
+# These are no part of a request. Builds differ from machine to machine, and the installed one changes with edgeproof.
+# A hash only verifies a file.
+_NOT_REQUESTED = ("builds", "sha256")
 
 
 def _describe(spec: JobSpec, inputs: Mapping[str, list[Input]], extra_facts: Facts) -> Json:
@@ -33,13 +36,12 @@ def _describe(spec: JobSpec, inputs: Mapping[str, list[Input]], extra_facts: Fac
     }
     optional = [setting.name for setting in settings if setting.is_default]
     if is_timing:
-        optional.append(
-            "system"
-        )  # A result does not record it, so an origin that was made from one may lack it.
+        # A result does not record the system, so an origin that was worked out from a result may lack it.
+        optional.append("system")
     chosen = {setting.name: setting.value for setting in settings if not setting.is_default}
-    # Builds differ from machine to machine, and the installed one changes with edgeproof.
-    given = {name: group for name, group in requests.items() if group and name != "builds"}
-    return {"facts": facts, "optional_facts": optional, "request": content_key(spec.name, chosen, given)}
+    given = {name: group for name, group in requests.items() if group}
+    asked_for = {name: value for name, value in (chosen | given).items() if name not in _NOT_REQUESTED}
+    return {"facts": facts, "optional_facts": optional, "request": content_key(spec.name, asked_for)}
 
 
 class JobList:
@@ -76,16 +78,17 @@ class JobList:
         key = content_key(rule, job.facts)
         if key not in self._outputs:
             name = f"{hint}-{key}" + (f"/{file_name}" if file_name else RULES[rule].suffix)
-            self._outputs[key] = self._find_stored(job) or f"{RULES[rule].folder}/{name}"
+            self._outputs[key] = self._claim_stored_output(job) or f"{RULES[rule].folder}/{name}"
         job = job.writing_to(self._outputs[key])
         self.jobs.setdefault(job.output, job)
         if len(self.jobs) > MAX_JOBS:
             raise EdgeproofError(f"this makes more jobs than the limit of {MAX_JOBS:,}. Split the study.")
         if job.labels:
             self.reported.append(job)
-        return Input(name=job.output, key=key, sources=job.sources(), made_by=job.request)
+        return Input(name=job.output, key=key, sources=job.sources(), makers_request=job.request)
 
-    def _find_stored(self, job: Job) -> str | None:
+    def _claim_stored_output(self, job: Job) -> str | None:
+        """The stored output that has the job's facts, if any. Its origin gets the job's present facts and names."""
         self._give_origins_to_earlier_outputs(job)
         output = self.stored.find(job)
         if output in self.jobs:  # An origin that lacks some facts can fit two jobs. The first keeps it.
@@ -108,5 +111,6 @@ class JobList:
 
         wanted = JobToMatch(job.facts, job.labels, job.sources(), build_identities)
         for output, facts in self._earlier.facts_of_outputs(without_origin, wanted).items():
+            # A superseded result belongs to no entry, so it is never shown or matched again.
             origin = Origin(facts={}, entry=[]) if facts is None else Origin(facts=facts, entry=job.entry)
             self.stored.note(job.rule, output, origin)

@@ -72,11 +72,13 @@ def why_outdated(origin: Origin, job: Job, ignored: Collection[str] = ()) -> str
 
 def why_models_differ(origin: Origin | None, job: Job, result: TimingResult) -> str | None:
     """A timing holds for the very bytes that it measured, however they were made."""
-    if origin and origin.model_keys == model_keys(job):
-        return None
+    has_same_keys = origin is not None and origin.model_keys == model_keys(job)
     paths = [Path(model.name) for model in job.inputs["models"]]
     if not all(path.exists() for path in paths):
-        return MODEL_IS_MISSING
+        return None if has_same_keys else MODEL_IS_MISSING
+    # Another machine may have made its own copy of the model, and quantizing can round differently there.
+    if has_same_keys and result.machine.id != job.facts["machine"]:
+        return None
     if list(map(sha256, paths)) != [model.sha256 for model in result.models.values()]:
         return "it measured another model file"
     return None

@@ -43,7 +43,7 @@ class Plan(BaseModel):
         return list(dict.fromkeys(job.output for job in jobs if RULES[job.rule].stage == stage))
 
     def note_origins(self, origins: Mapping[str, Origin]) -> None:
-        """They are written only when the plan is saved, so that `gate` and `compare` change nothing in data/."""
+        """They are written only when the plan is saved, so that `gate` and `compare` change no output."""
         self._unsaved_origins |= origins
 
     def stored(self) -> StoredOutputs:

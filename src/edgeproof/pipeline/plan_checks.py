@@ -32,13 +32,18 @@ def _words_of_program(check: schema.Check) -> list[str]:
     return words
 
 
+def _is_a_programs_folder(path: Path) -> bool:
+    """A folder that holds the study, or the study's outputs, would change with every run."""
+    holds_the_study = Path.cwd().is_relative_to(path.resolve())
+    return path.is_dir() and not holds_the_study and path.parts[0] not in _OUR_FOLDERS
+
+
 def _files_named_by(words: list[str]) -> list[Path]:
-    """The files, and the study's own folders, that a command mentions. Editing one of them outdates the check."""
+    """The files and folders that a command mentions. Editing one of them outdates the check."""
     parts = (part for word in words for part in word.replace("=", ":").split(":"))
     found = []
     for path in (Path(part) for part in parts if 0 < len(part) < _LONGEST_PATH):
-        is_in_study = path.parts and not path.is_absolute() and path.parts[0] not in ("..", *_OUR_FOLDERS)
-        if path.is_file() or (is_in_study and path.is_dir()):
+        if path.is_file() or _is_a_programs_folder(path):
             found.append(path)
     # `java -cp . Adapter` names a class, not a file.
     classes = [
@@ -83,8 +88,15 @@ class CheckPlanner:
             "model_template": _optional_file(check.model_template),
         }
         self._corpus = {"corpus": _optional_corpus(check.corpus)}
-        read = _files_named_by(_words_of_program(check)) + self._listed_files
+        read = self._files_read_by(_words_of_program(check))
         self._program = {"files": Input.local("files", read) if read else None}
+
+    def _files_read_by(self, words: list[str]) -> list[Path]:
+        named = _files_named_by(words)
+        if "files" not in self._check.model_fields_set:
+            # The program runs every time anyway, so a folder elsewhere, which may be huge, need not be hashed.
+            named = [path for path in named if path.is_file() or path.resolve().is_relative_to(Path.cwd())]
+        return named + self._listed_files
 
     def _find_gguf(self) -> Input | None:
         name = self._check.model
@@ -96,7 +108,7 @@ class CheckPlanner:
         if files.repo:
             return Input.fixed(files.pinned)
         if files.command:
-            read = _files_named_by(split_command(files.command)) + self._listed_files
+            read = self._files_read_by(split_command(files.command))
             return Input.local(files.pinned, read, detail=files.command)
         present = files.tokenizer_files()
         # Two tokenizers can share a folder, and a SentencePiece model that is named ignores the settings beside it.

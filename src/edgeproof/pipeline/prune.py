@@ -1,5 +1,6 @@
 """Finding the stored files that the study no longer uses."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from edgeproof.llama.gguf_header import parts_of
@@ -18,12 +19,23 @@ def _keyed_files(folder: Path) -> set[Path]:
     return {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
 
 
+def _from_other_machines(plan: Plan) -> Iterator[str]:
+    """Timings that the study still asks for, and that cannot be repeated here. Their builds may have been renamed."""
+    stored = plan.stored()
+    for job in (job for job in plan.jobs.values() if job.is_timing):
+        for output, origin in stored.of_rule(job.rule).items():
+            if origin and origin.request == job.request and origin.facts["machine"] != job.facts["machine"]:
+                yield output
+
+
 def superseded(plan: Plan) -> list[Path]:
     """While a job has no output, all files of its kind are kept: one of them may be what it will replace."""
     stored = StoredResults(plan)
-    shown = [found.file for job in plan.reported for found in stored.all_of(job)]
-    kept = {job.journal for job in plan.jobs.values()}
-    for output in map(Path, [*plan.jobs, *shown]):
+    shown = [found.file for job in plan.reported for found in stored.by_machine(job)]
+    kept = {
+        file for job in plan.jobs.values() if job.is_timing for file in JOURNALS.glob(f"{job.journal.stem}.*")
+    }
+    for output in map(Path, [*plan.jobs, *shown, *_from_other_machines(plan)]):
         kept |= {*parts_of(output), digest_file(output), origin_file(output)}
     kept |= {Path(file) for job in plan.jobs.values() for each in job.all_inputs() for file in each.files}
 

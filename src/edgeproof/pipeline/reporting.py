@@ -35,7 +35,7 @@ def report_inputs_key(plan: Plan) -> str:
 
 def _fingerprint(plan: Plan) -> str:
     stored = plan.stored()
-    rules = dict.fromkeys(job.rule for job in plan.reported)
+    rules = dict.fromkeys(["weights", *(job.rule for job in plan.reported)])
     results = [(output, sha256(Path(output))) for rule in rules for output in stored.of_rule(rule)]
     return content_key(report_inputs_key(plan), results, tree_key(REPORTS / name for name in _PRODUCTS))
 

@@ -32,9 +32,8 @@ def shell_prefix(logger_plugins: Collection[str]) -> str:
     """Shell code that makes `edgeproof` in a rule mean this very installation, whatever PATH holds."""
     # With `exec` the job is Snakemake's own child, and ends when Snakemake does.
     command = f'exec {shlex.quote(sys.executable)} -m edgeproof "$@"'
-    if (
-        PLUGIN_NAME not in logger_plugins
-    ):  # No display follows the job's log, so it is copied to the terminal.
+    # If no display follows the job's log, the log is copied to the terminal.
+    if PLUGIN_NAME not in logger_plugins:
         command += " 2> >(tee >(cat >&3) >&2)"
     prefix = f"set -euo pipefail; exec 3>&2; edgeproof() {{ {command}; }}; "
     return prefix.replace("{", "{{").replace("}", "}}")  # Snakemake formats it.
@@ -64,7 +63,7 @@ def open_plan(is_main_process: bool) -> Plan:
         if not is_main_process:
             return Plan.load()
         plan = prepare_study()
-        # Snakemake calls no handler when it has nothing to do, so these two cannot wait.
+        # Snakemake calls no handler when it has nothing to do, so announce the report or write junit.xml now.
         if report_is_current(plan):
             _announce_current_report()
         else:

@@ -25,7 +25,8 @@ from edgeproof.system.text import quoted
 SCHEMA_VERSION = 2
 
 # For each newer cause id, the ids under which the first release reported that fault. All of those are still the ids of
-# other faults, and neither params.yaml nor accepted.yaml has a version. So they carry over only within narrow bounds.
+# other faults, and neither params.yaml nor accepted.yaml has a version. `carry_over_pins` and
+# `carry_over_accepted` say how far an old id still accepts the newer one.
 FORMER_IDS = {
     "javascript-white-space": (
         "character-as-letter",
@@ -371,15 +372,15 @@ class EarlierStudy:
         found: dict[str, Json | None] = {}
         for own in by_machine.values():
             facts = {output: self._facts(output, job) for output in own}
-            chosen = max(
-                own, key=lambda output: self._preference(output, facts[output], output in shown, job)
-            )  # noqa: B023
+            ranks = {output: self._preference(output, facts[output], output in shown, job) for output in own}
+            chosen = max(own, key=ranks.__getitem__)
             found |= dict.fromkeys(own) | {chosen: facts[chosen]}
         return found
 
     def _preference(
         self, output: str, facts: Json, was_shown: bool, job: JobToMatch
     ) -> tuple[bool, bool, str, float]:
+        """Of several results for one entry: the one last shown, else one with the job's settings, else the newest."""
         same_settings = all(job.facts.get(name) == value for name, value in facts.items() if "." in name)
         return (
             was_shown,

@@ -46,9 +46,8 @@ def json_rows(text: str, is_valid_json: bool) -> Iterator[RowOrSkipped]:
             return
         next_object = _OBJECT_START.search(text, start + 1)
         position = next_object.start() if next_object else len(text)
-        if (
-            key_offsets[next_key] > position
-        ):  # This object has no key of a result. It may wrap others that do.
+        # This object has no key of a result. It may wrap others that do.
+        if key_offsets[next_key] > position:
             continue
         line += text.count("\n", line_counted_to, start)
         line_counted_to = start

@@ -30,7 +30,7 @@ from edgeproof.verdicts.choice import Choice, candidates_from, is_finer, weight_
 USUAL_SECONDS, USUAL_REQUESTS = 100, 40  # If no budget is given, a search gets whichever of these is longer.
 MOST_FOR_A_CHECK = 0.2  # Of the budget.
 LONGEST_RACE = 1.3  # In a search, as a multiple of the shortest possible race.
-FREE_PROBES_PER_CANDIDATE = 3  # On average. Candidates from benchmarks get these whatever the budget.
+UNBUDGETED_PROBES_PER_CANDIDATE = 3  # On average. Candidates from benchmarks get these whatever the budget.
 
 
 class SearchJournal(Journal):
@@ -238,8 +238,7 @@ class _Tuner:
         key = content_key(
             [each.id for each in planner.configurations],
             self._workload.model_dump(),
-            self._deployment.target.identity(),
-            self._deployment.builds,
+            self._deployment.identity(),
         )
         if earlier := resume(SearchJournal, journal, key):
             planner.add(earlier.search.probes)
@@ -248,7 +247,7 @@ class _Tuner:
             return
         say(f"Probing {len(planner.remaining()):,} configurations from the benchmarks")
         searcher.probe_each()
-        searcher.search(FREE_PROBES_PER_CANDIDATE * len(planner.configurations))
+        searcher.search(UNBUDGETED_PROBES_PER_CANDIDATE * len(planner.configurations))
         if journal:
             store.save(journal, SearchJournal(key=key, search=self._result_so_far().search))
 

@@ -63,9 +63,8 @@ def verified(reference: Reference, spec: Json) -> Stages | None:
     try:
         tokenizer = Tokenizer.from_str(json.dumps(spec))
         ids = [encoding.ids for encoding in tokenizer.encode_batch_fast(texts)]
-    except (
-        Exception
-    ):  # tokenizers raises a plain Exception, such as for a pattern that only tiktoken can read.
+    except Exception:
+        # tokenizers raises a plain Exception, such as for a pattern that only tiktoken can read.
         ids = None
     if ids != reference.encode(reference.effective_mode(Mode()), texts):
         tell(
