@@ -59,7 +59,7 @@ def interrupt(process, number):
     said = process.communicate(timeout=60)[1] or ""
     assert family and process.returncode
     if number == signal.SIGINT:
-        assert "Interrupted. Run again" in said and "A step failed" not in said
+        assert "Interrupted. Run again" in said and "A job failed" not in said
     wait_for(lambda: all(map(is_gone, family)), 10)
 
 

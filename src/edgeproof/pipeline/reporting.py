@@ -1,4 +1,4 @@
-"""Keeping reports/ in step with the study, so that it never shows a pass that no longer holds."""
+"""Rendering reports/, and knowing whether it is current, so that it never shows a pass that no longer holds."""
 
 from pathlib import Path
 

@@ -127,7 +127,7 @@ def on_success(plan: Plan) -> None:
 
 def on_error(plan: Plan) -> NoReturn:
     """Render again, since an earlier report must not outlive the results that it was made from."""
-    _announce("Interrupted. Run again to go on from here." if _interrupted.is_set() else "A step failed.")
+    _announce("Interrupted. Run again to go on from here." if _interrupted.is_set() else "A job failed.")
     try:
         render_report(plan)
         _announce("reports/index.html shows what has finished.", report_is_current=True)
