@@ -119,9 +119,8 @@ def tuned(models, monkeypatch):
         rng = random.Random(0)
         monkeypatch.setattr(replicate, "time_block", block)
         monkeypatch.setattr("edgeproof.bench.targets.local.LOAD_SAMPLE_SECONDS", 0.001)
-        limits = {"quality_tokens" if name == "tokens" else name: value for name, value in LOOSE.items()}
         return tune(
-            *(files or models.values()), prompt=8, output=20, **NARROW | limits | {"kv": "f16"} | settings
+            *(files or models.values()), prompt=8, output=20, **NARROW | LOOSE | {"kv": "f16"} | settings
         )
 
     return run_with
@@ -203,7 +202,7 @@ def test_a_device_that_keeps_failing_is_dropped_and_the_cpu_never_is(tuned, tiny
         ({"memory_mb": 1}, "over the limit of 1 MiB"),
         ({"first_token_s": 0.001}, "its first token takes"),
         ({"max_bits_per_byte": 1.5}, "damaged or untrained"),
-        ({"quality": False}, "switched off"),
+        ({"tokens": 0}, "switched off"),
         ({"mode": "accel", "device": "HTP0"}, "no device 'HTP0'"),
         ({"mode": "split", "device": "rpc-loopback"}, "only for testing"),
         ({"kv": "q8_0", "flash_attn": "off"}, "needs flash attention"),
@@ -261,7 +260,7 @@ def test_bad_input(models, smol, tiny, tmp_path):
         ([tiny], {"kv": "f15"}, "--kv"),
         ([tiny], {"conf": "a.txt"}, "must end in .conf"),
         ([tiny], {"build": "absent"}, "neither a folder"),
-        ([tiny], {"colour": 1}, "unknown key"),
+        ([tiny], {"max_kl": 0}, "--max-kl"),
     ):
         with pytest.raises(EdgeproofError, match=words):
             tune(*files, **{"prompt": 8, "output": 4} | settings)

@@ -261,7 +261,7 @@ def test_evidence_about_another_file_is_refused(tiny, tiny_folder, tmp_path):
         "0",
         "--seconds",
         "0",
-        "--quality-tokens",
+        "--tokens",
         "8",
         "--max-bits-per-byte",
         "99",

@@ -37,7 +37,7 @@ LEFT_OUT = {
     "source", "tokenizer", "tokenizers", "tsv", "versions", "peak_bytes", "peak_memory_bytes", "cpu_bytes",
     "buffers", "path", "graphs", "reference", "search", "selection", "settings", "workload",
 }  # fmt: skip
-TIMING = {"threads": 1, "seconds": 0, "quality_tokens": 8, "weight_tokens": 64, "max_bits_per_byte": 99}
+TIMING = {"threads": 1, "seconds": 0, "tokens": 8, "weight_tokens": 64, "max_bits_per_byte": 99}
 ONE_CELL = TIMING | {
     "mode": "cpu",
     "phase": "decode,request",

@@ -89,10 +89,10 @@ quality_options = option_group(
         help="Score the output against the CPU's with an F16 KV cache.",
     ),
     click.option(
-        "--quality-tokens",
+        "--tokens",
         type=click.IntRange(0, 8192),
         default=128,
-        help="The tokens on which settings are scored.",
+        help="The tokens on which the settings' quality is scored.",
     ),
     click.option(
         "--max-kl", metavar="X", default="0.05", help="The highest KL divergence that settings may cause."

@@ -63,7 +63,7 @@ def _find_target(name: str | None) -> schema.TargetSettings:
 
 
 def _take_quality(options: Json) -> schema.Quality:
-    settings = take_section(options, schema.Quality) | {"tokens": options.pop("quality_tokens", None)}
+    settings = take_section(options, schema.Quality)
     if not options.pop("quality", True):
         settings["tokens"] = 0
     return from_options(schema.Quality, settings)
@@ -99,11 +99,8 @@ class TimingSpec(JobSpec):
         options = super().options()
         options.pop("target_name", None)
         del options["builds"], options["quality"]
-        quality = changed_fields(self.quality)
-        if "tokens" in quality:
-            quality["quality_tokens"] = quality.pop("tokens")
         builds = tuple(build.argument for build in self.builds)
-        return options | {"target": self.target_name, "build": builds} | quality
+        return options | {"target": self.target_name, "build": builds} | changed_fields(self.quality)
 
     @abstractmethod
     def measure(self, journal: Path | None = None) -> TimingResult:

@@ -110,7 +110,7 @@ def upgrade(
     target: str | None = None,
     text: Location | None = None,
     quality: bool = True,
-    quality_tokens: int = 128,
+    tokens: int = 128,
     max_kl: float = 0.05,
     min_top1: float = 0.8,
     max_perplexity_ratio: float = 1.1,
@@ -154,7 +154,7 @@ def upgrade(
         target: An entry of params.yaml's `targets`, such as a phone. The default is this machine.
         text: A UTF-8 file to feed and to score quality on. The default is Python's language reference.
         quality: Score each configuration's output against that of the CPU with an F16 KV cache.
-        quality_tokens: The number of tokens on which the settings are scored.
+        tokens: The number of tokens on which the settings are scored.
         max_kl: The highest mean KL divergence that the settings may cause.
         min_top1: The lowest share of tokens at which the likeliest token must stay the same.
         max_perplexity_ratio: The highest factor by which the settings may raise perplexity.

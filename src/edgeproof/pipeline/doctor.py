@@ -26,24 +26,24 @@ _TOOLS = {
 }
 
 
-class Finding(NamedTuple):
+class SetupItem(NamedTuple):
     ok: bool
     subject: str
     detail: str
 
 
-def _local_devices() -> Iterator[Finding]:
+def _local_devices() -> Iterator[SetupItem]:
     target = LocalTarget(TargetSettings())
     with Runner(target, [*target.install(Build()), "info"], 120) as runner:
         devices = runner.greeting["devices"]
-    yield from (Finding(True, f"device {name}", description) for name, description in devices.items())
+    yield from (SetupItem(True, f"device {name}", description) for name, description in devices.items())
     if not any(name.startswith("HTP") for name in devices):
-        yield Finding(
+        yield SetupItem(
             False, "device HTP0", "no Hexagon NPU here, so its cells are unavailable; see docs/phones.md"
         )
 
 
-def _phone(serial: str) -> Iterator[Finding]:
+def _phone(serial: str) -> Iterator[SetupItem]:
     phone = adb.AdbTarget(TargetSettings(kind="adb", serial=serial))
     conditions = phone.conditions()
     details = [phone.machine().name, phone.machine().system]
@@ -51,20 +51,20 @@ def _phone(serial: str) -> Iterator[Finding]:
         details.append(f"battery {conditions.battery_percent}%")
     if conditions.temperature_c is not None:
         details.append(f"{conditions.temperature_c:.0f} °C")
-    yield Finding(True, f"phone {serial}", ", ".join(details))
+    yield SetupItem(True, f"phone {serial}", ", ".join(details))
 
 
-def _phones() -> Iterator[Finding]:
+def _phones() -> Iterator[SetupItem]:
     serials = adb.attached() if shutil.which("adb") else {}
     for serial in serials:
         yield from _catching_errors(f"phone {serial}", partial(_phone, serial))
     if not serials:
-        yield Finding(False, "phones", "none is attached")
+        yield SetupItem(False, "phones", "none is attached")
 
 
-def _study() -> Iterator[Finding]:
+def _study() -> Iterator[SetupItem]:
     params = load_params()
-    yield Finding(
+    yield SetupItem(
         True,
         str(PARAMS),
         f"{len(params.models)} models, {len(params.checks)} checks, {len(params.benchmarks)} benchmarks",
@@ -74,39 +74,41 @@ def _study() -> Iterator[Finding]:
         has_hexagon = "libggml-hexagon.so" in libraries and any(
             library.startswith("libggml-htp-") for library in libraries
         )
-        yield Finding(True, f"build {name}", f"{'with' if has_hexagon else 'without'} the Hexagon backend")
+        yield SetupItem(True, f"build {name}", f"{'with' if has_hexagon else 'without'} the Hexagon backend")
         if build.toolchain not in (None, NDK) and not Path(build.toolchain or "").expanduser().is_file():
-            yield Finding(False, f"build {name}", f"there is no toolchain file {build.toolchain}")
+            yield SetupItem(False, f"build {name}", f"there is no toolchain file {build.toolchain}")
     for name, target in params.targets.items():
         if target != TargetSettings():  # This machine's own devices are listed above.
             yield from _catching_errors(f"HTP of {name}", partial(_htp_session, name, params))
 
 
-def _htp_session(name: str, params: Params) -> Iterator[Finding]:
+def _htp_session(name: str, params: Params) -> Iterator[SetupItem]:
     """Open a session on the target's HTP. llama.cpp lists HTP0 even where it cannot work, so that proves nothing."""
     settings = params.targets[name]
     build = Build.of(params.builds.get(settings.build))
     target = open_target(settings)
     variables = [f"env.{key}={value}" for key, value in settings.environment.items()]
     with target.exclusive(), Runner(target, [*target.install(build), "open", *variables], 120) as runner:
-        yield Finding(True, f"HTP of {name}", f"a session opens on {runner.greeting['opened']}")
+        yield SetupItem(True, f"HTP of {name}", f"a session opens on {runner.greeting['opened']}")
 
 
-def _catching_errors(subject: str, find: Callable[[], Iterator[Finding]]) -> Iterator[Finding]:
+def _catching_errors(subject: str, find: Callable[[], Iterator[SetupItem]]) -> Iterator[SetupItem]:
     """What `find` yields. If it fails, its error is one more finding."""
     try:
         yield from find()
     except (EdgeproofError, RunnerFailed, OSError) as error:
-        yield Finding(False, subject, str(error))
+        yield SetupItem(False, subject, str(error))
 
 
-def examine() -> Iterator[Finding]:
-    yield Finding(True, "machine", this_machine().name)
-    yield Finding(True, "llama.cpp", installed.build_id())
-    yield Finding(True, "cache", f"{cache_dir()}, {shutil.disk_usage(cache_dir()).free / 2**30:.0f} GiB free")
+def examine() -> Iterator[SetupItem]:
+    yield SetupItem(True, "machine", this_machine().name)
+    yield SetupItem(True, "llama.cpp", installed.build_id())
+    yield SetupItem(
+        True, "cache", f"{cache_dir()}, {shutil.disk_usage(cache_dir()).free / 2**30:.0f} GiB free"
+    )
     for tool, why_needed in _TOOLS.items():
         path = shutil.which(tool)
-        yield Finding(bool(path), tool, path or why_needed)
+        yield SetupItem(bool(path), tool, path or why_needed)
     yield from _catching_errors("devices", _local_devices)
     yield from _catching_errors("phones", _phones)
     if PARAMS.exists():
