@@ -245,6 +245,7 @@ def test_shards_merge_only_if_all_are_there(tiny, tiny_folder, tmp_path):
         command_line(*hunt, "--json", tmp_path / f"{shard}.json", status=None)
     whole = edgeproof.hunt(tiny, tiny_folder, only="sentences")
     assert edgeproof.merge_shards(tmp_path / "1.json", tmp_path / "2.json").cases == whole.cases
+    assert "only shard 2/2" in command_line("gate", tmp_path / "2.json", status=1).stdout
     for files in (["1.json"], ["1.json", "1.json"]):
         assert "exactly once" in command_line("merge-shards", *files, cwd=tmp_path, status=2).stderr
 

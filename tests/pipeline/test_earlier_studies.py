@@ -157,7 +157,7 @@ def test_an_earlier_timing_of_other_weights_is_measured_again(earlier):
 def test_what_was_assumed_about_an_earlier_timing_is_assumed_only_once(earlier):
     """A benchmark did not record its target's variables. They are taken to be those of the first run after the upgrade."""
     study = earlier("every-kind", has_plan=False)
-    edgeproof("run", "models")
+    edgeproof("run", "bench")
     assert "bench" not in outdated()
     edit(study / "params.yaml", "imports:", "targets: {local: {environment: {A: b}}}\nimports:")
     assert "bench kv tiny local" in edgeproof("gate", status=1).stdout
@@ -210,3 +210,41 @@ def test_weights_that_are_scored_again_decide_the_verdicts_of_stored_timings(ear
     worse = model.score.replace(perplexity_ratio=2)
     save(Path(scoring.output), WeightsResult(scores={"q8_0": worse}, model_sha256={"q8_0": model.sha256}))
     assert not bench.faults and "fails quality" in collect(plan).of_kind(BenchResult)[0].faults[0]
+
+
+def test_weights_are_scored_again_if_what_they_are_scored_against_has_changed(earlier):
+    study = earlier("every-kind")
+    convert(str(write_tiny_llama(study / "other", echo=True)), study / "other.gguf")
+    edit(study / "params.yaml", "weights: [q8_0]}", "weights: [q8_0], unquantized: other.gguf}")
+    assert outdated()["bench"].startswith("its weight types have to be scored again")
+    before = collect(plan_study()).results
+    assert "timing of kv tiny local still holds" in edgeproof("run", "bench").stderr
+    bench = collect(plan_study()).of_kind(BenchResult)[0]
+    (old,) = (each for each in before if each.file == bench.file)
+    assert (
+        bench.measured_at == old.measured_at
+        and bench.models["q8_0"].score.kl > 100 * old.models["q8_0"].score.kl
+    )
+
+
+def test_an_entry_that_is_renamed_with_the_upgrade_keeps_its_timing_and_takes_no_others(earlier):
+    study = earlier("every-kind")
+    edit(study / "params.yaml", "  kv: {", "  renamed: {")
+    assert [each.benchmark for each in collect(plan_study()).of_kind(BenchResult)] == [
+        "renamed",
+        "same-build",
+    ]
+    edit(study / "params.yaml", "kv: [f16, q8_0]", "kv: [f16, q4_0]")
+    assert [each.benchmark for each in collect(plan_study()).of_kind(BenchResult)] == ["same-build"]
+
+
+def test_two_timings_that_cannot_be_told_apart_vouch_for_nothing(earlier):
+    """They differ in something that they did not record, and the study has changed since its report."""
+    study = earlier("every-kind", has_plan=False)
+    (timing,) = study.glob("data/results/bench/measured/*.json")
+    shutil.copy(timing, timing.with_name("kv-tiny-local-0123456789ab-0123456789ab.json"))
+    edit(study / "params.yaml", "title: A", "title: The")
+    reasons = [each.outdated for each in collect(plan_study()).results if each.get("benchmark") == "kv"]
+    assert reasons == [
+        "an earlier release of edgeproof made it, and did not record all that it was made from"
+    ]

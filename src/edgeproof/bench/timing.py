@@ -19,6 +19,7 @@ from edgeproof.results.bench import Replicate, Stop, TimedGroup
 from edgeproof.system.files import content_key
 from edgeproof.system.progress import bar, say
 from edgeproof.verdicts import intervals
+from edgeproof.wording import plural
 
 MOST_REPLICATES = 200
 
@@ -103,7 +104,7 @@ def time_cells(
     for index, (group, cells) in enumerate(groups):
         if group.stopped:
             continue
-        say(f"Timing {cells[0].work.name}: {len(cells)} configurations")
+        say(f"Timing {cells[0].work.name}: {plural(len(cells), 'configuration')}")
         setup = timing_setup(deployment, cells[0].work, span, least_context)
         spent_on_others = sum(other.seconds for other in measurements.groups.values() if other is not group)
         budget = (method.seconds - spent_on_others) / (len(groups) - index)

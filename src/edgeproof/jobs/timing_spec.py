@@ -56,6 +56,10 @@ def _find_target(name: str | None) -> schema.TargetSettings:
     """An entry of params.yaml's `targets`, or else this machine."""
     if name is None or (name == "local" and not PARAMS.exists()):
         return schema.TargetSettings()
+    if not PARAMS.exists():
+        raise EdgeproofError(
+            f"--target names an entry of params.yaml's `targets`, and there is no {PARAMS} here."
+        )
     targets = load_params().targets
     if name not in targets:
         raise EdgeproofError(f"params.yaml has no target '{name}'. {nearest(name, list(targets))}")

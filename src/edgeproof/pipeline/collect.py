@@ -12,7 +12,13 @@ from edgeproof.jobs.timing_spec import TimingSpec, with_builds_renamed
 from edgeproof.jobs.tune import TuneSpec
 from edgeproof.jobs.upgrade import UpgradeSpec
 from edgeproof.pipeline.job import Job
-from edgeproof.pipeline.origins import PER_MACHINE_FACTS, Origin, why_models_differ, why_outdated
+from edgeproof.pipeline.origins import (
+    PER_MACHINE_FACTS,
+    Origin,
+    why_models_differ,
+    why_outdated,
+    why_scores_are_needed,
+)
 from edgeproof.pipeline.plan import Plan
 from edgeproof.pipeline.planner import settings_key
 from edgeproof.results.bench import AnyCell, BenchResult, RecommendResult, TimingResult
@@ -112,7 +118,8 @@ class StoredResults:
     def _review_timing(self, job: Job, output: str, result: Result) -> Found:
         """A timing that has the job's facts may still have to be redone."""
         assert isinstance(result, BenchResult | RecommendResult)
-        if reason := why_models_differ(self._stored.of_rule(job.rule)[output], job, result):
+        origin = self._stored.of_rule(job.rule)[output]
+        if reason := why_models_differ(origin, job, result) or why_scores_are_needed(origin, job):
             return Found(output, result, reason)
         spec, renamed = job.spec, self._with_current_scores(job, _with_current_names(job, result))
         if isinstance(spec, BenchSpec | UpgradeSpec):

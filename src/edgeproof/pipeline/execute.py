@@ -95,7 +95,9 @@ def _keep_stored_timing(plan: Plan, job: Job) -> bool:
     if not found or found.why_redo:
         return False
     tell(f"The stored timing of {' '.join(job.entry)} still holds, and is kept.")
-    Origin.of(job).save(job.output)
+    earlier = plan.stored().of_rule(job.rule)[job.output]
+    # Its own copy of the scores is still the earlier one.
+    Origin.of(job).model_copy(update={"scores_key": earlier.scores_key if earlier else None}).save(job.output)
     return True
 
 

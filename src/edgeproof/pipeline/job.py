@@ -131,7 +131,9 @@ class Job(Settings):
         return [each for inputs in self.inputs.values() for each in inputs]
 
     def sources(self) -> list[str]:
-        return sorted({source for each in self.all_inputs() for source in each.sources})
+        """The keys of all the user's inputs that it is made from, apart from llama.cpp builds."""
+        inputs = (each for name, group in self.inputs.items() if name != "builds" for each in group)
+        return sorted({source for each in inputs for source in each.sources})
 
     def needs(self) -> list[str]:
         """The outputs of other jobs that it reads."""

@@ -7,7 +7,14 @@ from edgeproof.errors import EdgeproofError
 from edgeproof.jobs.spec import JobSpec
 from edgeproof.jobs.timing_spec import TimingSpec
 from edgeproof.pipeline.job import Facts, Input, Job
-from edgeproof.pipeline.origins import Origin, StoredOutputs
+from edgeproof.pipeline.origins import (
+    PER_MACHINE_FACTS,
+    Origin,
+    StoredOutputs,
+    model_hashes,
+    scores_key,
+    why_outdated,
+)
 from edgeproof.pipeline.rules import RULES
 from edgeproof.results.migrate import EarlierStudy, JobToMatch
 from edgeproof.system.files import Json, content_key
@@ -109,8 +116,12 @@ class JobList:
             assert isinstance(job.spec, TimingSpec)
             return [each.build.identity(runner_version) for each in job.spec.builds]
 
-        wanted = JobToMatch(job.facts, job.labels, job.sources(), build_identities)
+        wanted = JobToMatch(job.facts, job.labels, job.sources(), build_identities, lambda: model_hashes(job))
         for output, facts in self._earlier.facts_of_outputs(without_origin, wanted).items():
             # A superseded result belongs to no entry, so it is never shown or matched again.
             origin = Origin(facts={}, entry=[]) if facts is None else Origin(facts=facts, entry=job.entry)
+            if not why_outdated(origin, job, ignored=PER_MACHINE_FACTS):
+                origin.request = job.request
+            if self._earlier.read_the_same_files(output, wanted):
+                origin.scores_key = scores_key(job)
             self.stored.note(job.rule, output, origin)

@@ -26,12 +26,18 @@ class Origin(BaseModel):
     # For a timing: the keys of the model files that it is known to have measured. They are not among its facts,
     # because a new converter changes those keys even where it writes the same bytes.
     model_keys: list[str] = []
+    scores_key: str | None = None  # The same for the weight types' scores, of which a timing has a copy.
 
     @classmethod
     def of(cls, job: Job) -> "Origin":
         now = datetime.now(UTC).isoformat()
         return cls(
-            facts=job.facts, entry=job.entry, request=job.request, made_at=now, model_keys=model_keys(job)
+            facts=job.facts,
+            entry=job.entry,
+            request=job.request,
+            made_at=now,
+            model_keys=model_keys(job),
+            scores_key=scores_key(job),
         )
 
     def save(self, output: str) -> None:
@@ -51,6 +57,16 @@ def model_keys(job: Job) -> list[str]:
     return [model.key for model in job.inputs["models"]] if job.is_timing else []
 
 
+def scores_key(job: Job) -> str | None:
+    return next((scores.key for scores in job.inputs.get("weight_scores", ())), None)
+
+
+def model_hashes(job: Job) -> list[str] | None:
+    """None if one of the timing's model files does not exist."""
+    paths = [Path(model.name) for model in job.inputs["models"]]
+    return list(map(sha256, paths)) if all(path.exists() for path in paths) else None
+
+
 def changed_facts(origin: Origin, job: Job, ignored: Collection[str] = ()) -> list[str]:
     def differs(name: str) -> bool:
         if name not in origin.facts:
@@ -64,8 +80,8 @@ def why_outdated(origin: Origin, job: Job, ignored: Collection[str] = ()) -> str
     if "version" not in origin.facts:
         return "an earlier release of edgeproof made it, and did not record all that it was made from"
     changed = changed_facts(origin, job, ignored)
-    names = dict.fromkeys(name.rpartition(".")[2] for name in changed)
-    if names.keys() & {"version", "runner version"}:
+    names = [name.removeprefix("hunt.").removeprefix("library.") for name in changed]
+    if {"version", "runner version"} & set(names):
         return "another release of edgeproof made it, and this one does the job differently"
     return f"it was made before a change to {', '.join(names)}" if changed else None
 
@@ -73,15 +89,23 @@ def why_outdated(origin: Origin, job: Job, ignored: Collection[str] = ()) -> str
 def why_models_differ(origin: Origin | None, job: Job, result: TimingResult) -> str | None:
     """A timing holds for the very bytes that it measured, however they were made."""
     has_same_keys = origin is not None and origin.model_keys == model_keys(job)
-    paths = [Path(model.name) for model in job.inputs["models"]]
-    if not all(path.exists() for path in paths):
+    hashes = model_hashes(job)
+    if hashes is None:
         return None if has_same_keys else MODEL_IS_MISSING
     # Another machine may have made its own copy of the model, and quantizing can round differently there.
     if has_same_keys and result.machine.id != job.facts["machine"]:
         return None
-    if list(map(sha256, paths)) != [model.sha256 for model in result.models.values()]:
+    if hashes != [model.sha256 for model in result.models.values()]:
         return "it measured another model file"
     return None
+
+
+def why_scores_are_needed(origin: Origin | None, job: Job) -> str | None:
+    """A timing's own copy of the weight types' scores counts only if it is known to be the present one."""
+    are_stored = all(Path(scores.name).exists() for scores in job.inputs.get("weight_scores", ()))
+    if are_stored or (origin and origin.scores_key == scores_key(job)):
+        return None
+    return "its weight types have to be scored again. The timing itself is kept"
 
 
 def _load_origin(output: Path) -> Origin | None:

@@ -119,6 +119,7 @@ def _forget_volatile_results(plan: Plan, outputs: Collection[str]) -> None:
 def on_success(plan: Plan) -> None:
     if not Path(RENDERED).exists():
         write_junit(plan)
+        _announce("The report does not show this run yet. `edgeproof report` renders it again.")
         return
     _announce_current_report()
     if impossible := plan.blank.missing:

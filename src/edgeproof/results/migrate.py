@@ -282,6 +282,7 @@ def _study(study: Json) -> None:
 
 # What stood for our runner in a build's identity: a hash of its source in d9b44e1, and in 803abc1.
 _EARLIER_RUNNERS = ("100bdf11e603", "b84bd4882af0")
+_REPORT = "reports/results.json"
 _ENTRY_NAMES = ("check", "benchmark", "model", "target", "source")
 
 
@@ -292,6 +293,7 @@ class JobToMatch(NamedTuple):
     labels: Mapping[str, str]
     sources: list[str]
     build_identities: Callable[[str], list[str]]  # Of a timing's builds, for a given version of our runner.
+    model_hashes: Callable[[], list[str] | None]  # Of a timing's model files. None if one is not made yet.
 
 
 def _read_if_possible(path: str) -> Json:
@@ -339,10 +341,7 @@ class EarlierStudy:
         planned = self._plan.get("reported") or self._plan["jobs"].values()
         if shown := [(job["output"], job["labels"] | self._source(job["output"])) for job in planned]:
             return shown
-        return [
-            (result.get("file", ""), result)
-            for result in _entries(self._read("reports/results.json"), "results")
-        ]
+        return [(result.get("file", ""), result) for result in _entries(self._read(_REPORT), "results")]
 
     def _source(self, output: str) -> Json:
         """An import had no labels."""
@@ -363,6 +362,10 @@ class EarlierStudy:
 
         shown = {output for output, labels in self._last_shown if is_for_the_entry(labels)}
         shown_elsewhere = {output for output, _ in self._last_shown} - shown
+        if not shown and "machine" in job.facts:  # The entry may have been renamed since the last run.
+            shown = {
+                each for each in shown_elsewhere.intersection(outputs) if self._is_the_same_timing(each, job)
+            }
         by_machine: dict[str | None, list[str]] = {}
         for output in outputs:
             stored = self._read(output)
@@ -374,8 +377,23 @@ class EarlierStudy:
             facts = {output: self._facts(output, job) for output in own}
             ranks = {output: self._preference(output, facts[output], output in shown, job) for output in own}
             chosen = max(own, key=ranks.__getitem__)
-            found |= dict.fromkeys(own) | {chosen: facts[chosen]}
+            is_ambiguous = list(facts.values()).count(facts[chosen]) > 1 and not self._is_identified(chosen)
+            unknown = {name: value for name, value in facts[chosen].items() if name == "machine"}
+            found |= dict.fromkeys(own) | {chosen: unknown if is_ambiguous else facts[chosen]}
         return found
+
+    def read_the_same_files(self, output: str, job: JobToMatch) -> bool:
+        """Whether the saved plan shows that this output was made from the job's input files, and no others."""
+        return bool(job.sources) and self._sources(output) == job.sources
+
+    def _is_identified(self, output: str) -> bool:
+        """Timings that differ only in what they did not record are told apart by the plan, or by an unchanged study."""
+        return output in self._plan["jobs"] or self._read(_REPORT).get("settings_key") == self._settings_key
+
+    def _is_the_same_timing(self, output: str, job: JobToMatch) -> bool:
+        facts, models = self._facts(output, job), self._read(output).get("models", {})
+        has_same_facts = bool(facts) and all(job.facts[name] == value for name, value in facts.items())
+        return has_same_facts and [model["sha256"] for model in models.values()] == job.model_hashes()
 
     def _preference(
         self, output: str, facts: Json, was_shown: bool, job: JobToMatch
@@ -401,7 +419,7 @@ class EarlierStudy:
 
     def _is_the_same_model(self, output: str, job: JobToMatch) -> bool:
         planned = self._plan["jobs"].get(output, {})
-        if planned.get("rule") != "model" or self._sources(output) != job.sources:
+        if planned.get("rule") != "model" or not self.read_the_same_files(output, job):
             return False
         return all(
             planned["spec"][name] == job.facts[name] for name in ("weights", "sha256")
@@ -414,7 +432,7 @@ class EarlierStudy:
             except (KeyError, TypeError, AttributeError):  # It is damaged, and loading it will say so.
                 return {}
         has_same_settings = self._plan["blank"].get("settings_key") == self._settings_key
-        is_current = has_same_settings and self._sources(output) == job.sources
+        is_current = has_same_settings and self.read_the_same_files(output, job)
         return job.facts if is_current and _at_first_version(job) else {}
 
     def _timing_facts(self, output: str, job: JobToMatch) -> Json:

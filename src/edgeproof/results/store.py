@@ -93,4 +93,9 @@ def read_intact(path: Path) -> Json:
 
 def load_intact(kind: type[R], path: Path) -> R:
     """A result that a job stored. It is not judged."""
-    return validated(kind, read_intact(path), path)
+    stored, wanted = read_intact(path), kind.model_fields["kind"].default
+    if stored["kind"] != wanted:
+        raise EdgeproofError(
+            f"{path} holds a '{stored['kind']}' result, and a '{wanted}' result is needed here."
+        )
+    return validated(kind, stored, path)

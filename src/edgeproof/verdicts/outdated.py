@@ -1,7 +1,7 @@
 """Results that must be redone. A study keeps them to show them, and their jobs count as having no result."""
 
 from edgeproof.results.bench import BenchResult, RecommendResult
-from edgeproof.results.conformance import TokenizerResult
+from edgeproof.results.conformance import HuntResult, TokenizerResult
 from edgeproof.results.imported import ImportResult
 from edgeproof.results.preflight import PreflightResult
 from edgeproof.results.record import Result
@@ -44,7 +44,7 @@ def missing_jobs(record: StudyResult) -> list[MissingJob]:
     """The jobs with no current result.
 
     A study lists the job of each outdated result as missing. If a file does not, the job is added here, so that
-    marking a failure as outdated can never turn it into a pass.
+    marking a failure as outdated can never turn it into a pass. One shard does not count as its whole hunt either.
     """
     jobs = list(record.missing)
     for result in record.outdated_results:
@@ -53,4 +53,7 @@ def missing_jobs(record: StudyResult) -> list[MissingJob]:
         is_replaced = any(_makes(job, current) for current in record.of_kind(Result))
         if not is_listed and not is_replaced:
             jobs.append(job)
+    for hunt in (hunt for hunt in record.of_kind(HuntResult) if hunt.shard):
+        reason = f"this is only shard {hunt.shard}; join all shards with `edgeproof merge-shards`"
+        jobs.append(MissingJob(kind="hunt", check=hunt.check, reason=reason))
     return jobs

@@ -7,6 +7,7 @@ from edgeproof.results.conformance import TokenizerResult
 from edgeproof.results.imported import ImportResult
 from edgeproof.results.preflight import PreflightResult
 from edgeproof.results.study import StudyResult
+from edgeproof.verdicts.outdated import missing_jobs
 from edgeproof.verdicts.tokenizer import Tokenizer
 from edgeproof.wording.labels import Labeller
 
@@ -46,7 +47,7 @@ def _tokenizers(record: StudyResult) -> list[Tokenizer]:
 
     for result in record.of_kind(TokenizerResult):
         setattr(named(result.check), result.kind, result)
-    for job in record.missing:
+    for job in missing_jobs(record):
         if job.check:
             named(job.check).missing.append(job.kind)
     return list(found.values())

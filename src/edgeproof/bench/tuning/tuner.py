@@ -26,6 +26,7 @@ from edgeproof.results.evidence import QualityLimits, WeightScore
 from edgeproof.system.files import content_key
 from edgeproof.system.progress import say
 from edgeproof.verdicts.choice import Choice, candidates_from, is_finer, weight_scores_in
+from edgeproof.wording import plural
 
 USUAL_SECONDS, USUAL_REQUESTS = 100, 40  # If no budget is given, a search gets whichever of these is longer.
 MOST_FOR_A_CHECK = 0.2  # Of the budget.
@@ -198,7 +199,9 @@ class _Tuner:
             first = planner.probes[0]
             if seconds is None:
                 self._set_deadline(max(USUAL_SECONDS, USUAL_REQUESTS * (first.prefill_s + first.rest_s)))
-            say(f"Searching {len(planner.remaining()):,} configurations, for at most {searcher.budget:.0f} s")
+            say(
+                f"Searching {plural(len(planner.remaining()), 'configuration')}, for at most {searcher.budget:.0f} s"
+            )
             # The first probe tells how many tokens there is time to score.
             scores_weights = self._weight_scores is None and len(deployment.models) > 1
             quality = shortened_to_fit(
@@ -245,7 +248,7 @@ class _Tuner:
             planner.dropped = {each.configuration: each.reason for each in earlier.search.dropped}
             searcher.is_settled = earlier.search.stopped == "settled"
             return
-        say(f"Probing {len(planner.remaining()):,} configurations from the benchmarks")
+        say(f"Probing {plural(len(planner.remaining()), 'configuration')} from the benchmarks")
         searcher.probe_each()
         searcher.search(UNBUDGETED_PROBES_PER_CANDIDATE * len(planner.configurations))
         if journal:
