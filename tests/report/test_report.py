@@ -397,7 +397,7 @@ def test_the_headline_has_its_weights_its_fresh_run_and_its_file(record, tmp_pat
 
 
 def test_markdown_has_the_rates_and_cuts_no_number(record, tmp_path):
-    mismatch = next(each for result in of_kind(record, "check") for each in result["mismatches"])
+    mismatch = next(each for result in of_kind(record, "check") for each in result["examples"])
     mismatch["expected"] = [29868] * 200
     record["claims"][0]["text"] = "29868 " * 200
     render(record, tmp_path)

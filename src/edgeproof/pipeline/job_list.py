@@ -26,7 +26,7 @@ _NOT_SHAPING = ("preflight",)  # A benchmark reads a prediction only to print a 
 _NOT_REQUESTED = ("builds", "sha256")
 
 
-def _describe(spec: JobSpec, inputs: Mapping[str, list[Input]], extra_facts: Facts) -> Json:
+def _describe(spec: JobSpec, inputs: Mapping[str, list[Input]], libraries: Json, extra_facts: Facts) -> Json:
     """A job's `facts`, `optional_facts` and `request`."""
     is_timing = isinstance(spec, TimingSpec)
     settings = [setting for setting in spec.keyed_settings() if setting.name not in inputs]
@@ -36,7 +36,7 @@ def _describe(spec: JobSpec, inputs: Mapping[str, list[Input]], extra_facts: Fac
     facts = {
         "version": spec.version,
         **{setting.name: setting.value for setting in settings},
-        **{f"library.{name}": version for name, version in spec.library_versions().items()},
+        **{f"library.{name}": version for name, version in libraries.items()},
         # A timing is too costly to lose to a new converter. `why_models_differ` checks the model's bytes instead.
         **(requests if is_timing else keys),
         **extra_facts,
@@ -58,6 +58,7 @@ class JobList:
         self.stored = StoredOutputs()
         self._earlier = EarlierStudy(settings_key)
         self._outputs: dict[str, str] = {}  # By key.
+        self._libraries: dict[str, Json] = {}  # Their versions, by kind of job. Looking them up is slow.
 
     def add(
         self,
@@ -79,8 +80,15 @@ class JobList:
         listed = {
             name: [each] if isinstance(each, Input) else list(each or ()) for name, each in inputs.items()
         }
+        if spec.name not in self._libraries:
+            self._libraries[spec.name] = spec.library_versions()
         job = Job(
-            rule=rule, spec=spec, hint=hint, inputs=listed, **_describe(spec, listed, facts or {}), **fields
+            rule=rule,
+            spec=spec,
+            hint=hint,
+            inputs=listed,
+            **_describe(spec, listed, self._libraries[spec.name], facts or {}),
+            **fields,
         )
         key = content_key(rule, job.facts)
         if key not in self._outputs:
