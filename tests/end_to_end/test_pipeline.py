@@ -244,6 +244,7 @@ def test_the_graph_is_whole_whatever_is_on_disk(study):
     assert [command[0] for command in everything].count("hunt") == 2
 
 
+@pytest.mark.slow
 def test_a_printed_repeat_command_does_the_work_again(study):
     def results():
         return {each["kind"]: each for each in load(study / "reports/results.json")["results"]}
@@ -262,6 +263,7 @@ def test_a_printed_repeat_command_does_the_work_again(study):
     )
 
 
+@pytest.mark.slow
 def test_a_timing_outlives_a_failed_repeat_and_the_remaking_of_its_model(study):
     timings = {name: data for name, data in stored_results(study).items() if "/measured/" in name}
     (model,) = study.glob("data/models/*/*q8_0.gguf")
@@ -278,6 +280,7 @@ def test_a_study_stores_no_verdict(study):
     assert b'"replicates"' in stored and not re.search(rb'"(verdict|warnings|faults)"', stored)
 
 
+@pytest.mark.slow
 def test_a_forced_job_runs_though_its_input_is_forced_too(study):
     (tsv,), (check,) = (
         study.glob("data/references/*.tsv"),

@@ -44,7 +44,7 @@ def test_paths_may_be_strings_and_a_candidate_an_object(tiny, tiny_folder, tmp_p
     result = edgeproof.check(Bytes(), str(byte_tsv(tmp_path / "bytes.tsv", ["a", "é"])))
     assert result.identical == result["identical"] == 2
     assert edgeproof.reference(str(tiny_folder), str(tmp_path / "a.tsv")) > 100
-    assert edgeproof.check(Bytes(), tmp_path / "a.tsv").mismatches
+    assert edgeproof.check(Bytes(), tmp_path / "a.tsv", causes=False).mismatches
     assert edgeproof.audit(str(tiny), tiny_folder).identical
 
 

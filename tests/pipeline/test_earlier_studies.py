@@ -94,7 +94,10 @@ def test_the_last_release_gets_the_same_verdicts_and_nothing_is_redone(earlier, 
     assert "Nothing is superseded" in edgeproof("prune", "--yes").stdout and stored_results(study) == stored
 
 
-@pytest.mark.parametrize(("name", "has_plan"), [("first-release", True), ("every-kind", False)])
+@pytest.mark.parametrize(
+    ("name", "has_plan"),
+    [("first-release", True), pytest.param("every-kind", False, marks=pytest.mark.slow)],
+)
 def test_what_must_be_redone_says_why_and_stays_until_it_is_replaced(earlier, name, has_plan):
     study = earlier(name, has_plan=has_plan)
     before, stored = reported(study), stored_results(study)
