@@ -77,8 +77,7 @@ def test_javascripts_white_space_is_one_fault_and_half_of_it_is_only_a_symptom(s
     result = found(port, GPT2, "starts-and-ends")
     assert ids_of(result) == [expected] and result.findings[0].is_symptom == expected.startswith("character")
     assert "Unicode version" not in result.findings[0].cause
-    is_accepted = not Judged("t", ["character-as-symbol"], {}, hunt=result).new_causes
-    assert is_accepted == (expected == "character-as-symbol")
+    assert not Judged("t", ["character-as-symbol"], {}, hunt=result).new_causes
 
 
 @pytest.fixture(scope="module")

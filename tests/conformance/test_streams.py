@@ -48,3 +48,15 @@ def test_one_command_is_not_sent_two_kinds_of_request(tmp_path):
     (tmp_path / "a.tsv").write_text("# task: my own note\n\t\n# task: decode\n\t\n")
     with pytest.raises(EdgeproofError, match="decode and encode"):
         check(command="cat", reference=tmp_path / "a.tsv")
+
+
+def test_a_decoding_row_gets_a_cause_only_if_the_reference_would_have_written_it(tiny_folder, tmp_path):
+    def decodes_to_nothing(_ids):
+        return ""
+
+    (tmp_path / "texts.txt").write_text("the\n")
+    reference(tiny_folder, tsv := tmp_path / "a.tsv", decode=True, corpus=tmp_path / "texts.txt")
+    (own,) = check(decodes_to_nothing, tsv).causes
+    tsv.write_text(tsv.read_text().replace("257\t", "83,71,68\t"))  # The same text, letter by letter.
+    (foreign,) = check(decodes_to_nothing, tsv).causes
+    assert own.id != foreign.id == "unexplained-mismatches"

@@ -10,7 +10,16 @@ from typing import TYPE_CHECKING
 from edgeproof.conformance.candidates import Candidate
 from edgeproof.conformance.known_references import reference_behind
 from edgeproof.conformance.mismatches import describe, with_tokens
-from edgeproof.conformance.protocol import EXPERIMENT_SECONDS, Answer, Case, Mode, agrees
+from edgeproof.conformance.protocol import (
+    EXPERIMENT_SECONDS,
+    Answer,
+    Case,
+    Mode,
+    StoredIds,
+    agrees,
+    column_text,
+    ids_column,
+)
 from edgeproof.conformance.segments import SegmentTracker
 from edgeproof.conformance.tasks import TASKS
 from edgeproof.conformance.tsv import ROW_KEYS, read_batches
@@ -27,6 +36,22 @@ MAX_CATEGORIES = 200
 EXAMPLES = 5
 LOOKED_AT = 200  # Examples are chosen from this many mismatches of each category.
 MAX_KEPT_BYTES = 32 * MIB
+
+
+def _as_the_reference_wrote_it(
+    reference: "Reference", mode: Mode, case: Case, expected: bytes
+) -> Case | None:
+    """The input from which the reference writes this row of a TSV, if there is one."""
+    if isinstance(
+        case, StoredIds
+    ):  # A row about decoding holds ids, and experiments need the text behind them.
+        ids, case = ids_column(case.ids), column_text(expected)
+        if reference.requests(mode, [case]) != [ids]:
+            return None
+    is_its_answer = reference.answerable(mode, [case]) and agrees(
+        expected, reference.answers(mode, [case])[0]
+    )
+    return case if is_its_answer else None
 
 
 class LazyExplainer:
@@ -52,8 +77,8 @@ class LazyExplainer:
 
         self._explainer = self._explainer or Explainer(self._candidate, reference, self._seconds)
         # Experiments explain a difference from the reference. A row that it did not write would get a false cause.
-        if reference.answerable(mode, [case]) and agrees(expected, reference.answers(mode, [case])[0]):
-            self._explainer.add(category, mode, case, actual)
+        if (own_case := _as_the_reference_wrote_it(reference, mode, case, expected)) is not None:
+            self._explainer.add(category, mode, own_case, actual)
         else:
             self._explainer.add_unexplained(category, mode, case, actual)
 
