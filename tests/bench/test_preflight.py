@@ -13,6 +13,7 @@ from edgeproof.models.quantize import quantize
 MIB = 2**20
 
 
+@pytest.mark.slow
 def test_smollm2(smol, tmp_path):
     arguments = ("--kv", "f16,q4_0", "--device-layers", "5,all", "--json", tmp_path / "out.json")
     output = edgeproof("preflight", smol, *arguments, status=1).stdout

@@ -25,6 +25,7 @@ def result_of(folder, kind):
     )
 
 
+@pytest.mark.slow
 def test_a_damaged_model_fails_quality_the_gate_and_compare(smol, tmp_path):
     study = write_params(
         tmp_path / "study",

@@ -108,6 +108,7 @@ def test_a_prefix_before_an_existing_space_is_one_fault(llama2, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_an_audit_knows_equivalent_files_from_others(llama2, tmp_path):
     assert audit("llama.cpp:llama-spm", llama2).identical
     spec = Reference(rank_file("qwen2"), ReferenceOptions("qwen2")).stages.spec

@@ -237,6 +237,7 @@ def edges(study):
     return sorted(edgeproof("run", "--dag", cwd=study).stdout.count(sign) for sign in ("->", "label ="))
 
 
+@pytest.mark.slow
 def test_the_graph_is_whole_whatever_is_on_disk(study):
     finished, everything = edges(study), rule_commands(study, "--forceall")
     shutil.rmtree(study / "data")

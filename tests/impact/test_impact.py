@@ -186,6 +186,7 @@ def test_a_decoders_changed_replies_are_those_that_generating_gives(tiny, tiny_f
         impact(port, tiny_folder, decoder=smol)
 
 
+@pytest.mark.slow
 def test_a_study_orders_by_harm_and_notices_other_queries(counting_model, tmp_path):
     (tmp_path / "port.py").write_text(
         "import tokenizers\n"

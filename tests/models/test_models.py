@@ -16,6 +16,7 @@ from edgeproof.models.locate import find_gguf
 from edgeproof.models.quantize import stored_weight_type
 
 
+@pytest.mark.slow
 def test_conversion_reproduces_upstream(tmp_path):
     upstream = load(shared("smollm2-135m-upstream-f16.json"))
     edgeproof("convert", SMOLLM2, "-o", tmp_path / "smol.gguf")

@@ -132,6 +132,7 @@ def test_the_facts_of_a_timing_are_those_that_were_released(study):
         assert changed_facts(Origin(**released), timings[rule], ignored=PER_MACHINE_FACTS) == []
 
 
+@pytest.mark.slow
 def test_new_names_and_limits_measure_nothing_and_show_in_the_report(study):
     def sections(suffix, **quality):
         return {

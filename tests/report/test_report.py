@@ -79,6 +79,7 @@ def test_a_damaged_result_is_refused_by_validation(tmp_path, damage, named):
     assert "a.json is damaged" in message and named in message
 
 
+@pytest.mark.slow
 def test_one_benchmark_makes_a_report(tiny, tmp_path):
     options = ("--mode", "cpu", "--depth", 0, "--phase", "decode", "--seconds", 0, "--sustain-seconds", 0.7)
     edgeproof("bench", tiny, *options, "--json", "kv.json", cwd=tmp_path, status=1)
@@ -271,6 +272,7 @@ def test_a_winner_whose_sanity_was_never_tested_does_not_read_as_fit_to_ship(rec
     )
 
 
+@pytest.mark.slow
 def test_results_of_two_ports_make_two_rows(tiny, tiny_folder, tmp_path):
     edgeproof("reference", tiny_folder, "-o", "a.tsv", cwd=tmp_path)
     edgeproof("check", tiny, "a.tsv", "--json", "check.json", cwd=tmp_path)
@@ -315,6 +317,7 @@ def numbers(text):
 
 
 @pytest.mark.parametrize("change", [copy.copy, crowded, with_phone_data])
+@pytest.mark.slow
 def test_each_number_on_the_first_screen_is_in_the_evidence_that_it_links_to(
     browser, record, tmp_path, change
 ):

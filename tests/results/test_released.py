@@ -119,6 +119,7 @@ def test_results_keep_their_fields(smol, tmp_path):
         assert shape_holds(load(tmp_path / "a.json"), load(V1 / f"{name}.json")), name
 
 
+@pytest.mark.slow
 def test_stored_tsvs_and_engine_files(smol, tmp_path):
     with open_candidate(
         lambda query, document, max_len: PairEncoder(MINILM).encode_pair(query, document, max_len)

@@ -215,6 +215,7 @@ def test_a_pin_under_a_former_id_accepts_only_what_it_lists(found, status):
     assert Judged("c", [], pins_of(pins), hunt=hunt_that_found(*found)).status == status
 
 
+@pytest.mark.slow
 def test_llama_cpps_real_faults_can_be_accepted_by_their_ids(tmp_path):
     from common import MINILM
 
