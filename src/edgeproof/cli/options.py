@@ -1,6 +1,7 @@
 """What the commands share: common options, and the way in which a command runs its job."""
 
 import shlex
+import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -54,6 +55,10 @@ def enter_workflow_job() -> bool:
     if not has_noted_parent():
         return False
     follow_parent()
+    # Python drops a KeyboardInterrupt that arrives while it forks, and a timing forks all the time. So Ctrl-C ends
+    # the job at once. Its children follow it, and the next run removes any partial file.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     mark_activity()
     return True
 
