@@ -2,17 +2,12 @@
 
 from click import echo
 
-from edgeproof.results.conformance import (
-    AuditResult,
-    CauseRecord,
-    CheckResult,
-    Finding,
-    HuntResult,
-    Mismatch,
-)
+from edgeproof.results.audit import AuditResult
+from edgeproof.results.conformance import CauseRecord, CheckResult, Finding, HuntResult, Mismatch
 from edgeproof.system.text import escape, printable
 from edgeproof.wording import conformance as wording
 from edgeproof.wording import plural
+from edgeproof.wording.audit import audit_conclusion, audit_detail
 
 
 def _lacks_tokens(mismatch: Mismatch) -> bool:
@@ -73,5 +68,5 @@ def show_hunt(result: HuntResult) -> None:
 
 def show_audit(result: AuditResult) -> None:
     for item in result.items:
-        echo(f"{item.item:<15} {item.status:<13} {wording.audit_detail(item)}".rstrip())
-    echo(wording.audit_conclusion(result))
+        echo(f"{item.item:<15} {item.status:<13} {audit_detail(item)}".rstrip())
+    echo(audit_conclusion(result))

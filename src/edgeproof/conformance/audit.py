@@ -22,7 +22,7 @@ from edgeproof.models.tokenizer_metadata import (
     TokenizerMetadata,
     components,
 )
-from edgeproof.results.conformance import AuditExample, AuditItem, AuditResult
+from edgeproof.results.audit import AuditExample, AuditItem, AuditResult
 from edgeproof.system.files import Json, content_key, sha256
 
 SHOWN = 10

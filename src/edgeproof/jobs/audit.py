@@ -2,7 +2,7 @@
 
 from edgeproof.errors import explaining_os_errors
 from edgeproof.jobs.spec import JobSpec, Location, PathText
-from edgeproof.results.conformance import AuditResult
+from edgeproof.results.audit import AuditResult
 
 
 class AuditSpec(JobSpec):

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from edgeproof.report.document import Row, Section, Table
+from edgeproof.results.audit import AuditResult
 from edgeproof.results.bench import BenchResult, BuildInfo
-from edgeproof.results.conformance import AuditResult, ConformanceResult
+from edgeproof.results.conformance import ConformanceResult
 from edgeproof.results.impact import ImpactResult
 from edgeproof.results.imported import ImportResult
 from edgeproof.results.preflight import PreflightResult

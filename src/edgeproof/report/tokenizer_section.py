@@ -6,20 +6,14 @@ from textwrap import shorten
 
 from edgeproof.report import figures
 from edgeproof.report.document import Block, Difference, Figure, Note, Row, Section, Table, Verdict
-from edgeproof.results.conformance import (
-    AuditResult,
-    CheckResult,
-    Counts,
-    Finding,
-    HuntResult,
-    Mismatch,
-    TokenizerResult,
-)
+from edgeproof.results.audit import AuditResult
+from edgeproof.results.conformance import CheckResult, Counts, Finding, HuntResult, Mismatch, TokenizerResult
 from edgeproof.results.impact import ImpactResult
 from edgeproof.verdicts.study import Study
 from edgeproof.verdicts.tokenizer import Tokenizer
 from edgeproof.wording import conformance as wording
 from edgeproof.wording import first_few, plural, sentence
+from edgeproof.wording.audit import audit_conclusion, audit_detail
 from edgeproof.wording.bug_report import bug_report
 from edgeproof.wording.impact import changes, headline, notes, rows
 
@@ -67,7 +61,7 @@ def found_by(result: TokenizerResult, tokenizer: Tokenizer) -> str:
     if isinstance(result, HuntResult):
         return f"{plural(result.cases, 'input')} tried.{causes or ' No disagreement.'}"
     if isinstance(result, AuditResult):
-        return wording.audit_conclusion(result) + causes
+        return audit_conclusion(result) + causes
     assert isinstance(result, ImpactResult)
     return headline(result)
 
@@ -234,7 +228,7 @@ def evidence(tokenizer: Tokenizer) -> Iterator[Block]:
         )
     if audit := tokenizer.audit:
         items = (
-            {"item": item.item, "status": item.status, "detail": wording.audit_detail(item) or None}
+            {"item": item.item, "status": item.status, "detail": audit_detail(item) or None}
             for item in audit.items
         )
         yield Table.of(

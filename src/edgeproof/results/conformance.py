@@ -1,8 +1,8 @@
-"""What `check`, `hunt` and `audit` find."""
+"""What `check` and `hunt` find."""
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, JsonValue, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 
 from edgeproof.results.record import Record, Result
 
@@ -185,27 +185,3 @@ class HuntResult(ConformanceResult):
     decode_command: str | None = None
     versions: dict[str, str] = {}
     seconds: float
-
-
-class AuditExample(Record):
-    at: JsonValue
-    expected: JsonValue
-    actual: JsonValue
-
-
-class AuditItem(Record):
-    item: str
-    status: Literal["identical", "different", "not compared"]
-    reason: str = ""
-    compared: int
-    count: int
-    examples: list[AuditExample]
-    digest: str | None = None  # Of all the differences. Without it, they cannot be pinned.
-
-
-class AuditResult(ConformanceResult):
-    kind: Literal["audit"] = "audit"
-    model: str
-    tokenizer_sha256: str | None = None
-    identical: bool
-    items: list[AuditItem]

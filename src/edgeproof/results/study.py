@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeVar
 from pydantic import Field, model_validator
 
 from edgeproof.config.schema import Claim
+from edgeproof.results.audit import AuditResult
 from edgeproof.results.bench import BenchResult, RecommendResult
-from edgeproof.results.conformance import AuditResult, CheckResult, CodePoint, HuntResult, TokenizerResult
+from edgeproof.results.conformance import CheckResult, CodePoint, HuntResult, TokenizerResult
 from edgeproof.results.impact import ImpactResult
 from edgeproof.results.imported import ImportResult
 from edgeproof.results.migrate import carry_over_pins

@@ -8,15 +8,8 @@ import string
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from edgeproof.results.conformance import (
-    UNEXAMINED,
-    UNEXPLAINED,
-    AuditResult,
-    CauseRecord,
-    CheckResult,
-    HuntResult,
-    Scope,
-)
+from edgeproof.results.audit import AuditResult
+from edgeproof.results.conformance import UNEXAMINED, UNEXPLAINED, CauseRecord, CheckResult, HuntResult, Scope
 from edgeproof.results.impact import ImpactResult
 from edgeproof.results.study import PinRecord
 from edgeproof.system.text import escape, is_visible, quoted

@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from edgeproof.results.conformance import AuditResult, CheckResult, HuntResult, TokenizerResult
+from edgeproof.results.audit import AuditResult
+from edgeproof.results.conformance import CheckResult, HuntResult, TokenizerResult
 from edgeproof.results.impact import ImpactResult
 from edgeproof.results.study import MissingJob, StudyResult
 

@@ -3,14 +3,8 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from edgeproof.results.conformance import (
-    AuditResult,
-    CheckResult,
-    ConformanceResult,
-    Finding,
-    HuntResult,
-    SegmentState,
-)
+from edgeproof.results.audit import AuditResult
+from edgeproof.results.conformance import CheckResult, ConformanceResult, Finding, HuntResult, SegmentState
 from edgeproof.results.impact import Harm, ImpactResult
 from edgeproof.results.migrate import carry_over_accepted
 from edgeproof.results.study import PinRecord

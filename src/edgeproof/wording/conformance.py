@@ -1,10 +1,10 @@
-"""Sentences about the results of `check`, `hunt` and `audit`, and the display of two differing answers."""
+"""Sentences about the results of `check` and `hunt`, and the display of two differing answers."""
 
 from collections.abc import Iterator
 from itertools import zip_longest
 from typing import NamedTuple
 
-from edgeproof.results.conformance import AuditItem, AuditResult, Finding, HuntResult, Mismatch, SegmentState
+from edgeproof.results.conformance import Finding, HuntResult, Mismatch, SegmentState
 from edgeproof.system.differences import hunks
 from edgeproof.system.text import SHOWN_CHARACTERS, escape, quoted
 from edgeproof.wording import first_few
@@ -86,32 +86,6 @@ def coverage(hunt: HuntResult) -> str:
         f"{hunt.cases:,} inputs in {hunt.seconds:.0f} s reached {covered.code_points:,} of 1,112,064 code "
         f"points{entries}. {ending}"
     )
-
-
-def audit_conclusion(audit: AuditResult) -> str:
-    if any(item.status == "different" for item in audit.items):
-        return "The file differs from the original."
-    left_out = ", ".join(item.item for item in audit.items if item.status == "not compared")
-    if not audit.identical:
-        return f"No difference was found, but the audit is incomplete; not compared: {left_out}."
-    conclusion = "The file matches the original, so any mismatch in ids comes from the algorithm."
-    return f"{conclusion} Not compared: {left_out}." if left_out else conclusion
-
-
-def audit_detail(item: AuditItem) -> str:
-    if item.status != "different":
-        return item.reason
-    examples = []
-    for example in item.examples[:3]:
-        where = "" if example.at is None else f"{example.at}: "
-        examples.append(f"{where}original {_value(example.expected)}, stored {_value(example.actual)}")
-    return f"{item.count:,} of {item.compared:,}. " + "; ".join(examples)
-
-
-def _value(value: object) -> str:
-    if isinstance(value, str):
-        return f'"{escape(value, 40)}"'
-    return "none" if value is None else str(value)
 
 
 class Span(NamedTuple):

@@ -1,0 +1,32 @@
+"""What `audit` finds."""
+
+from typing import Literal
+
+from pydantic import JsonValue
+
+from edgeproof.results.conformance import ConformanceResult
+from edgeproof.results.record import Record
+
+
+class AuditExample(Record):
+    at: JsonValue
+    expected: JsonValue
+    actual: JsonValue
+
+
+class AuditItem(Record):
+    item: str
+    status: Literal["identical", "different", "not compared"]
+    reason: str = ""
+    compared: int
+    count: int
+    examples: list[AuditExample]
+    digest: str | None = None  # Of all the differences. Without it, they cannot be pinned.
+
+
+class AuditResult(ConformanceResult):
+    kind: Literal["audit"] = "audit"
+    model: str
+    tokenizer_sha256: str | None = None
+    identical: bool
+    items: list[AuditItem]
