@@ -36,6 +36,7 @@ LEFT_OUT = {
     "machine", "measured_at", "model", "notices", "queries_file", "reason", "reference_tokenizer", "remedy", "shown",
     "source", "tokenizer", "tokenizers", "tsv", "versions", "peak_bytes", "peak_memory_bytes", "cpu_bytes",
     "buffers", "path", "graphs", "reference", "search", "selection", "settings", "workload",
+    "metadata",  # tests/bench/test_model_files.py pins its form.
 }  # fmt: skip
 TIMING = {"threads": 1, "seconds": 0, "tokens": 8, "weight_tokens": 64, "max_bits_per_byte": 99}
 ONE_CELL = TIMING | {

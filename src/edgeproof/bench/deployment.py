@@ -15,6 +15,7 @@ from edgeproof.bench.targets.target import Target
 from edgeproof.config import schema
 from edgeproof.config.axes import Configuration
 from edgeproof.errors import EdgeproofError
+from edgeproof.llama.behaviour import summarize_behaviour
 from edgeproof.llama.gguf_header import parts_of, read_runnable
 from edgeproof.llama.native import Build
 from edgeproof.results.bench import BuildInfo, Conditions, ModelInfo, Provenance
@@ -42,6 +43,7 @@ def model_info(path: Path, metadata: Json) -> ModelInfo:
         sha256=sha256(path),
         bytes=_bytes_of(path),
         architecture=metadata.get("general.architecture"),
+        metadata=summarize_behaviour(metadata),
     )
 
 

@@ -44,7 +44,7 @@ class _Cursor:
 
     def string(self) -> str:
         start = self.skip(self.numbers("Q")[0])
-        return self.data[start : self.offset].decode(errors="replace")
+        return self.data[start : self.offset].decode(errors="backslashreplace")
 
     def value(self, kind: int) -> Any:
         if kind == _STRING:

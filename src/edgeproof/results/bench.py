@@ -55,6 +55,8 @@ class ModelInfo(Record):
     architecture: str | None
     score: WeightScore | None = None
     path: str | None = None  # Where the file was, if the printed settings are to name it.
+    # The GGUF's keys that shape its behaviour, each with a short value. Null if they were not recorded.
+    metadata: dict[str, str] | None = None
 
 
 class Replicate(Record):
