@@ -1,4 +1,4 @@
-// `rpc-loopback`: a real second ggml device, served by a child process on 127.0.0.1.
+// `rpc-loopback`: a real second ggml device, served by a child process through a socket pair.
 #pragma once
 
 #include <ggml-backend.h>
@@ -13,7 +13,7 @@ constexpr const char* kLoopbackDevice = "rpc-loopback";
 bool loopback_is_built();
 
 // Runs in the child. It exits when standard input closes, so it cannot outlive its parent.
-void serve_loopback(int port, int threads);
+void serve_loopback(int threads);
 
 class LoopbackServer {
  public:
@@ -29,7 +29,7 @@ class LoopbackServer {
     void stop();
 
     pid_t pid_ = 0;
-    int child_stdin_ = -1;
+    int channel_ = -1;  // The other end is the child's standard input.
     ggml_backend_dev_t device_ = nullptr;
 };
 

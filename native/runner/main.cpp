@@ -3,7 +3,7 @@
 //   edgeproof-runner info [KEY=VALUE...]      describe the llama.cpp build and its devices
 //   edgeproof-runner open device=NAME         check that a session can be opened on a device
 //   edgeproof-runner serve KEY=VALUE...       load a model, then answer commands (runner.h) until input ends
-//   edgeproof-runner rpc-server PORT THREADS  serve the rpc-loopback device
+//   edgeproof-runner rpc-server THREADS       serve the rpc-loopback device
 #include <iostream>
 
 #include "core/backend.h"
@@ -45,10 +45,9 @@ Json open_session(const std::string& name) {
 
 void run(const std::vector<std::string>& arguments) {
     const std::string verb = arguments.empty() ? "" : arguments[0];
-    if (verb == "rpc-server" && arguments.size() == 3) {
+    if (verb == "rpc-server" && arguments.size() == 2) {
         start_backends({});
-        serve_loopback(parse_integer("port", arguments[1], 1, 65535),
-                       parse_integer("threads", arguments[2], 1, 512));
+        serve_loopback(parse_integer("threads", arguments[1], 1, 512));
     }
     if (verb != "info" && verb != "open" && verb != "serve")
         throw Error("usage: edgeproof-runner info | open | serve KEY=VALUE...");
