@@ -8,18 +8,37 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
+from edgeproof.errors import EdgeproofError
 from edgeproof.system.files import content_key
 from edgeproof.system.progress import tell
 from edgeproof.system.text import printable
 
 THIS_MACHINE = "local"
+LOCK_MODE = 0o644  # Several users share the locks. To take one, it is enough to read it.
+
+
+def _open_for_every_user(path: Path) -> int:
+    # Linux refuses O_CREAT on another user's file in /tmp.
+    flags = os.O_RDONLY if path.exists() else os.O_RDONLY | os.O_CREAT
+    try:
+        descriptor = os.open(path, flags | os.O_NOFOLLOW, LOCK_MODE)
+    except PermissionError:
+        if not path.exists():
+            raise
+        raise EdgeproofError(
+            f"The lock {path} is another user's, and only they may read it. "
+            "It is mended when they next run this edgeproof, or they can delete it."
+        ) from None
+    # The umask may have kept others out. A lock is empty, so a file that is not keeps its mode.
+    with suppress(PermissionError):
+        if not os.fstat(descriptor).st_size:
+            os.fchmod(descriptor, LOCK_MODE)
+    return descriptor
 
 
 def try_lock(path: Path, shared: bool = False) -> tuple[int, bool]:
     """Take the lock if it is free. Returns the lock file's descriptor, and whether we now hold the lock."""
-    # Several users share these locks, and Linux refuses O_CREAT on another user's file in /tmp.
-    flags = os.O_RDONLY if path.exists() else os.O_RDONLY | os.O_CREAT
-    descriptor = os.open(path, flags, 0o666)
+    descriptor = _open_for_every_user(path)
     try:
         fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:
