@@ -61,6 +61,7 @@ def test_values_as_people_type_them(read):
             "claims:\n- {text: x, subject: {thread: 4}, expect: best}",
             "line 2: claims.0.subject.thread: .*'threads'",
         ),
+        ("benchmarks:\n  b:\n    prompt: 1048577", r"nearest valid is 1048576\."),
         ("workload: {prompt_tokens: 9, output_tokens: 9, context: 9}", "nearest valid is 18"),
         ("targets: {t: {kind: adb, serial: 12345}}", "Put it in quotes"),
         ("title: a\ntitle: b", "line 2: not valid YAML .*duplicate"),

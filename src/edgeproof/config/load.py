@@ -54,7 +54,7 @@ def _explain(section: type[BaseModel], error: ValidationError) -> tuple[Location
     given = f", not {str(value)[:60]!r}" if isinstance(value, str | int | float) else ""
     advice = " Put it in quotes." if first["type"] == "string_type" and given else ""
     if (bound := context.get("ge", context.get("le"))) is not None:
-        advice = f" The nearest valid is {bound:g}."
+        advice = f" The nearest valid is {bound:.15g}."
     return location, f"{first['msg'].replace('Input should', 'should')}{given}.{advice}"
 
 
