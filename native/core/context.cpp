@@ -11,6 +11,7 @@ namespace edgeproof {
 namespace {
 
 constexpr int kAllLayers = 9999;
+constexpr int kDefaultContext = 4096;
 
 ggml_type cache_type(const std::string& name) {
     std::string valid;
@@ -54,7 +55,9 @@ Context::Context(const Options& options, std::vector<ggml_backend_dev_t> devices
     model_.reset(llama_model_load_from_file(options.model.c_str(), model_parameters));
     if (!model_) throw Error("cannot load " + options.model + take_logged_error());
 
-    capacity_ = options.n_ctx ? options.n_ctx : llama_model_n_ctx_train(model());
+    const int trained_context = llama_model_n_ctx_train(model());
+    capacity_ = options.n_ctx.value_or(std::min(kDefaultContext, trained_context));
+    if (!capacity_) capacity_ = trained_context;
     parameters.n_ctx = static_cast<uint32_t>(capacity_);
     parameters.n_ubatch = static_cast<uint32_t>(options.ubatch);
     parameters.n_batch = std::max(parameters.n_batch, parameters.n_ubatch);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,8 +33,8 @@ struct Options {
     std::string model_bytes;   // The size of the model that a .conf file's settings were chosen for.
     Mode mode = Mode::Auto;
     std::string device = "HTP0";
-    int n_ctx = 4096;
-    int device_layers = -1;  // all
+    std::optional<int> n_ctx;  // 0 is the model's trained context. Unset is the same, but at most 4096.
+    int device_layers = -1;    // all
     std::string type_k = "f16";
     std::string type_v = "f16";
     bool flash_attn = true;

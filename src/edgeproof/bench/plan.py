@@ -9,7 +9,7 @@ from itertools import combinations, product
 from typing import Any
 
 from edgeproof.config.axes import AXES, CPU, PLACE, Configuration
-from edgeproof.config.schema import Benchmark
+from edgeproof.config.schema import MAX_TOKENS, Benchmark
 from edgeproof.config.work import Work
 from edgeproof.errors import EdgeproofError
 from edgeproof.system.files import Json
@@ -150,6 +150,11 @@ def shape_value(metadata: Json, key: str) -> int | None:
     return max(value, default=None) if isinstance(value, list) else value
 
 
+def trained_context(metadata: Json) -> int:
+    """Past this many tokens, a model writes nonsense. If the header does not say, there is no limit."""
+    return shape_value(metadata, "context_length") or MAX_TOKENS
+
+
 def _head_width(metadata: Json, side: str) -> int | None:
     """The number of values in one attention head. `side` is "key" or "value"."""
     if width := shape_value(metadata, f"attention.{side}_length"):
@@ -170,8 +175,8 @@ def why_invalid(cell: Cell, metadata: Json) -> str | None:
             return (
                 f"invalid: the model's {side} heads are {width} wide, not a multiple of the type's {KV_BLOCK}"
             )
-    trained = shape_value(metadata, "context_length")
+    trained = trained_context(metadata)
     needed = cell.work.depth + cell.work.prompt + cell.work.output
-    if trained and needed > trained:
+    if needed > trained:
         return f"invalid: needs {needed} tokens of context, and the model has {trained}"
     return None

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Final
 
 from edgeproof.bench.deployment import model_info
-from edgeproof.bench.plan import Cell, why_invalid
+from edgeproof.bench.plan import Cell, trained_context, why_invalid
 from edgeproof.bench.runner import Runner, RunnerFailed
 from edgeproof.bench.targets.local import LocalTarget
 from edgeproof.config.axes import Configuration
 from edgeproof.config.schema import INSTALLED, Preflight, TargetSettings
 from edgeproof.config.work import Work
+from edgeproof.errors import EdgeproofError
 from edgeproof.llama import installed
 from edgeproof.llama.gguf_header import read_runnable
 from edgeproof.llama.native import Build, stand_in_environment
@@ -110,9 +111,21 @@ def _predict(model: Path, metadata: Json, configuration: Configuration, settings
         return _from_failure(configuration, failure)
 
 
+def _within_trained_context(settings: Preflight, trained: int) -> Preflight:
+    """A default is cut to fit. What the user asked for is refused."""
+    lengths = {"context": settings.context, "prompt": settings.prompt}
+    for name, tokens in lengths.items():
+        if tokens > trained and tokens != Preflight.model_fields[name].default:
+            raise EdgeproofError(
+                f"The {name} is {tokens:,} tokens, and the model was trained on {trained:,}."
+            )
+    return settings.model_copy(update={name: min(tokens, trained) for name, tokens in lengths.items()})
+
+
 def run_preflight(models: Mapping[str, Path], settings: Preflight) -> PreflightResult:
     """Predict each combination of weight type, KV type and device layers. `models` maps weight types to GGUFs."""
     metadata = {weights: read_runnable(path) for weights, path in models.items()}
+    settings = _within_trained_context(settings, min(map(trained_context, metadata.values())))
     described = {weights: model_info(path, metadata[weights]) for weights, path in models.items()}
     cells = []
     for weights, kv, layers in product(models, settings.kv, settings.device_layers):

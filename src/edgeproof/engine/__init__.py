@@ -135,7 +135,7 @@ class Engine:
 
     Args:
         model: A GGUF's path, `hf:OWNER/REPO/FILE.gguf`, or a .conf file of options that names a model.
-        n_ctx: The context size in tokens, by default 4096. 0 is the size that the model was trained for.
+        n_ctx: The context size in tokens, or 0 for the model's trained size. The default is 4096, or that if less.
         config: A .conf file of options, such as the report's recommendation.
         mode: "cpu"; "accel", to run on the device; "split", to prefill on the device and decode on the CPU; or
             the default, "auto", which tries "split" for `split_architectures` and otherwise uses the CPU.

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Self
 
@@ -34,16 +34,34 @@ if TYPE_CHECKING:
 CONTEXT_STEP = 256  # llama.cpp rounds a context up to a multiple of this anyway.
 
 
+def _rounded_up(context: int) -> int:
+    return math.ceil(context / CONTEXT_STEP) * CONTEXT_STEP
+
+
+def why_too_long(workload: schema.Workload, models: Iterable[Path]) -> str | None:
+    """Settings for more context than a model was trained on would load and run, and give nonsense."""
+    from edgeproof.bench.plan import trained_context
+    from edgeproof.llama.gguf_header import read_metadata
+
+    request = workload.prompt_tokens + workload.output_tokens
+    for model in models:
+        trained = trained_context(read_metadata(model))
+        if request > trained:
+            return f"the prompt and the output are {request:,} tokens, and {model.name} was trained on {trained:,}"
+        if workload.context > _rounded_up(trained):
+            return f"the context is {workload.context:,} tokens, and {model.name} was trained on {trained:,}"
+    return None
+
+
 def _take_workload(options: Json) -> schema.Workload:
     sizes = from_options(
         schema.Benchmark, {"prompt": [options.pop("prompt")], "output": options.pop("output")}
     )
     prompt, output = sizes.prompt[0], sizes.output
-    just_enough = math.ceil((prompt + output) / CONTEXT_STEP) * CONTEXT_STEP
     settings = {
         "prompt_tokens": prompt,
         "output_tokens": output,
-        "context": min(just_enough, schema.MAX_TOKENS),
+        "context": min(_rounded_up(prompt + output), schema.MAX_TOKENS),
         "search": from_options(schema.Space, take_section(options, schema.Space)),
     }
     return from_options(schema.Workload, settings | take_section(options, schema.Workload))
@@ -124,6 +142,8 @@ class TuneSpec(TimingSpec):
         from edgeproof.bench.tuning.tuner import tune
 
         competing = by_weight_type(self.models)
+        if reason := why_too_long(self.workload, competing.values()):
+            raise EdgeproofError(f"Cannot tune: {reason}.")
         loaded = by_weight_type([*self.models, self.unquantized]) if self.unquantized else competing
         scores = load_weight_scores(self.weight_scores, competing) if self.weight_scores else None
         with self.deploy(loaded, self.workload.timeout) as deployment:

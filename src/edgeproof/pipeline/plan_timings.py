@@ -17,7 +17,7 @@ from edgeproof.jobs.bench import BenchSpec
 from edgeproof.jobs.preflight import PreflightSpec
 from edgeproof.jobs.score_weights import ScoreWeightsSpec
 from edgeproof.jobs.timing_spec import NamedBuild, TimingSpec
-from edgeproof.jobs.tune import TuneSpec
+from edgeproof.jobs.tune import TuneSpec, why_too_long
 from edgeproof.jobs.upgrade import UpgradeSpec
 from edgeproof.llama.native import RUNNER_VERSION
 from edgeproof.models.locate import SHIPPED
@@ -229,7 +229,16 @@ class TimingPlanner:
         }
         add = self._add_search if searches else self._add_choice_among_benchmarks
         for model, target in subjects:
-            add(model, target, fields)
+            if reason := self._why_too_long(model, workload):
+                self.impossible.append(MissingJob(kind="workload", model=model, target=target, reason=reason))
+            else:
+                add(model, target, fields)
+
+    def _why_too_long(self, model: str, workload: schema.Workload) -> str | None:
+        """For a file that is not made yet, or cannot be read, the tuning job itself will say."""
+        with suppress(EdgeproofError, OSError):
+            return why_too_long(workload, map(Path, _paths(self._models.files_of(model))))
+        return None
 
     def _add_search(self, model: str, target: str, fields: Json) -> None:
         scores = self._weight_scores(model)

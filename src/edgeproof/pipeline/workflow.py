@@ -68,6 +68,9 @@ def open_plan(is_main_process: bool) -> Plan:
             _announce_current_report()
         else:
             write_junit(plan)
+        # A workload that a model cannot hold is a mistake in params.yaml, so no work starts.
+        if refused := [each for each in plan.blank.missing if each.kind == "workload" and each.model]:
+            fail(*(f"params.yaml: {each.name}: {each.reason}." for each in refused))
         return plan
     except (EdgeproofError, OSError) as error:
         fail(str(error))
