@@ -23,7 +23,7 @@ settings.register_profile("seeded", derandomize=True, max_examples=150, deadline
 settings.load_profile("seeded")
 os.environ |= {"DVC_NO_ANALYTICS": "1"}
 # Two test files run at once, so llama.cpp's threads must sleep while they wait, and not keep a core busy.
-os.environ |= {"OMP_WAIT_POLICY": "PASSIVE"}
+os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "EDGEPROOF_KEEP_VARIABLES": "OMP_WAIT_POLICY"}
 os.environ |= {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")

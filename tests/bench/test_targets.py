@@ -39,6 +39,25 @@ def test_cooling_is_relative_to_the_idle_reading_and_bounded_in_total(tmp_path, 
     assert [(each.hot, each.waited_s) for each in waits] == [(True, 100), (True, 50), (True, 0)]
 
 
+def test_a_temperature_limit_of_zero_is_a_limit():
+    assert WarmTarget(TargetSettings(max_temperature=0, cool_seconds=0)).cool_down().hot
+
+
+def test_a_timed_process_has_the_variables_that_were_asked_for_and_not_the_shells(tiny, monkeypatch, capsys):
+    for name in ("GGML_CPU_DISABLE_FUSION", "OMP_THREAD_LIMIT"):
+        monkeypatch.setenv(name, "1")
+    target = TargetSettings(environment={"OMP_PROC_BIND": "true", "OMP_DYNAMIC": "true"})
+    with (
+        deploy(target, {"w": tiny}, {"b": Build()}) as deployment,
+        deployment.start(Configuration("w", "b", variables="OMP_DYNAMIC=false"), 64),
+    ):
+        (process,) = (each for each in psutil.Process().children() if "serve" in each.cmdline())
+        at_its_start = process.environ()
+    assert not {"GGML_CPU_DISABLE_FUSION", "OMP_THREAD_LIMIT"} & at_its_start.keys()
+    assert (at_its_start["OMP_PROC_BIND"], at_its_start["OMP_DYNAMIC"]) == ("true", "false")
+    assert capsys.readouterr().err.count("Ignoring GGML_CPU_DISABLE_FUSION, OMP_THREAD_LIMIT") == 1
+
+
 def test_threads_run_on_the_cores_that_are_named(tiny):
     core = max(os.sched_getaffinity(0))
     with (

@@ -21,6 +21,7 @@ def driver(tmp_path, monkeypatch):
     folder = Build().make("faulty-driver") / "hexagon/faulty"
     for name, value in (stand_in_environment("v79") | {"LD_LIBRARY_PATH": str(folder)}).items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setenv("EDGEPROOF_KEEP_VARIABLES", "GGML_BACKEND_PATH,GGML_HEXAGON_ARCH", prepend=",")
 
     def misbehave(**faults):
         for name, value in (faults | {"folder": tmp_path}).items():

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from time import monotonic
 
-from edgeproof.bench.plan import Cell, shape_value, why_invalid
+from edgeproof.bench.plan import Cell, trained_context, why_invalid
 from edgeproof.bench.runner import Runner, RunnerFailed
 from edgeproof.bench.targets import open_target
 from edgeproof.bench.targets.target import Target
@@ -23,6 +23,7 @@ from edgeproof.system.files import MIB, Json, cache_dir, content_key, read_text,
 
 COOLING_SHARE = 0.1  # The longest wait for the target to cool, as a share of the time until the deadline.
 CHARACTERS_PER_TOKEN = 8  # Generous, so that the excerpt is always long enough.
+_OPENMP_OPTIONS = ("env.OMP_", "env.GOMP_", "env.KMP_")
 
 
 def default_text() -> str:
@@ -110,7 +111,7 @@ class Deployment:
         return _bytes_of(self.models[weights])
 
     def trained_context(self, weights: str) -> int:
-        return shape_value(self._metadata[weights], "context_length") or schema.MAX_TOKENS
+        return trained_context(self._metadata[weights])
 
     def why_unavailable(self, cell: Cell) -> str | None:
         configuration = cell.configuration
@@ -162,10 +163,17 @@ class Deployment:
         }
         switches = {"observe": observe, "score": score, "corrupt_handoff": self.corrupt_handoff}
         options |= {name: "true" for name, is_on in switches.items() if is_on}
-        words = [*self._launchers[configuration.build], "serve"]
         # These come last, so that a variable set by the configuration overrides the target's.
-        settings = [f"{key}={value}" for key, value in options.items()]
-        return Runner(self.target, [*words, *self._environment, *settings], self.timeout, self.deadline)
+        settings = [*self._environment, *(f"{key}={value}" for key, value in options.items())]
+        # OpenMP reads its variables as the process starts, before the runner can set them.
+        openmp = [each.removeprefix("env.") for each in settings if each.startswith(_OPENMP_OPTIONS)]
+        words = [
+            *(["env", *openmp] if openmp else []),
+            *self._launchers[configuration.build],
+            "serve",
+            *settings,
+        ]
+        return Runner(self.target, words, self.timeout, self.deadline)
 
     def predict(
         self, configuration: Configuration, text: str, verb: str, file: str, most_tokens: int = 1024

@@ -7,6 +7,7 @@ from time import monotonic
 from typing import Literal, Self
 
 from edgeproof.bench.targets.target import Target
+from edgeproof.bench.variables import runner_environment
 from edgeproof.system.children import LineProcess
 from edgeproof.system.files import Json
 
@@ -46,7 +47,7 @@ class Runner:
     ) -> None:
         self._target = target
         self._timeout, self._job_deadline = timeout, job_deadline
-        self._process = LineProcess(target.command(command))
+        self._process = LineProcess(target.command(command), runner_environment())
         try:
             self.greeting = self._reply()
         except BaseException:

@@ -13,6 +13,8 @@ from edgeproof.errors import EdgeproofError
 
 PR_SET_PDEATHSIG = 1
 PARENT_VARIABLE = "EDGEPROOF_PARENT"
+# The variables that llama.cpp and its OpenMP runtimes read begin with these.
+SETTING_PREFIXES = ("GGML_", "LLAMA_", "OMP_", "GOMP_", "KMP_")
 LOG_TAIL_BYTES = 8192
 _READ_BYTES = 1 << 20
 _libc = ctypes.CDLL(None)
@@ -77,7 +79,7 @@ class LineProcess:
                 stderr=pipe,
                 bufsize=0,
                 # Without this, an abort in ggml attaches a debugger and takes seconds.
-                env={"GGML_NO_BACKTRACE": "1", **os.environ, **(environment or {})},
+                env={"GGML_NO_BACKTRACE": "1", **(os.environ if environment is None else environment)},
                 start_new_session=True,
                 preexec_fn=die_with_parent,
             )

@@ -105,8 +105,9 @@ class Target(ABC):
             write_json(cache_file, now)
 
     def _temperature_limit(self) -> float | None:
-        relative = None if self._idle_c is None else self._idle_c + self.settings.max_warming
-        return self.settings.max_temperature or relative
+        if self.settings.max_temperature is not None:
+            return self.settings.max_temperature
+        return None if self._idle_c is None else self._idle_c + self.settings.max_warming
 
     def cool_down(self, most_seconds: float = math.inf) -> Conditions:
         """Wait until the target is cool enough or the allowed time is up, and return its conditions."""
@@ -116,11 +117,12 @@ class Target(ABC):
         start = monotonic()
         while True:
             conditions = self.conditions()
-            hot = bool(limit and (conditions.temperature_c or 0) > limit)
+            celsius = conditions.temperature_c
+            hot = limit is not None and celsius is not None and celsius > limit
             waited = monotonic() - start
             if not hot or waited >= allowed:
                 self._waited += waited
                 return conditions.replace(hot=hot, waited_s=waited, idle_c=self._idle_c)
             if waited < 2:
-                tell(f"At {conditions.temperature_c:.0f} °C; waiting to cool to {limit:g} °C.")
+                tell(f"At {celsius:.0f} °C; waiting to cool to {limit:g} °C.")
             sleep(2)
