@@ -80,7 +80,7 @@ def test_an_older_table(read):
         ("CPU", "prefill", 512, 0, 240.05),
         ("CUDA", "request", 16, 32, 90),
     ]
-    assert [cell.placement.verdict for cell in result.cells] == ["unknown", "cpu", "unknown"]
+    assert [cell.placement.verdict for cell in result.cells] == ["unknown"] * 3
     (comparison,) = result.comparisons
     assert comparison.ratio == pytest.approx(10) and not comparison.placed_as_asked
 

@@ -21,7 +21,7 @@ RECORDED = {
     "convert": (1, "6bddc23b1b9c"),
     "hunt": (1, "bd1a25395c07"),
     "impact": (1, "70972313d638"),
-    "import": (1, "358882e03984"),
+    "import": (2, "48a4b10fffbe"),
     "merge-shards": (1, "9f92eb2f1ded"),
     "preflight": (1, "2e36675362c1"),
     "reference": (1, "cfc7f3b829d8"),

@@ -61,6 +61,8 @@ class ImportedCell(FlatRecord):
     reason: str | None
     tokens_per_s: PositiveFloat | None
     placement: Placement
+    # A GPU that may have taken this work, though the weights were with the CPU. The placement is then unknown.
+    may_have_run_on: str | None = None
     peak_memory_bytes: float | None = None
 
 
@@ -94,6 +96,11 @@ class ImportResult(Result):
         }:
             raise ValueError("a comparison names a cell that is not there")
         return self
+
+    @property
+    def rows_read(self) -> int:
+        """Every row of the file is one of these, or is in `skipped`. A row may give two cells."""
+        return len({cell.source.index for cell in self.cells})
 
     def compared(self) -> Iterator[tuple[ImportedComparison, ImportedCell, ImportedCell]]:
         cells = {cell.id: cell for cell in self.cells}

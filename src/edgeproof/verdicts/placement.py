@@ -63,8 +63,11 @@ def judge_cell(cell: CellRecord) -> Placement:
 
 
 def ran_as_asked(cell: CellRecord | ImportedCell) -> bool:
-    """False for an accelerator cell whose rate must not be credited to the accelerator."""
-    return cell.configuration.mode == "cpu" or cell.placement.verdict == "accelerated"
+    """False if nothing proves that the cell's rate is that of the device that was asked for."""
+    if cell.configuration.mode != "cpu":
+        return cell.placement.verdict == "accelerated"
+    # Our own CPU cells are loaded with no device. Another tool's may have used one.
+    return isinstance(cell, CellRecord) or cell.placement.verdict == "cpu"
 
 
 def is_loopback(cell: CellRecord) -> bool:

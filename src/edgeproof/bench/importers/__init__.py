@@ -1,8 +1,9 @@
 """Importing benchmark results that other tools measured.
 
 PocketPal's JSON is read by `pocketpal.py`. Anything else is treated as pasted output of llama.cpp's tools, which
-may mix several formats with log lines. `pasted.py` reads that in two steps: `rows.py` finds the rows of results
-in the text, and `llama_tools.py` turns each row into cells. `cells.py` has what both importers share.
+may mix several formats with log lines. `pasted.py` reads that in steps: `lines.py` strips the loggers' prefixes,
+`rows.py` and `timings.py` find the rows of results, `loads.py` finds the model loads, and `llama_tools.py` turns each
+row into cells. `cells.py`, `devices.py` and `numbers.py` have what both importers share.
 
 A row that cannot be read is skipped, and listed in the result with its reason.
 """
@@ -15,7 +16,7 @@ from edgeproof.bench.importers.pasted import read_pasted
 from edgeproof.bench.importers.pocketpal import read_pocketpal
 from edgeproof.errors import EdgeproofError
 from edgeproof.results.imported import ImportResult
-from edgeproof.system.files import read_text, sha256
+from edgeproof.system.files import MIB, sha256
 from edgeproof.wording.notices import skipped_sentences
 
 MAX_FILE_MIB = 64
@@ -23,7 +24,11 @@ MAX_FILE_MIB = 64
 
 def import_file(path: Path) -> ImportResult:
     """Read one file, whose format is detected from its contents. Raises if it holds no readable result."""
-    text = read_text(path, MAX_FILE_MIB)
+    if path.stat().st_size > MAX_FILE_MIB * MIB:
+        raise EdgeproofError(f"{path}: larger than the limit of {MAX_FILE_MIB} MiB.")
+    data = path.read_bytes()
+    # A byte-order mark names the encoding. Logs hold stray bytes, such as half a token, which are in no number.
+    text = data.decode(json.detect_encoding(data), errors="replace")
     try:
         document = json.loads(text)
     except (ValueError, RecursionError):

@@ -1,15 +1,12 @@
-"""What the importers share: parsing values, building cells, and comparing the cells of one file."""
+"""What the importers share: parsing settings, building cells, and comparing the cells of one file."""
 
-import math
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from edgeproof.errors import EdgeproofError
-from edgeproof.results.evidence import Placement
+from edgeproof.bench.importers.devices import MIN_OFFLOADED_BATCH
 from edgeproof.results.imported import (
     ImportedCell,
     ImportedComparison,
@@ -29,36 +26,6 @@ _AXES = {
     "mode": ("mode", "device", "device_layers", "flash_attn"),
     **{key: (key,) for key in ("kv", "flash_attn", "threads", "ubatch")},
 }
-
-
-def parse_number(value: Any, name: str) -> float:
-    """A decimal comma is accepted, since spreadsheets write one. A number such as 1,250 is ambiguous, and refused."""
-    text = str(value).strip()
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-        raise EdgeproofError(
-            f"{name} is '{text}': the comma could mark decimals or thousands. Write it without grouping, with a point."
-        )
-    if re.fullmatch(r"\d{1,3}(?:[.,\s]\d{3})+[.,]\d+", text):
-        raise EdgeproofError(
-            f"{name} is '{text[:40]}', with its digits grouped. Write it without grouping, with a point."
-        )
-    try:
-        parsed = float(text.replace(",", "."))
-    except ValueError:
-        parsed = math.nan
-    if not math.isfinite(parsed):
-        raise EdgeproofError(f"{name} is '{text[:40]}', which is not a plain number.")
-    return parsed
-
-
-def parse_integer(value: Any, name: str) -> int | None:
-    """None for a missing value. A number such as 1.024 is refused, because the mark may be grouping digits."""
-    if value in (None, ""):
-        return None
-    is_ambiguous = re.fullmatch(r"\d{1,3}[.,]\d{3}", str(value).strip())
-    if is_ambiguous or not (parsed := parse_number(value, name)).is_integer():
-        raise EdgeproofError(f"{name} is '{value}', which is not a plain whole number.")
-    return int(parsed)
 
 
 def parse_switch(value: Any) -> bool | None:
@@ -86,9 +53,6 @@ class RowOrigin(NamedTuple):
     path: Path
     position: int  # Among the file's runs, from 0.
     line: int | None = None
-    buffers: Mapping[str, float] | None = (
-        None  # MiB of weights by buffer name, if the log shows the model load.
-    )
 
 
 class ImportedRun(NamedTuple):
@@ -98,13 +62,23 @@ class ImportedRun(NamedTuple):
     machine: str | None
     model: str
     configuration: ImportedConfiguration
-    placement: Placement
+    weights_share: float | None
     peak_memory_bytes: float | None = None
+    offloads_to: str | None = None  # A device that takes large batches, wherever the weights are.
+    max_batch: int | None = None
+    sequences: int = 1
+
+    def _has_large_batches(self, work: ImportedWork) -> bool:
+        tokens_per_sequence = 1 if work.phase == "decode" else work.prompt
+        tokens = tokens_per_sequence and tokens_per_sequence * self.sequences
+        return all(limit >= MIN_OFFLOADED_BATCH for limit in (tokens, self.max_batch) if limit)
 
     def cell(self, work: ImportedWork, rate: float | None, reason: str | None = None) -> ImportedCell:
         """The cell has failed if there is a `reason`, or no positive rate."""
         ok = rate is not None and rate > 0 and not reason
         origin = self.origin
+        seems_on_cpu = placement.verdict_of(self.weights_share) == "cpu"
+        may_have_run_on = self.offloads_to if seems_on_cpu and self._has_large_batches(work) else None
         return ImportedCell(
             id=f"{origin.path.name}#{origin.position}:{work.phase}",
             source=Source(file=str(origin.path), index=origin.position, line=origin.line),
@@ -116,7 +90,8 @@ class ImportedRun(NamedTuple):
             status="ok" if ok else "failed",
             reason=None if ok else reason or "no rate was recorded",
             tokens_per_s=rate if ok else None,
-            placement=self.placement,
+            placement=placement.judge(None if may_have_run_on else self.weights_share),
+            may_have_run_on=may_have_run_on,
             peak_memory_bytes=self.peak_memory_bytes,
         )
 

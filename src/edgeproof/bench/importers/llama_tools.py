@@ -1,17 +1,12 @@
 """Turning a row that one of llama.cpp's tools printed into cells. A setting that the row lacks is unknown."""
 
 import re
-from collections.abc import Mapping
 from pathlib import PureWindowsPath
 
-from edgeproof.bench.importers.cells import (
-    ImportedRun,
-    RowOrigin,
-    kv_name,
-    parse_integer,
-    parse_number,
-    parse_switch,
-)
+from edgeproof.bench.importers.cells import ImportedRun, RowOrigin, kv_name, parse_switch
+from edgeproof.bench.importers.devices import ANY_GPU, devices_with, taking_large_batches
+from edgeproof.bench.importers.loads import ModelLoad
+from edgeproof.bench.importers.numbers import parse_integer, parse_number, without_deviation
 from edgeproof.bench.importers.rows import Row
 from edgeproof.errors import EdgeproofError
 from edgeproof.results.imported import (
@@ -23,17 +18,22 @@ from edgeproof.results.imported import (
     ImportedWork,
 )
 from edgeproof.system.files import Json
-from edgeproof.verdicts import placement
 
 
-def read_row(row: Row, origin: RowOrigin) -> tuple[str, list[ImportedCell]]:
+def read_row(row: Row, origin: RowOrigin, load: ModelLoad | None) -> tuple[str, list[ImportedCell]]:
     """The name of the tool that printed the row, and the row's cells."""
     if isinstance(row.values.get("work"), ImportedWork):
-        return "llama.cpp's timing lines", [_timing_cell(row, origin)]
+        return "llama.cpp's timing lines", [_timing_cell(row, origin, load)]
     if is_sweep_row(row):
-        has_batch_size = {"b", "pl"} & row.values.keys()
-        return "llama-batched-bench" if has_batch_size else "llama-sweep-bench", _sweep_cells(row, origin)
-    return "llama-bench", [_llama_bench_cell(row, origin)]
+        tool = "llama-batched-bench" if {"b", "pl"} & row.values.keys() else "llama-sweep-bench"
+        return tool, _sweep_cells(row, origin, load)
+    return "llama-bench", [_llama_bench_cell(row, origin, load)]
+
+
+def printed_rates(row: Row) -> list[str]:
+    """The row's rates that are text. JSON's numbers can be read in only one way."""
+    rates = map(row.values.get, ("t/s", "avg_ts", "s_pp t/s", "s_tg t/s"))
+    return [without_deviation(rate).strip() for rate in rates if isinstance(rate, str)]
 
 
 # A run's settings, under the column names of llama-bench's JSON
@@ -49,25 +49,38 @@ _KNOWN_COLUMNS = {
 }  # fmt: skip
 
 
-def _device_by_columns(values: Json) -> str:
+def _offered_devices(values: Json) -> list[str] | None:
+    """The devices that the run could use besides the CPU, or else its build's backends. None if the row does not say."""
+    named = str(values.get("devices") or "auto")
+    if named.lower() != "auto":
+        return [] if named.lower() in ("none", "cpu") else [named]
     flags = [flag for flag in _BACKEND_FLAG_COLUMNS if flag in values]
     backends = re.findall(r"[^,\s]+", str(values.get("backends") or ""))
     backends += [flag.upper() for flag in flags if parse_switch(values[flag])]
-    named = str(values.get("devices") or "auto")
-    if parse_integer(values.get("n_gpu_layers"), "n_gpu_layers") == 0 or named.lower() in ("none", "cpu"):
+    return [name for name in backends if name.lower() not in _CPU_BACKENDS] if backends or flags else None
+
+
+def _device(values: Json, load: ModelLoad | None) -> str:
+    offered = _offered_devices(values)
+    if parse_integer(values.get("n_gpu_layers"), "n_gpu_layers") == 0:
         return "CPU"
-    if named.lower() != "auto":
-        return named
-    accelerators = [backend for backend in backends if backend.lower() not in _CPU_BACKENDS]
-    if accelerators:
-        return ",".join(accelerators)
-    return "CPU" if backends or flags else UNKNOWN
+    if offered is not None:
+        return ",".join(offered) or "CPU"
+    if load and (devices := devices_with(load.weights)):
+        return ",".join(devices)
+    return "CPU" if load and load.share == 0 else UNKNOWN
 
 
-def _device_by_buffers(buffers: Mapping[str, float]) -> str:
-    """A buffer's name starts with its device's, as in HTP0-REPACK."""
-    devices = [re.split("[-_]", name)[0] for name in buffers if not placement.is_cpu_memory(name)]
-    return ",".join(dict.fromkeys(devices)) or "CPU"
+def _offloads_to(values: Json, load: ModelLoad | None) -> str | None:
+    """The device that takes large batches even from a run with `-ngl 0`, if there may be one."""
+    if parse_switch(values.get("no_op_offload")):
+        return None
+    if parse_switch(values.get("opencl")):  # That backend was CLBlast, which did, unlike today's.
+        return "OpenCL"
+    offered = _offered_devices(values)
+    if offered is None:
+        offered = load.gpus if load and load.weights else [ANY_GPU]
+    return taking_large_batches(offered)
 
 
 def _kv(values: Json) -> str | None:
@@ -76,12 +89,11 @@ def _kv(values: Json) -> str | None:
     return {True: "f16", False: "f32", None: None}[parse_switch(values.get("f16_kv"))]
 
 
-def _run(row: Row, origin: RowOrigin) -> ImportedRun:
+def _run(row: Row, origin: RowOrigin, load: ModelLoad | None) -> ImportedRun:
     """`row` must hold only settings, without its token counts and rates."""
     values = row.values
-    device = _device_by_columns(values)
-    if device == UNKNOWN and origin.buffers:
-        device = _device_by_buffers(origin.buffers)
+    device = _device(values, load)
+    batch_limits = [parse_integer(values.get(name), name) for name in ("n_batch", "n_ubatch")]
     file_name = PureWindowsPath(str(values.get("model_filename") or "")).name
     model = str(values.get("model_type") or file_name)
     others = {name: str(value).lower() for name, value in values.items() if name not in _KNOWN_COLUMNS}
@@ -103,7 +115,9 @@ def _run(row: Row, origin: RowOrigin) -> ImportedRun:
         machine=", ".join(str(values[key]).strip() for key in _MACHINE_COLUMNS if values.get(key)) or None,
         model=model or UNNAMED_MODEL,
         configuration=configuration,
-        placement=placement.judge(0.0 if device == "CPU" else placement.device_share(origin.buffers)),
+        weights_share=0.0 if device == "CPU" else load.share if load else None,
+        offloads_to=_offloads_to(values, load),
+        max_batch=min(filter(None, batch_limits), default=None),
     )
 
 
@@ -116,6 +130,7 @@ _MARKDOWN_TO_JSON_NAMES = {
     "ngl": "n_gpu_layers",
     "fa": "flash_attn",
     "dev": "devices",
+    "nopo": "no_op_offload",
 }
 _LLAMA_BENCH_RESULT_COLUMNS = {
     "n_prompt", "n_gen", "n_depth", "test", "test_time", "t/s",
@@ -131,7 +146,7 @@ def _from_markdown(values: Json) -> Json:
     test = _TEST.fullmatch("".join(values["test"].lower().split()))
     if not test:
         raise EdgeproofError(f"the test '{values['test'][:40]}' is not one that we know.")
-    rate = re.split(r"±|\+/?-", values["t/s"], maxsplit=1)[0]
+    rate = without_deviation(values["t/s"])
     # llama-bench omits the KV columns when the type is F16. If someone has removed other columns from the
     # table, they may have removed those too, so the type is unknown.
     has_all_columns = {"model", "backend"} <= values.keys()
@@ -154,13 +169,26 @@ def _llama_bench_work(values: Json) -> ImportedWork:
     return ImportedWork("request", depth, prompt, output)
 
 
-def _llama_bench_cell(row: Row, origin: RowOrigin) -> ImportedCell:
+def _llama_bench_rate(values: Json, work: ImportedWork) -> float:
+    """A spreadsheet that takes the point for a mark of thousands turns 12.500000 into 12500000. The duration shows it."""
+    rate = parse_number(values["avg_ts"], "the rate")
+    nanoseconds = str(values.get("avg_ns", ""))
+    if isinstance(values["avg_ts"], str) and re.fullmatch(r"[0-9]{1,18}", nanoseconds):
+        tokens_in_that_time = rate * int(nanoseconds) / 1e9
+        if tokens_in_that_time > 500 * ((work.prompt or 0) + (work.output or 0)):
+            raise EdgeproofError(
+                f"the rate is '{values['avg_ts'][:40]}', far more than avg_ns allows. It may have lost its decimal point."
+            )
+    return rate
+
+
+def _llama_bench_cell(row: Row, origin: RowOrigin, load: ModelLoad | None) -> ImportedCell:
     values = row.values if "avg_ts" in row.values else _from_markdown(row.values)
     if "model_type" in values and not (values["model_type"] or values.get("model_filename")):
         raise EdgeproofError("this row names no model, and may be a row of totals.")
     settings = {name: value for name, value in values.items() if name not in _LLAMA_BENCH_RESULT_COLUMNS}
-    run = _run(row._replace(values=settings), origin)
-    return run.cell(_llama_bench_work(values), parse_number(values["avg_ts"], "the rate"))
+    work = _llama_bench_work(values)
+    return _run(row._replace(values=settings), origin, load).cell(work, _llama_bench_rate(values, work))
 
 
 # llama-batched-bench and llama-sweep-bench
@@ -176,7 +204,7 @@ def is_sweep_row(row: Row) -> bool:
     return bool({"s_pp t/s", "speed_pp"} & row.values.keys())
 
 
-def _sweep_cells(row: Row, origin: RowOrigin) -> list[ImportedCell]:
+def _sweep_cells(row: Row, origin: RowOrigin, load: ModelLoad | None) -> list[ImportedCell]:
     """A prefill cell and a decode cell."""
     values = {_SWEEP_JSON_NAMES.get(name, name): value for name, value in row.values.items()}
     prompt, output, cached, sequences = (
@@ -191,7 +219,7 @@ def _sweep_cells(row: Row, origin: RowOrigin) -> list[ImportedCell]:
         works = ImportedWork("prefill", 0, prompt, 0), ImportedWork("decode", prompt, 0, output)
     else:
         works = ImportedWork("prefill", cached, prompt, 0), ImportedWork("decode", cached, 0, output)
-    run = _run(row._replace(values=settings), origin)
+    run = _run(row._replace(values=settings), origin, load)._replace(sequences=sequences or 1)
     rates = (parse_number(values.get(key), "the rate") for key in ("speed_pp", "speed_tg"))
     return [run.cell(work, rate) for work, rate in zip(works, rates, strict=True)]
 
@@ -199,6 +227,6 @@ def _sweep_cells(row: Row, origin: RowOrigin) -> list[ImportedCell]:
 # The timing lines of llama-cli and llama-server
 
 
-def _timing_cell(row: Row, origin: RowOrigin) -> ImportedCell:
-    run = _run(row._replace(values={}), origin)
+def _timing_cell(row: Row, origin: RowOrigin, load: ModelLoad | None) -> ImportedCell:
+    run = _run(row._replace(values={}), origin, load)
     return run.cell(row.values["work"], parse_number(row.values["rate"], "the rate"))

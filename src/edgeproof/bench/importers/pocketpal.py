@@ -5,28 +5,29 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from edgeproof.bench.importers.cells import (
-    FileContents,
-    ImportedRun,
-    RowOrigin,
-    kv_name,
-    parse_integer,
-    parse_number,
-    parse_switch,
-)
+from edgeproof.bench.importers.cells import FileContents, ImportedRun, RowOrigin, kv_name, parse_switch
+from edgeproof.bench.importers.devices import devices_with, taking_large_batches, weights_share
+from edgeproof.bench.importers.numbers import parse_integer, parse_number
 from edgeproof.errors import EdgeproofError
 from edgeproof.results.imported import ImportedCell, ImportedConfiguration, ImportedWork, SkippedRow
 from edgeproof.system.files import MIB, Json
-from edgeproof.verdicts import placement
 
 _DEVICES = {"cpu": "CPU", "hexagon": "HTP", "gpu": "GPUOpenCL", "opencl": "GPUOpenCL"}
 
 
-def _weight_buffers(run: Json) -> dict[str, float]:
-    """MiB of weights by buffer name. The run's "offloaded layers" are no evidence: they repeat what was asked for."""
+def _buffers(run: Json, kind: str) -> dict[str, float]:
+    """MiB by buffer name. The run's "offloaded layers" are no evidence: they repeat what was asked for."""
     memory_buffers = (run.get("log_signals") or {}).get("memory_buffers") or {}
-    sizes = memory_buffers.get("weights_mib") or {}
+    sizes = memory_buffers.get(f"{kind}_mib") or {}
     return {name: max(parse_number(size, name), 0) for name, size in sizes.items()}
+
+
+def _offloads_to(document: Json, run: Json, settings: Json) -> str | None:
+    """Of the app's backends, only iOS's takes large batches from the CPU. A device that computes has a buffer for it."""
+    if compute_buffers := _buffers(run, "compute"):
+        return taking_large_batches(devices_with(compute_buffers))
+    is_ios = str(document.get("platform")).lower() == "ios"
+    return "Metal" if is_ios and settings.get("devices") != ["CPU"] else None
 
 
 def _failure_reason(run: Json) -> str | None:
@@ -38,7 +39,7 @@ def _failure_reason(run: Json) -> str | None:
 def _cells(path: Path, document: Json, index: int, run: Json) -> Iterator[ImportedCell]:
     backend = str(run["requested_backend"]).lower()
     settings = (run.get("init_settings") or {}) | (run.get("effective_init_params") or {})
-    share = placement.device_share(_weight_buffers(run))
+    weights = _buffers(run, "weights")
     token_counts = document.get("bench") or {}
     peak = run.get("peak_memory_mb")
     llama_rn = document.get("llama_rn_version")
@@ -59,7 +60,8 @@ def _cells(path: Path, document: Json, index: int, run: Json) -> Iterator[Import
                 key: str(settings[key]) for key in ("use_mmap", "no_extra_bufts") if key in settings
             },
         ),
-        placement=placement.judge(share),
+        weights_share=0.0 if backend == "cpu" and not devices_with(weights) else weights_share(weights),
+        offloads_to=_offloads_to(document, run, settings),
         peak_memory_bytes=None if peak is None else parse_number(peak, "peak_memory_mb") * MIB,
     )
     works = {

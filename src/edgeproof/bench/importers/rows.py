@@ -1,6 +1,6 @@
 """Finding rows of results among the log lines of a pasted text.
 
-There is one function for each format: `json_rows`, `sql_rows`, `table_rows` and `timing_rows`. Each yields a `Row`
+There is one function for each format: `json_rows`, `sql_rows` and `table_rows`. Each yields a `Row`
 for what it can read, and a `SkippedRow` for what looks like a result but cannot be read.
 """
 
@@ -8,11 +8,12 @@ import csv
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from edgeproof.results.imported import ImportedWork, SkippedRow
+from edgeproof.bench.importers.numbers import without_deviation
+from edgeproof.results.imported import SkippedRow
 from edgeproof.system.files import Json
 
 _MAX_ROW_LENGTH = 1 << 16
@@ -31,14 +32,15 @@ RowOrSkipped = Row | SkippedRow
 _OBJECT_START = re.compile(r'\{\s*"')
 _RESULT_KEY = re.compile('"(?:build_commit|model_type|n_prompt|avg_ts|n_kv_max|speed_pp)"', re.I)
 _RATE_KEYS = {"avg_ts", "speed_pp"}
-_INSERT = re.compile(r"\s*INSERT INTO \w+ \(([\w, ]+)\) VALUES \(", re.I)
+_RATE_KEY = re.compile(r"""(?:avg_ts|speed_pp)\\?["'] *:""", re.I)
+_DAMAGED_JSON = "this result is cut short, too long or not valid JSON"
+_INSERT = re.compile(r"INSERT INTO \w+ \(([\w, ]+)\) VALUES \(", re.I)
 
 
-def json_rows(text: str, is_valid_json: bool) -> Iterator[RowOrSkipped]:
-    """Objects are decoded one by one, so this reads JSON, JSONL, nested results and several pasted runs alike."""
+def _json_results(text: str, is_valid_json: bool) -> Iterator[tuple[int, int, Json | str]]:
+    """The start and the end of each result in the text, with its values or the reason why it cannot be read."""
     key_offsets = [key.start() for key in _RESULT_KEY.finditer(text)]
     position = 0
-    line, line_counted_to = 1, 0
     while found := _OBJECT_START.search(text, position):
         start = found.start()
         next_key = bisect_left(key_offsets, start)
@@ -49,25 +51,39 @@ def json_rows(text: str, is_valid_json: bool) -> Iterator[RowOrSkipped]:
         # This object has no key of a result. It may wrap others that do.
         if key_offsets[next_key] > position:
             continue
-        line += text.count("\n", line_counted_to, start)
-        line_counted_to = start
         try:
             value, length = json.JSONDecoder().raw_decode(text[start : start + _MAX_ROW_LENGTH])
         except (ValueError, RecursionError):
-            if not is_valid_json or '"avg_ts"' in text[start:position]:
-                yield SkippedRow(line=line, reason="this result is cut short, too long or not valid JSON")
+            rate = _RATE_KEY.search(text, start, position)
+            if not is_valid_json or rate:
+                yield start, rate.end() if rate else start, _DAMAGED_JSON
             continue
         values = {key.lower(): item.strip() if isinstance(item, str) else item for key, item in value.items()}
         if _RATE_KEYS & values.keys():
             position = start + length
-            yield Row(line, values)
+            yield start, position, values
         elif "n_prompt" in values:
-            yield SkippedRow(line=line, reason="this result has no rate")
+            yield start, start, "this result has no rate"
+
+
+def json_rows(text: str, is_valid_json: bool) -> Iterator[RowOrSkipped]:
+    """Objects are decoded one by one, so this reads JSON, JSONL, nested results and several pasted runs alike."""
+    line_ends = [end.start() for end in re.finditer("\n", text)]
+    read_to = 0
+    for start, end, values in [*_json_results(text, is_valid_json), (len(text), len(text), None)]:
+        # A rate between two results belongs to one whose opening is lost.
+        for rate in _RATE_KEY.finditer(text, read_to, start):
+            yield SkippedRow(line=bisect_left(line_ends, rate.start()) + 1, reason=_DAMAGED_JSON)
+        line, read_to = bisect_left(line_ends, start) + 1, end
+        if isinstance(values, str):
+            yield SkippedRow(line=line, reason=values)
+        elif values:
+            yield Row(line, values)
 
 
 def _inserted_values(line: str) -> Json | None:
     """The columns of one of llama-bench's INSERT statements. None if the line is not a whole one."""
-    found, statement = _INSERT.match(line), line.rstrip()
+    found, statement = _INSERT.search(line), line.rstrip()
     if not found or not statement.endswith(");") or len(line) >= _MAX_ROW_LENGTH:
         return None
     names = found[1].lower().replace(",", " ").split()
@@ -80,7 +96,7 @@ def _inserted_values(line: str) -> Json | None:
 
 def sql_rows(lines: Sequence[str]) -> Iterator[RowOrSkipped]:
     for number, line in enumerate(lines, 1):
-        if not line.lstrip().upper().startswith("INSERT INTO"):
+        if "INSERT INTO" not in line.upper():
             continue
         if values := _inserted_values(line):
             yield Row(number, values)
@@ -96,8 +112,11 @@ _KNOWN_HEADERS = ({"test", "t/s"}, {"n_prompt", "avg_ts"}, {"pp", "tg", "s_pp t/
 _BENCHMARK_COLUMN = re.compile(r"t/s|avg_ts|tok\w*/s|\btest\b", re.I)
 _HORIZONTAL_RULE = re.compile(r"[\s|:+]*-[-\s|:+]*")
 _TEST_NAME = re.compile(r"[|\t,;][ *`\"]{0,40}(?:pp|tg) ?\d", re.I)  # A column such as pp512 or tg128.
-_BUILD_LINE = re.compile(r"\s*build: *(\w[\w-]*)", re.I)
-_JSON_OR_SQL = re.compile(r'\s*(?:\[?\{|"\w+":|INSERT INTO)')
+# A test's name before a rate with its deviation, or the time of a test before its duration.
+_END_OF_A_ROW = re.compile(r'\b(?:pp|tg) ?\d.{0,60}\d *(?:±|\+/-) *\d|:\d\dZ"?[,;\t]"?\d{4}')
+_ONLY_NUMBERS = re.compile(r"[\d\s.,|]+")
+_BUILD_LINE = re.compile(r"\bbuild: *(\w[\w-]*) *(?:\(\d+\)(?! with)|$)", re.I)
+_JSON_OR_SQL = re.compile(r'^\s*(?:\[?\{|"\w+":)|"(?:avg_ts|speed_pp)":|INSERT INTO')
 _SWEEP_SETTING = re.compile(r"\b(\w+) = (-?\d+)")
 
 
@@ -152,8 +171,14 @@ def _find_header(number: int, line: str, next_line: str) -> _Header | None:
 
 def _looks_like_a_result(line: str) -> bool:
     has_many_quoted_fields = line.count('","') > 5
-    has_many_numeric_columns = len(re.findall(r"\d *\|", line)) > 5
-    return bool(_TEST_NAME.search(line)) or has_many_quoted_fields or has_many_numeric_columns
+    has_many_numeric_columns = len(re.findall(r"\d *[|\t]", line)) > 5
+    has_a_test = _TEST_NAME.search(line) or _END_OF_A_ROW.search(line)
+    return bool(has_a_test) or has_many_quoted_fields or has_many_numeric_columns
+
+
+def _continues_an_unrelated_table(line: str) -> bool:
+    is_ours = _TEST_NAME.search(line) or _BENCHMARK_COLUMN.search(line) or _ONLY_NUMBERS.fullmatch(line)
+    return "|" in line and not is_ours
 
 
 def _parse_row(header: _Header, number: int, line: str, last_first_value: str | None) -> RowOrSkipped | None:
@@ -163,8 +188,9 @@ def _parse_row(header: _Header, number: int, line: str, last_first_value: str | 
     starts_like_a_row = line.lstrip().startswith(('"', "|")) or values[:1] == [last_first_value]
     if not filled or not (starts_like_a_row or filled > width // 2 or _looks_like_a_result(line)):
         return None
-    # Without the closing bar, the last value may be cut. A "±" shows that at least the rate is whole.
-    last_value_may_be_cut = header.ends_with_separator and len(values) == width and "±" not in values[-1]
+    # Without the closing bar, the last value may be cut. A deviation shows that at least the rate is whole.
+    has_deviation = without_deviation(values[-1]) != values[-1]
+    last_value_may_be_cut = header.ends_with_separator and len(values) == width and not has_deviation
     has_unclosed_quote = line.count('"') % 2 == 1
     if not header.is_known:
         reason = f"its table, from line {header.line}, has no column of rates that we know"
@@ -196,15 +222,15 @@ def table_rows(lines: Sequence[str]) -> Iterator[RowOrSkipped]:
     last_first_value = None
     for number, (line, next_line) in enumerate(pairwise([*lines, ""]), 1):
         line = line[:_MAX_ROW_LENGTH]
-        in_unrelated_table = in_unrelated_table and "|" in line and not _TEST_NAME.search(line)
+        in_unrelated_table = in_unrelated_table and _continues_an_unrelated_table(line)
         if (
             in_unrelated_table
             or not line.strip()
             or _HORIZONTAL_RULE.fullmatch(line)
-            or _JSON_OR_SQL.match(line)
+            or _JSON_OR_SQL.search(line)
         ):
             continue
-        if build := _BUILD_LINE.match(line):
+        if build := _BUILD_LINE.search(line):
             yield from (_with_build(row, build[1]) for row in rows)
             header, rows = None, []
         elif "n_kv_max = " in line:
@@ -223,60 +249,3 @@ def table_rows(lines: Sequence[str]) -> Iterator[RowOrSkipped]:
         elif not header and _looks_like_a_result(line):
             yield SkippedRow(line=number, reason="its table's header is missing, so its columns are unknown")
     yield from rows
-
-
-# The timing lines that llama-cli and llama-server print after a reply
-
-_EVAL_TIME = re.compile(
-    r"eval time *= *\S+ ms */ *(?P<count>\d{1,9}) (?P<unit>tokens|runs) *\([^)]{0,60}?, +(?P<rate>\S+) tokens per second",
-    re.I,
-)
-_SHORT_TIMING = re.compile(r"\[ *Prompt: *(\S+) t/s *\| *Generation: *(\S+) t/s *\]", re.I)
-_SWEEP_TOTALS_LINES = (
-    5  # A timing line within this many lines after a sweep's table holds that table's totals.
-)
-
-
-def is_timing_line(line: str) -> bool:
-    return "eval time" in line.lower() or bool(_SHORT_TIMING.search(line))
-
-
-def _timing_row(number: int, first_line: int, work: ImportedWork, rate: str) -> Row:
-    """The prefill row and the decode row of one reply have the same `first_line`."""
-    return Row(number, {"work": work, "rate": rate}, table=first_line)
-
-
-def _eval_time_row(number: int, found: re.Match[str], lines: Sequence[str]) -> Row:
-    """The depth is known only for llama-cli, whose decode line counts `runs`.
-
-    llama-server's counts `tokens`. It may have had any number of tokens in its cache before the prompt.
-    """
-    count = int(found["count"])
-    previous_line = lines[number - 2] if number > 1 else ""
-    next_line = lines[number] if number < len(lines) else ""
-    if "prompt eval" in found.string.lower():
-        decode = _EVAL_TIME.search(next_line)
-        is_cli = decode and decode["unit"].lower() == "runs"
-        return _timing_row(
-            number, number, ImportedWork("prefill", 0 if is_cli else None, count, 0), found["rate"]
-        )
-    prefill = _EVAL_TIME.search(previous_line) if "prompt eval" in previous_line.lower() else None
-    depth = int(prefill["count"]) if prefill and found["unit"].lower() == "runs" else None
-    first_line = number - 1 if prefill else number
-    return _timing_row(number, first_line, ImportedWork("decode", depth, 0, count), found["rate"])
-
-
-def timing_rows(lines: Sequence[str], sweep_lines: Collection[int]) -> Iterator[RowOrSkipped]:
-    """One row for each rate. `sweep_lines` are the numbers of the lines that hold a sweep's rows."""
-    for number, line in enumerate(lines, 1):
-        if short := _SHORT_TIMING.search(line):  # This form gives no token counts.
-            yield _timing_row(number, number, ImportedWork("prefill", None, None, 0), short[1])
-            yield _timing_row(number, number, ImportedWork("decode", None, 0, None), short[2])
-        elif "eval time" not in line.lower():
-            continue
-        elif not (found := _EVAL_TIME.search(line)):
-            yield SkippedRow(line=number, reason="this timing line is cut short")
-        elif any(number - back in sweep_lines for back in range(_SWEEP_TOTALS_LINES + 1)):
-            yield SkippedRow(line=number, reason="this line only totals the table above it")
-        else:
-            yield _eval_time_row(number, found, lines)
