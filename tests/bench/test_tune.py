@@ -28,7 +28,7 @@ from edgeproof.config.schema import Workload
 from edgeproof.config.values import KV_TYPES
 from edgeproof.results.advice import Probe
 from edgeproof.results.bench import BuildInfo
-from edgeproof.verdicts.soundness import advice_status
+from edgeproof.verdicts.items.recommendation import advice_status
 from edgeproof.wording.advice import commands
 from edgeproof.wording.flags import GGML_TYPES, flags_for
 

@@ -77,7 +77,11 @@ def edit(file, old, new):
 
 
 def outcomes(gate_output):
-    return re.findall(r"^(pass|FAIL|accepted|not checked) +([^:]+: [^:\n]+)", gate_output, re.M)
+    """Without the passes that only state how much was checked, which earlier releases did not list."""
+    lines = re.findall(r"^(pass|FAIL|accepted|not checked) +([^:]+: [^:\n]+)", gate_output, re.M)
+    return sorted(
+        line for line in lines if not re.search("^pass (preflight of|.* coverage$)", " ".join(line))
+    )
 
 
 @pytest.mark.parametrize("name", ["every-kind", "search"])

@@ -67,7 +67,7 @@ def test_an_outdated_pass_is_no_pass(passing, listed):
     study = outdate(passing, listed=listed)
     assert failures(study) == [("check gpt2", f"must be redone: {WHY}")]
     assert not any(item.outcome == "pass" for item in gate.examine(Study(study)))
-    assert compare(passing, study, 0.1, 0.1).regressions == [f"check gpt2: must be redone: {WHY}"]
+    assert compare(passing, study, 0.1, 0.1).regressions == [f"gpt2: check gpt2: must be redone: {WHY}"]
 
 
 def test_the_commands_fail_on_the_report_of_an_outdated_pass(passing, tmp_path):

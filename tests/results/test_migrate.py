@@ -10,9 +10,9 @@ from edgeproof.errors import EdgeproofError
 from edgeproof.results import store
 from edgeproof.results.bench import BenchResult, RecommendResult
 from edgeproof.verdicts import gate
+from edgeproof.verdicts.items.recommendation import advice_status
 from edgeproof.verdicts.judge import judge, judge_under, why_tune_again
 from edgeproof.verdicts.loading import load_result, load_study, parse_study
-from edgeproof.verdicts.soundness import advice_status
 from edgeproof.verdicts.study import Study
 
 V1 = SAMPLES / "v1"
@@ -50,25 +50,30 @@ def test_every_measurement_and_every_verdict_is_as_it_was(path):
 
 
 def outcomes(study):
-    return [(item.outcome, item.name) for item in gate.examine(Study(study))]
+    items = (item for item in gate.examine(Study(study)) if not item.name.endswith("coverage"))
+    return sorted((item.outcome, item.name) for item in items if item.topic != "preflight")
 
 
 def test_the_gate_says_what_it_said():
-    assert outcomes(load_study(STUDIES / "every-kind")) == [
-        ("pass", "identical"),
-        ("unchecked", "hunt"),
-        ("accepted", "character-dropped"),
-        ("pass", "kv"),
-        ("fail", "same-build"),
-        ("pass", "recommendation"),
-        ("fail", "q8_0 KV is as fast as F16"),
-    ]
+    assert outcomes(load_study(STUDIES / "every-kind")) == sorted(
+        [
+            ("pass", "identical"),
+            ("unchecked", "hunt"),
+            ("accepted", "character-dropped"),
+            ("pass", "kv"),
+            ("fail", "same-build"),
+            ("pass", "recommendation"),
+            ("fail", "q8_0 KV is as fast as F16"),
+        ]
+    )
     assert outcomes(load_study(STUDIES / "search")) == [("pass", "recommendation")]
-    assert outcomes(load_study(STUDIES / "first-release")) == [
-        ("pass", "identical"),
-        ("fail", "kv"),  # That release did not test the model's sanity.
-        ("unchecked", "recommendation"),
-    ]
+    assert outcomes(load_study(STUDIES / "first-release")) == sorted(
+        [
+            ("pass", "identical"),
+            ("fail", "kv"),  # That release did not test the model's sanity.
+            ("unchecked", "recommendation"),
+        ]
+    )
 
 
 def stored(study, kind):

@@ -3,6 +3,7 @@
 import copy
 import json
 import math
+import re
 
 import pytest
 from support import SAMPLES, edgeproof
@@ -73,7 +74,8 @@ def test_cells_are_matched_across_a_changed_build_or_name(record, change):
             cell["build"] = change.get("build", cell["build"])
     judged = compare(record, worse, 0.1, 0.1)
     on_real_devices = [cell for cell in cells(record) if cell["device"] == "CPU"]
-    assert len(judged.regressions) == judged.speed_cells_judged == len(on_real_devices)
+    assert len(judged.regressions) == len(on_real_devices)
+    assert judged.speed_cells_judged == len(on_real_devices) + 1, "the winner too"
     assert not judged.unmatched
 
 
@@ -84,7 +86,8 @@ def test_what_cannot_be_matched_is_named_and_is_no_pass(record, tmp_path):
     (tmp_path / "new.json").write_text(json.dumps(record))
     command = ("compare", SAMPLES / "v1", tmp_path / "new.json")
     shown = edgeproof(*command, status=1).stdout
-    assert shown.count("no cell of NEW matches it") == 4 and "NOT COMPARED gpt2: no hunt any more" in shown
+    assert len(re.findall("^NOT COMPARED .*q8_0 KV; .*NEW does not", shown, re.M)) == 4
+    assert "NOT COMPARED gpt2: hunt coverage: OLD has this, and NEW does not" in shown
     assert edgeproof(*command, "--allow-unmatched").stdout == shown
 
 
@@ -123,7 +126,7 @@ def test_quality_that_fell_within_its_limits_is_a_regression(record):
     assert not compare(worse, record, 0.1, 0.1).regressions
     for cell in cells(worse):
         cell["quality"] = {"verdict": "unknown", "reason": "switched off"}
-    assert "no longer known" in compare(record, worse, 0.1, 0.1).unmatched[0]
+    assert "no longer checked: quality is switched off" in compare(record, worse, 0.1, 0.1).unmatched[0]
 
 
 def test_a_merged_study_does_not_lend_its_acceptance(record):

@@ -4,36 +4,39 @@ from pathlib import Path
 
 import click
 
-from edgeproof.cli.options import examples, json_option, save_json
+from edgeproof.cli.options import OUTCOME_LABELS, examples, json_option, save_json
 from edgeproof.system.files import protect_inputs
 
 group = click.Group()
-# In the order in which they are printed, so that failures stay on the screen.
-_PREFIXES = {"pass": "pass", "unchecked": "not checked", "accepted": "accepted", "fail": "FAIL"}
 
 
-@group.command(epilog=examples("gate", "gate ../phone-study", "gate bench.json"))
+@group.command(epilog=examples("gate", "gate --strict", "gate ../phone-study", "gate bench.json"))
 @click.argument("study", default=".", type=click.Path(exists=True, path_type=Path))
-def gate(study: Path) -> int:
-    """Say whether a study passes: its checks, its benchmarks and its claims.
+@click.option("--strict", is_flag=True, help="Also fail on whatever was not checked.")
+def gate(study: Path, strict: bool) -> int:
+    """Say whether a study can be released: its checks, its benchmarks and its claims.
 
     STUDY is a study folder or a result file. It exits with 1 if anything fails or has no current result.
     """
-    from collections import Counter
-
     from edgeproof.pipeline.current import gate
     from edgeproof.system.text import printable
 
-    items = gate(study)
-    for item in sorted(items, key=lambda item: list(_PREFIXES).index(item.outcome)):
-        message = f": {item.message}" if item.message else ""
-        click.echo(printable(f"{_PREFIXES[item.outcome]:<12}{item.suite}: {item.name}{message}"))
-    counts = Counter(item.outcome for item in items)
+    answer = gate(study, strict)
+    click.echo(answer.headline)
+    # Failures come last, so that they stay on the screen.
+    for item in (
+        *answer.with_outcome("pass"),
+        *answer.unchecked,
+        *answer.with_outcome("accepted"),
+        *answer.to_fix,
+    ):
+        click.echo(printable(f"{OUTCOME_LABELS[item.outcome]:<12}{item.line}"))
+    counts = answer.counts
     click.echo(
         f"{counts['fail']} failing, {counts['pass']} passing, {counts['accepted']} accepted, "
         f"{counts['unchecked']} not checked"
     )
-    return int(bool(counts["fail"]))
+    return int(not answer.passes)
 
 
 @group.command(epilog=examples("accept my-port character-dropped", "accept my-port"))

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from edgeproof.results.record import Result
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+OUTCOME_LABELS = {"pass": "pass", "unchecked": "not checked", "accepted": "accepted", "fail": "FAIL"}
 FILE = click.Path(dir_okay=False)
 json_option = click.option(
     "--json",
@@ -81,7 +82,7 @@ def run_job(kind: type["JobSpec"], options: Json, output: Path | str | None) -> 
         raise click.exceptions.Exit(0)
     for written in filter(None, (output, options.get("conf"))):
         protect_inputs(Path(written), *_input_files(options))
-    return spec.run()
+    return spec.run_and_judge()
 
 
 def save_json(path: Path | None, result: "Result", *, with_command: bool = False) -> None:
@@ -91,3 +92,22 @@ def save_json(path: Path | None, result: "Result", *, with_command: bool = False
     if path:
         command = {"command": shlex.join(["edgeproof", *sys.argv[1:]])} if with_command else {}
         save(path, result.replace(**command))
+
+
+def conclude(result: "Result", *, err: bool = False, strict: bool = False) -> int:
+    """Print the result's items that fail or were not checked, and return the exit status that its items give.
+
+    A tokenizer's causes are left out, since its command has shown them in full. With `strict`, unchecked items fail.
+    """
+    from edgeproof.system.text import printable
+    from edgeproof.verdicts.gate import Answer, answer_for, strictly
+
+    answer = answer_for(result)
+    if strict:
+        answer = Answer(strictly(answer.items))
+    for item in (*answer.unchecked, *answer.to_fix):
+        if item.topic != "cause":
+            reasons = item.detail.splitlines() if item.parts else [f"{item.name}: {item.message}"]
+            for reason in reasons:
+                click.echo(printable(f"{OUTCOME_LABELS[item.outcome]} {reason}"), err=err)
+    return int(not answer.passes)

@@ -6,7 +6,9 @@ from click import echo
 
 from edgeproof.results.bench import RecommendResult
 from edgeproof.system.text import printable
+from edgeproof.verdicts.items.benchmark import depths_scored
 from edgeproof.wording import advice as wording
+from edgeproof.wording import sentence
 from edgeproof.wording.labels import Labeller
 
 SHOWN_REASONS = 5
@@ -21,6 +23,7 @@ def _lines_about_the_winner(advice: RecommendResult) -> list[str | None]:
         wording.starting(winner),
         None if advice.from_benchmarks else wording.gain(advice),
         wording.confirmation(advice) + wording.weights_cost(winner),
+        sentence(f"its {depths_scored([winner])}, and its context is {advice.workload.context:,}"),
         f"Not clearly ahead of: {'; '.join(map(label, advice.ties))}." if advice.ties else None,
         *wording.other_choices(advice),
     ]
@@ -28,7 +31,7 @@ def _lines_about_the_winner(advice: RecommendResult) -> list[str | None]:
 
 def show_advice(advice: RecommendResult) -> None:
     if advice.winner:
-        echo(f"Ship: {wording.whole_label(advice.winner)}")
+        echo(f"{'Ship' if advice.passes else 'Unconfirmed'}: {wording.whole_label(advice.winner)}")
         for line in filter(None, _lines_about_the_winner(advice)):
             echo(f"  {line}")
     else:

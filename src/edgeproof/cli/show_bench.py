@@ -11,7 +11,6 @@ from edgeproof.verdicts.features import feature_warnings
 from edgeproof.verdicts.upgrade import speeds, upgrade_summary
 from edgeproof.wording import plural
 from edgeproof.wording.labels import Labeller, work_label
-from edgeproof.wording.notices import skipped_sentences
 
 
 def _details(cell: AnyCell) -> str:
@@ -78,9 +77,7 @@ def show_upgrade(result: BenchResult) -> None:
     echo(tabulate(rows, ("", "new speed / old speed", "95% interval", ""), floatfmt=".3f"))
     for warning in result.warnings:
         echo(f"Warning: {warning}", err=True)
-    for fault in result.faults:
-        echo(printable(f"FAIL {fault}"))
-    echo(printable(upgrade_summary(result, has_failed=bool(result.faults))))
+    echo(printable(upgrade_summary(result, has_failed=not result.passes)))
 
 
 def show_import(result: ImportResult) -> None:
@@ -100,5 +97,3 @@ def show_import(result: ImportResult) -> None:
     echo(f"{plural(len(rows), 'cell')}, measured elsewhere by {result.tool}")
     if any(cell.configuration.mode != "cpu" and cell.placement.verdict != "unknown" for cell in result.cells):
         echo("Placement is judged from buffer sizes, which give only a lower bound of the device's share.")
-    for sentence in skipped_sentences(result.skipped):
-        echo(printable(f"Warning: {sentence}"), err=True)

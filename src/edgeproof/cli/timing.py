@@ -5,7 +5,16 @@ from typing import Any
 
 import click
 
-from edgeproof.cli.options import FILE, Decorator, examples, json_option, option_group, run_job, save_json
+from edgeproof.cli.options import (
+    FILE,
+    Decorator,
+    conclude,
+    examples,
+    json_option,
+    option_group,
+    run_job,
+    save_json,
+)
 from edgeproof.config.axes import AXES
 
 group = click.Group()
@@ -190,9 +199,7 @@ def bench(json_path: Path | None, **options: Any) -> int:
     result = run_job(BenchSpec, options, json_path)
     show_bench(result)
     save_json(json_path, result, with_command=True)
-    for fault in result.faults:
-        click.echo(f"FAIL {fault}")
-    return int(bool(result.faults))
+    return conclude(result)
 
 
 @group.command(
@@ -235,7 +242,7 @@ def tune(json_path: Path | None, **options: Any) -> int:
     """Find the fastest settings that pass quality, and print them for each program.
 
     Several MODELs are weight types of one model. Each setting is searched over the values that suit the target,
-    unless you list your own, as in --kv f16,q4_0. It exits with 1 if there is nothing to ship.
+    unless you list your own, as in --kv f16,q4_0. It exits with 1 unless it confirms a winner.
     """
     from edgeproof.cli.show_advice import show_advice
     from edgeproof.jobs.tune import TuneSpec
@@ -243,7 +250,7 @@ def tune(json_path: Path | None, **options: Any) -> int:
     result = run_job(TuneSpec, options, json_path)
     show_advice(result)
     save_json(json_path, result, with_command=True)
-    return int(result.winner is None)
+    return conclude(result)
 
 
 @group.command(
@@ -286,7 +293,7 @@ def upgrade(json_path: Path | None, **options: Any) -> int:
     result = run_job(UpgradeSpec, options, json_path)
     show_upgrade(result)
     save_json(json_path, result, with_command=True)
-    return int(bool(result.faults))
+    return conclude(result)
 
 
 @group.command(
@@ -317,7 +324,7 @@ def score_weights(json_path: Path | None, **options: Any) -> int:
         else:
             click.echo(f"{weights}: perplexity {score.perplexity:.4g}")
     save_json(json_path, result, with_command=True)
-    return int(any(score.obstacle for score in result.scores.values()))
+    return conclude(result)
 
 
 @group.command(
@@ -347,7 +354,7 @@ def preflight(json_path: Path | None, **options: Any) -> int:
     result = run_job(PreflightSpec, options, json_path)
     show_preflight(result)
     save_json(json_path, result, with_command=True)
-    return int(any(cell.status != "ok" for cell in result.cells))
+    return conclude(result, err=True, strict=True)
 
 
 @group.command(
@@ -355,7 +362,7 @@ def preflight(json_path: Path | None, **options: Any) -> int:
 )
 @click.argument("file", type=FILE)
 @json_option
-def import_results(json_path: Path | None, **options: Any) -> None:
+def import_results(json_path: Path | None, **options: Any) -> int:
     """Read speeds that llama-bench, llama-cli or PocketPal measured.
 
     To see them in a report, list the file under `imports` in params.yaml, or pass the JSON to `edgeproof report`.
@@ -366,3 +373,4 @@ def import_results(json_path: Path | None, **options: Any) -> None:
     result = run_job(ImportSpec, options, json_path)
     save_json(json_path, result, with_command=True)
     show_import(result)
+    return conclude(result, err=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from edgeproof.cli.options import FILE, examples, json_option, option_group, run_job, save_json
+from edgeproof.cli.options import FILE, conclude, examples, json_option, option_group, run_job, save_json
 from edgeproof.config.values import BUILDERS
 
 group = click.Group()
@@ -162,7 +162,7 @@ def check(arguments: tuple[str, ...], json_path: Path | None, **options: Any) ->
     result = run_job(CheckSpec, options, json_path)
     save_json(json_path, result)
     show_check(result)
-    return int(result.identical < result.total)
+    return conclude(result, err=True)
 
 
 @group.command(
@@ -229,7 +229,7 @@ def hunt(json_path: Path | None, **options: Any) -> int:
     result = run_job(HuntSpec, options, json_path)
     show_hunt(result)
     save_json(json_path, result)
-    return int(bool(result.findings))
+    return conclude(result, err=True)
 
 
 @group.command("merge-shards", epilog=examples("merge-shards shard-1.json shard-2.json --json hunt.json"))
@@ -246,7 +246,7 @@ def merge_shards(json_path: Path | None, **options: Any) -> int:
     result = run_job(MergeShardsSpec, options, json_path)
     show_hunt(result)
     save_json(json_path, result)
-    return int(bool(result.findings))
+    return conclude(result, err=True)
 
 
 @group.command(
@@ -287,7 +287,7 @@ def impact(json_path: Path | None, **options: Any) -> int:
     result = run_job(ImpactSpec, options, json_path)
     show_impact(result)
     save_json(json_path, result)
-    return int(bool(result.differing))
+    return conclude(result, err=True)
 
 
 @group.command(epilog=examples("audit model.gguf --tokenizer HuggingFaceTB/SmolLM2-135M-Instruct"))
@@ -305,4 +305,4 @@ def audit(json_path: Path | None, **options: Any) -> int:
     result = run_job(AuditSpec, options, json_path)
     show_audit(result)
     save_json(json_path, result)
-    return int(not result.identical)
+    return conclude(result, err=True)

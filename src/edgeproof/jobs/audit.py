@@ -26,4 +26,4 @@ def audit(model: Location, tokenizer: Location) -> AuditResult:
         model: A GGUF, `hf:OWNER/REPO/FILE.gguf` or `llama.cpp:NAME`.
         tokenizer: The original: a tokenizer.json, its folder, or a hub id.
     """
-    return AuditSpec.from_options(locals()).run()
+    return AuditSpec.from_options(locals()).run_and_judge()

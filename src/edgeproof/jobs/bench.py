@@ -175,4 +175,4 @@ def bench(
         weight_scores: A file from `edgeproof score-weights`, to use in place of scoring the weight types again.
         preflight: A file from `edgeproof preflight`. Failures that it predicts are announced before timing.
     """
-    return BenchSpec.from_options(locals()).run()
+    return BenchSpec.from_options(locals()).run_and_judge()

@@ -129,4 +129,4 @@ def check(
         builder: For chat, how a GGUF builds prompts: jinja (the default), c-api or engine.
         model_template: For chat, a Jinja file to use in place of the GGUF's own template.
     """
-    return CheckSpec.from_options(locals()).run()
+    return CheckSpec.from_options(locals()).run_and_judge()

@@ -167,7 +167,7 @@ def hunt(
         builder: For chat, how a GGUF builds prompts: jinja (the default), c-api or engine.
         model_template: For chat, a Jinja file to use in place of the GGUF's own template.
     """
-    return HuntSpec.from_options(locals()).run()
+    return HuntSpec.from_options(locals()).run_and_judge()
 
 
 @explaining_os_errors()
@@ -177,4 +177,4 @@ def merge_shards(*shards: Location) -> HuntResult:
     Args:
         shards: The JSON file of each shard, as `edgeproof hunt --shard I/N --json FILE` wrote it.
     """
-    return MergeShardsSpec.from_options(locals()).run()
+    return MergeShardsSpec.from_options(locals()).run_and_judge()

@@ -92,4 +92,4 @@ def impact(
         builder: For chat, how a GGUF builds prompts: jinja (the default), c-api or engine.
         model_template: For chat, a Jinja file to use in place of the GGUF's own template.
     """
-    return ImpactSpec.from_options(locals()).run()
+    return ImpactSpec.from_options(locals()).run_and_judge()

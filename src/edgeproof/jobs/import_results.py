@@ -26,4 +26,4 @@ def import_results(file: Location) -> ImportResult:
     Args:
         file: The saved output.
     """
-    return ImportSpec.from_options(locals()).run()
+    return ImportSpec.from_options(locals()).run_and_judge()

@@ -56,4 +56,4 @@ def preflight(
         context: The context length that memory is reserved for.
         prompt: The prompt length for which the size of a split's handoff is given.
     """
-    return PreflightSpec.from_options(locals()).run()
+    return PreflightSpec.from_options(locals()).run_and_judge()

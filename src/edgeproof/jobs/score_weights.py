@@ -60,4 +60,4 @@ def score_weights(
         text: A UTF-8 file to score on. The default is Python's language reference.
         weight_tokens: The number of tokens to score.
     """
-    return ScoreWeightsSpec.from_options(locals()).run()
+    return ScoreWeightsSpec.from_options(locals()).run_and_judge()

@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from edgeproof.config.load import from_options
 from edgeproof.config.schema import UNKEYED, Settings
+from edgeproof.results.record import Result
 from edgeproof.system.files import Json
 
 Location = str | os.PathLike[str]
@@ -67,6 +68,13 @@ class JobSpec(Settings):
 
     @abstractmethod
     def run(self) -> Any: ...
+
+    def run_and_judge(self) -> Any:
+        """For a command or a function. A result then has its items, and says whether it passes."""
+        from edgeproof.verdicts.gate import answer_for, with_answer
+
+        output = self.run()
+        return with_answer(output, answer_for(output)) if isinstance(output, Result) else output
 
 
 def _installed_version(library: str) -> str | None:

@@ -255,4 +255,4 @@ def tune(
         unquantized: The same model in better weights, to score against. The default is the largest of `models`.
         weight_scores: A file from `edgeproof score-weights`, to use in place of scoring the weight types again.
     """
-    return TuneSpec.from_options(locals()).run()
+    return TuneSpec.from_options(locals()).run_and_judge()

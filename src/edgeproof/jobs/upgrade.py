@@ -162,4 +162,4 @@ def upgrade(
         max_weights_perplexity_ratio: The highest factor by which a weight type may raise perplexity.
         max_bits_per_byte: A model that predicts plain English worse than this counts as broken.
     """
-    return UpgradeSpec.from_options(locals()).run()
+    return UpgradeSpec.from_options(locals()).run_and_judge()

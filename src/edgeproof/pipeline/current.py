@@ -17,13 +17,13 @@ from edgeproof.pipeline.planner import plan_study
 from edgeproof.pipeline.reporting import JUNIT
 from edgeproof.report.junit import junit
 from edgeproof.results.record import Result
-from edgeproof.results.study import CompareResult, MissingJob, StudyResult
+from edgeproof.results.study import CompareResult, MissingJob, StudyResult, as_study
 from edgeproof.system.files import content_key, write_text
 from edgeproof.system.progress import say
 from edgeproof.verdicts import compare as comparing
-from edgeproof.verdicts.gate import Item, examine
+from edgeproof.verdicts.gate import Answer, examine, strictly
 from edgeproof.verdicts.judge import judge
-from edgeproof.verdicts.loading import STUDY_FILE, as_study, load_study, parse_study
+from edgeproof.verdicts.loading import STUDY_FILE, load_study, parse_study
 from edgeproof.verdicts.study import Study
 
 
@@ -118,15 +118,19 @@ def open_current(name: str) -> StudyResult:
         return current_results(plan)
 
 
-def gate(path: Path) -> list[Item]:
+def gate(path: Path, strict: bool = False) -> Answer:
     """A study folder is judged by its results and not by its report, and its JUnit file then says the same."""
-    if not is_study(path):
-        return examine(Study(open_current(str(path))))
-    with chdir(path):
-        items = examine(Study(current_results(plan_study())))
+    if is_study(path):
+        with chdir(path):
+            record = current_results(plan_study())
+    else:
+        record = open_current(str(path))
+    items = examine(Study(record))
+    answer = Answer(strictly(items) if strict else items)
+    if is_study(path):
         with suppress(OSError):  # A study may be read-only.
-            write_text(JUNIT, junit(items))
-    return items
+            write_text(path / JUNIT, junit(answer.items))
+    return answer
 
 
 @explaining_os_errors()

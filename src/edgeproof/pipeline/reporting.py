@@ -9,6 +9,7 @@ from edgeproof.pipeline.plan import Plan
 from edgeproof.report.junit import junit
 from edgeproof.system.files import PACKAGE, content_key, sha256, tree_key, write_text
 from edgeproof.verdicts import gate
+from edgeproof.verdicts.items.item import Item
 from edgeproof.verdicts.study import Study
 
 REPORTS = Path("reports")
@@ -63,9 +64,9 @@ def render_report(plan: Plan) -> None:
 
 def write_junit(plan: Plan | None, failure: str | None = None) -> None:
     """What the gate says of the results so far, and the `failure` of the run itself."""
-    items = [gate.Item(gate.STUDY, "run", "fail", failure)] if failure else []
+    items = [Item(gate.STUDY, "run", "fail", failure)] if failure else []
     try:
         items += gate.examine(Study(collect(plan))) if plan else []
     except EdgeproofError as error:
-        items.append(gate.Item(gate.STUDY, "results", "fail", str(error)))
+        items.append(Item(gate.STUDY, "results", "fail", str(error)))
     write_text(JUNIT, junit(items))

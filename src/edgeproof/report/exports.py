@@ -12,8 +12,8 @@ from edgeproof.system.files import MIB, Json
 from edgeproof.system.text import printable
 from edgeproof.verdicts import placement
 from edgeproof.verdicts.claims import ClaimVerdict
+from edgeproof.verdicts.items.recommendation import advice_status
 from edgeproof.verdicts.quality import worst_kl
-from edgeproof.verdicts.soundness import advice_status
 from edgeproof.verdicts.study import Study, Subject
 from edgeproof.wording.labels import work_label
 

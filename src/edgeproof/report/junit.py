@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from edgeproof.system.text import printable
-from edgeproof.verdicts.gate import Item
+from edgeproof.verdicts.items.item import Item
 
 # The XML element for each outcome. A pass has none.
 _ELEMENTS = {"fail": "failure", "accepted": "skipped", "unchecked": "skipped"}

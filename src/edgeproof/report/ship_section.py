@@ -9,7 +9,8 @@ from edgeproof.report.pairs import pair_table
 from edgeproof.report.subjects import by_subject, engine_file_name, table_suffix
 from edgeproof.results.bench import BenchResult, MeasuredCell, RecommendResult, Run
 from edgeproof.system.files import MIB
-from edgeproof.verdicts.soundness import advice_status, quality_fault
+from edgeproof.verdicts.items.recommendation import advice_status
+from edgeproof.verdicts.quality import quality_fault
 from edgeproof.verdicts.study import Study, Subject
 from edgeproof.verdicts.upgrade import upgrade_summary
 from edgeproof.wording import advice as wording

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import KeysView
 from functools import cache
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer, model_validator
 
@@ -14,6 +14,7 @@ from edgeproof.system.files import Json
 Number = int | float
 # Marks a field that `verdicts.judge` fills in, as in `Annotated[bool, JUDGED]`. Its default must not read as a pass.
 JUDGED = "judged"
+Outcome = Literal["pass", "accepted", "unchecked", "fail"]
 
 
 class Record(BaseModel):
@@ -81,6 +82,17 @@ class FlatRecord(Record):
         return flat
 
 
+class ItemRecord(Record):
+    """An item of the judge, as a result shows it. verdicts/items/__init__.py defines the terms."""
+
+    suite: str
+    name: str
+    outcome: Outcome
+    message: str
+    asked: int | None
+    checked: int | None
+
+
 class Result(Record):
     """A record that can be a file of its own. Each kind narrows `kind`."""
 
@@ -90,6 +102,9 @@ class Result(Record):
     command: str | None = None
     checksum: str | None = None
     outdated: str | None = None  # In a study: why it must be redone. It is still shown, but is not evidence.
+    # What a command, a function or a report concluded. They are dropped when the file is loaded.
+    passes: Annotated[bool, JUDGED] = False
+    verdicts: Annotated[list[ItemRecord], JUDGED] = []
 
     @model_validator(mode="before")
     @classmethod

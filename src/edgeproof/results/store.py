@@ -37,6 +37,13 @@ def measurements_only(record: AnyRecord) -> AnyRecord:
     return stripped
 
 
+def without_answer(result: R) -> R:
+    """An answer depends on what the study accepts, so it does not follow a result into another study."""
+    stripped = result.replace(passes=False, verdicts=[])
+    stripped.model_fields_set.difference_update(("passes", "verdicts"))
+    return stripped
+
+
 def _checksum(fields: Json) -> str:
     return content_key({key: value for key, value in fields.items() if key != "checksum"})
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeVar
 from pydantic import Field, model_validator
 
 from edgeproof.config.schema import Claim
+from edgeproof.errors import EdgeproofError
 from edgeproof.results.audit import AuditResult
 from edgeproof.results.bench import BenchResult, RecommendResult
 from edgeproof.results.conformance import CheckResult, CodePoint, HuntResult, TokenizerResult
@@ -90,6 +91,18 @@ class StudyResult(Result):
 
     def lacking(self, job: MissingJob) -> "StudyResult":
         return self.replace(missing=[job, *self.missing])
+
+
+def as_study(result: Result) -> StudyResult:
+    """A study as it is, or any other result as a study that holds only it."""
+    if isinstance(result, StudyResult):
+        return result
+    if not isinstance(result, Reported):
+        raise EdgeproofError(f"A '{result.kind}' result holds nothing to report or compare.")
+    # The result is valid already, and building this class's validator would slow every command.
+    return StudyResult.model_construct(
+        title="edgeproof report", claims=[], accept={}, missing=[], results=[result]
+    )
 
 
 class CompareResult(Result):

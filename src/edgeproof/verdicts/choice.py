@@ -264,6 +264,16 @@ class Choice:
         }
         return {name: self._alternative(other, winner) for name, other in others.items()}
 
+    @property
+    def _is_unopposed(self) -> bool:
+        """Whether the confirmation race had no rival in it, although another configuration might have won."""
+        if len(self.confirmation.cells) > 1:
+            return False
+        search = self._result.search
+        are_all_tried = self._result.from_benchmarks or search.stopped == "settled"
+        contenders = [each for each in self.fastest_first if each not in self.excluded]
+        return len(contenders) > 1 or (not are_all_tried and search.configurations - len(search.dropped) > 1)
+
     def _with_winner(self, advice: RecommendResult) -> RecommendResult:
         """The fastest of many measurements was partly lucky, so the winner's figures come from the confirmation race."""
         final = self.confirmation
@@ -283,7 +293,9 @@ class Choice:
         advice = advice.replace(
             winner=winner.replace(model_file=path) if path else winner,
             ties=self._ties(winner.configuration),
-            confirmed=first is not None and len(winner.replicates) >= LEAST_REPLICATES,
+            confirmed=first is not None
+            and len(winner.replicates) >= LEAST_REPLICATES
+            and not self._is_unopposed,
             won_on_quality=winner is not fastest,
             **self._alternatives(winner.configuration),
         )

@@ -141,6 +141,18 @@ def _gaps(claim: Claim, study: Study) -> Iterator[str]:
             yield f"in another cell that it covers, {why}"
 
 
+def _percent_change(ratio: float) -> str:
+    return f"{abs(ratio - 1):.0%} {'faster' if ratio >= 1 else 'slower'}"
+
+
+def _what_was_measured(claim: Claim, speed: Ratio) -> str:
+    """In words too, since a refuted "40% slower" may still be slower."""
+    words = {"equivalent": "the same speed", "inconclusive": "no clear difference"}
+    found = words.get(speed.verdict) or _percent_change(speed.ratio)
+    claimed = f", where it claims {claim.ratio:g}×" if claim.ratio else ""
+    return f"measured {found}, at {speed.ratio:.2f}× ({speed.low:.2f} to {speed.high:.2f}){claimed}"
+
+
 def judge(claim: Claim, study: Study) -> ClaimVerdict:
     """One comparison can refute a claim. It is confirmed only if every comparison confirms it and none is missing."""
     evidence = [
@@ -155,7 +167,7 @@ def judge(claim: Claim, study: Study) -> ClaimVerdict:
     verdict = min((each.verdict for each in evidence), key=worst_first.index)
     deciding = [each for each in evidence if each.verdict == verdict]
     speed = deciding[0].ratio
-    reason = f"measured {speed.ratio:.2f}× ({speed.low:.2f} to {speed.high:.2f})"
+    reason = _what_was_measured(claim, speed)
     if len(evidence) > 1:
         reason += f", in {len(deciding)} of {len(evidence)} comparisons"
     if verdict == CONFIRMED and (gap := next(_gaps(claim, study), None)):

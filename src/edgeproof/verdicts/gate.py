@@ -1,108 +1,138 @@
-"""Decides whether one study passes, item by item. `edgeproof gate` and junit.xml both show these items."""
+"""Whether one study can be released: the items of its results, of its claims, and of what it lacks."""
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar
 
-from edgeproof.verdicts import claims, placement
+from edgeproof.config.schema import Claim
+from edgeproof.results.evidence import WeightsResult
+from edgeproof.results.record import Outcome, Result
+from edgeproof.results.study import as_study
+from edgeproof.verdicts import claims
+from edgeproof.verdicts.items.item import Identity, Item, Measure, Remark, Severity, Tolerances
+from edgeproof.verdicts.items.results import items_of_results, weights_items
+from edgeproof.verdicts.items.tokenizer import identity_of
 from edgeproof.verdicts.outdated import missing_jobs
-from edgeproof.verdicts.quality import SWITCHED_OFF
-from edgeproof.verdicts.soundness import advice_status
-from edgeproof.verdicts.study import Study, Subject
-from edgeproof.verdicts.tokenizer import Tokenizer
+from edgeproof.verdicts.study import Study
 from edgeproof.wording import plural
-from edgeproof.wording.conformance import segment_caveat
-from edgeproof.wording.labels import place
-from edgeproof.wording.notices import skipped_sentences
-from edgeproof.wording.preflight import predicted_label
 
 STUDY = "study"  # The suite of the items that are about the study as a whole.
+# A prediction, and a rate that another tool printed, prove nothing about a release.
+_NO_PROOF = ("preflight", "import")
+R = TypeVar("R", bound=Result)
 
 
-class Item(NamedTuple):
-    """One line of the gate, and one test case in junit.xml.
+@dataclass
+class ClaimOutcome(Measure):
+    """An inconclusive claim and a refuted one both fail, but the second is worse."""
 
-    An `unchecked` item was not asked for, or cannot run here. It is listed, but neither passes nor fails.
-    """
+    judged: claims.ClaimVerdict
 
-    suite: str  # What it is about, such as a tokenizer, or a model on a machine.
-    name: str
-    outcome: Literal["pass", "accepted", "unchecked", "fail"]
-    message: str = ""
-    detail: str = ""
-
-
-def _tokenizer_items(tokenizer: Tokenizer) -> Iterator[Item]:
-    suite = tokenizer.name
-    for id, cause in tokenizer.causes.items():
-        if reason := tokenizer.new_causes.get(id):
-            yield Item(suite, id, "fail", f"{cause.text.removesuffix('.')}; {reason}", cause.example)
-        else:
-            yield Item(suite, id, "accepted", cause.text, cause.example)
-    if tokenizer.missing:
-        return  # Each missing job is a failing item of its own.
-    if not tokenizer.has_compared_ids:
-        yield Item(suite, "ids", "fail", "no ids were compared")
-    elif not tokenizer.causes:
-        yield Item(suite, "identical", "pass")
-    if caveat := segment_caveat(tokenizer.segment_ids):
-        yield Item(suite, "segment ids", "unchecked", caveat)
-    if not tokenizer.hunt:
-        yield Item(suite, "hunt", "unchecked", "checked only on a fixed list of inputs")
-    if tokenizer.audit and not tokenizer.audit.identical:
-        for item in tokenizer.audit.items:
-            if item.status == "not compared":
-                yield Item(suite, f"audit of the {item.item}", "unchecked", item.reason)
+    def changes_since(self, old: Self, title: str, tolerances: Tolerances) -> Iterator[Remark]:
+        if self.judged.verdict == claims.REFUTED and old.judged.verdict != claims.REFUTED:
+            text = f"the claim '{self.judged.claim.text}' is now refuted: {self.judged.reason}"
+            yield Remark("regression", text)
 
 
-def _subject_items(subject: Subject) -> Iterator[Item]:
-    for result in subject.benchmarks:
-        name, faults = result.benchmark, result.faults
-        yield Item(subject.name, name, "fail" if faults else "pass", "; ".join(faults[:5]), "\n".join(faults))
-        gaps = Counter(cell.reason for cell in result.unmeasured if cell.status == "unavailable")
-        for cell in result.measured:
-            if not placement.ran_as_asked(cell):
-                gaps[f"{place(cell.configuration)} ran mostly on the CPU"] += 1
-            if cell.quality.reason == SWITCHED_OFF:
-                gaps["quality is switched off"] += 1
-        for reason, count in gaps.items():
-            yield Item(subject.name, f"{name}, {plural(count, 'cell')}", "unchecked", reason)
-    if advice := subject.recommendation:
-        status = advice_status(advice)
-        if status == "unconfirmed":
-            yield Item(subject.name, "recommendation", "unchecked", "the winner is not confirmed")
-        else:
-            yield Item(subject.name, "recommendation", "pass" if status == "ship" else "fail", status)
+def _claim_item(claim: Claim, study: Study) -> Item:
+    judged = claims.judge(claim, study)
+    statement = claim.model_dump_json(exclude={"text"})
+    return Item(
+        "claims",
+        claim.text,
+        "pass" if judged.verdict == claims.CONFIRMED else "fail",
+        f"{judged.verdict}: {judged.reason}",
+        topic="claim",
+        severity=Severity.FALSE_CLAIM,
+        reach=1 if judged.verdict == claims.REFUTED else 0,
+        identity=Identity.of("claim", [frozenset({"text"})], text=claim.text, statement=statement),
+        questions=["holds"],
+        measures={"verdict": ClaimOutcome(judged)},
+        can_persist=True,
+    )
 
 
-def _preflight_items(study: Study) -> Iterator[Item]:
-    """A prediction never fails the gate. The configurations that would not load are listed."""
-    for result in study.preflights:
-        for cell in result.cells:
-            if cell.reason:
-                yield Item(f"preflight of {result.model}", predicted_label(cell), "unchecked", cell.reason)
-
-
-def _import_items(study: Study) -> Iterator[Item]:
-    for result in study.imports:
-        if result.skipped:
-            why = " ".join(skipped_sentences(result.skipped))
-            yield Item(result.source, plural(len(result.skipped), "row"), "unchecked", why)
-
-
-def _claim_items(study: Study) -> Iterator[Item]:
-    for claim in study.record.claims:
-        judged = claims.judge(claim, study)
-        holds = judged.verdict == claims.CONFIRMED
-        yield Item("claims", claim.text, "pass" if holds else "fail", f"{judged.verdict}: {judged.reason}")
+def _what_is_lacking(study: Study) -> Iterator[Item]:
+    for tokenizer in (each for each in study.tokenizers if not each.missing):
+        item = Item(
+            tokenizer.name, "", "fail", topic="tokenizer", identity=identity_of(tokenizer), can_vanish=True
+        )
+        if not tokenizer.has_compared_ids:
+            yield replace(item, name="ids", message="no ids were compared", can_persist=True)
+        elif not tokenizer.hunt:
+            yield replace(
+                item, name="hunt", outcome="unchecked", message="checked only on a fixed list of inputs"
+            )
+    for job in missing_jobs(study.record):
+        yield Item(job.check or STUDY, job.name, "fail", job.reason, can_vanish=True)
 
 
 def examine(study: Study) -> list[Item]:
-    """The study passes if no item fails. A study in which nothing was checked fails."""
-    items = [item for tokenizer in study.tokenizers for item in _tokenizer_items(tokenizer)]
-    items += [item for subject in study.subjects for item in _subject_items(subject)]
-    items += [*_preflight_items(study), *_import_items(study), *_claim_items(study)]
-    items += [Item(job.check or STUDY, job.name, "fail", job.reason) for job in missing_jobs(study.record)]
-    if all(item.outcome == "unchecked" for item in items):
-        items.append(Item(STUDY, "evidence", "fail", "nothing was checked or measured"))
+    """A study in which nothing was checked has a failing item for that."""
+    items = [*items_of_results(study), *(_claim_item(claim, study) for claim in study.record.claims)]
+    items += _what_is_lacking(study)
+    if all(item.outcome == "unchecked" or item.topic in _NO_PROOF for item in items):
+        message = "nothing was checked or measured"
+        if any(item.topic == "recommendation" for item in items):
+            message = "its only evidence is a winner that is unconfirmed"
+        items.append(Item(STUDY, "evidence", "fail", message, can_vanish=True, can_persist=True))
     return items
+
+
+def strictly(items: Sequence[Item]) -> list[Item]:
+    """What was not checked fails too."""
+    return [
+        replace(item, outcome="fail", message=f"not checked: {item.message}")
+        if item.outcome == "unchecked"
+        else item
+        for item in items
+    ]
+
+
+@dataclass
+class Answer:
+    """What a list of items adds up to."""
+
+    items: Sequence[Item]
+
+    def with_outcome(self, outcome: Outcome) -> list[Item]:
+        return [item for item in self.items if item.outcome == outcome]
+
+    @property
+    def to_fix(self) -> list[Item]:
+        """The failing items, the most harmful first."""
+        return sorted(self.with_outcome("fail"), key=lambda item: (item.severity, -item.reach))
+
+    @property
+    def unchecked(self) -> list[Item]:
+        return self.with_outcome("unchecked")
+
+    @property
+    def counts(self) -> Counter[Outcome]:
+        return Counter(item.outcome for item in self.items)
+
+    @property
+    def passes(self) -> bool:
+        return not self.counts["fail"] and len(self.unchecked) < len(self.items)
+
+    @property
+    def headline(self) -> str:
+        counts = self.counts
+        if not self.passes:
+            return f"Do not release: the gate fails, with {plural(counts['fail'], 'thing')} to fix."
+        caveats = [plural(counts["accepted"], "accepted fault")] if counts["accepted"] else []
+        if counts["unchecked"]:
+            caveats.append(f"{plural(counts['unchecked'], 'thing')} not checked")
+        return "You can release: the gate passes" + (f", with {' and '.join(caveats)}." if caveats else ".")
+
+
+def answer_for(result: Result) -> Answer:
+    """The answer of the command that made this result. Unlike a release, it needs no other result beside it."""
+    if isinstance(result, WeightsResult):
+        return Answer(list(weights_items(result)))
+    return Answer(list(items_of_results(Study(as_study(result), whole_hunts_only=False))))
+
+
+def with_answer(result: R, answer: Answer) -> R:
+    return result.replace(passes=answer.passes, verdicts=[item.as_record() for item in answer.items])

@@ -10,12 +10,12 @@ from edgeproof.results.evidence import QualityLimits
 from edgeproof.results.imported import ImportResult
 from edgeproof.results.preflight import PREDICTION, PredictedCell, PreflightResult
 from edgeproof.results.record import Result
-from edgeproof.results.store import measurements_only
+from edgeproof.results.store import measurements_only, without_answer
 from edgeproof.results.study import StudyResult
 from edgeproof.verdicts import placement
 from edgeproof.verdicts.benchmark import Criteria, judge_run
 from edgeproof.verdicts.choice import Choice, candidates_from, weight_scores_in
-from edgeproof.verdicts.soundness import faults
+from edgeproof.verdicts.items.benchmark import faults
 from edgeproof.wording.labels import Labeller
 
 R = TypeVar("R", bound=Result)
@@ -54,7 +54,8 @@ def _judge_predicted(cell: PredictedCell) -> PredictedCell:
 
 
 def judge(result: R) -> R:
-    """The result with every field that is marked JUDGED filled in. Any verdicts that it already has are ignored."""
+    """The result with the verdicts on its parts, from which its items follow. Any that it already has are ignored."""
+    result = without_answer(result)
     judged: Result = result
     if isinstance(result, StudyResult):
         judged = result.replace(results=[judge(each) for each in result.results])

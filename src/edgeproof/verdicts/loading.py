@@ -7,7 +7,7 @@ from edgeproof.errors import EdgeproofError
 from edgeproof.results.evidence import WeightsResult
 from edgeproof.results.record import Result
 from edgeproof.results.store import read_intact, validated, versioned
-from edgeproof.results.study import CompareResult, Reported, StudyResult
+from edgeproof.results.study import CompareResult, Reported, StudyResult, as_study
 from edgeproof.system.files import read_json
 from edgeproof.verdicts.judge import judge
 
@@ -24,15 +24,6 @@ def study_file(path: Path) -> Path:
     raise EdgeproofError(
         f"{path} is neither a result file nor a study with {STUDY_FILE}. Run the study first."
     )
-
-
-def as_study(result: Result) -> StudyResult:
-    """A study as it is, or any other result as a study that holds only it."""
-    if isinstance(result, StudyResult):
-        return result
-    if not isinstance(result, Reported):
-        raise EdgeproofError(f"A '{result.kind}' result holds nothing to report or compare.")
-    return StudyResult(title="edgeproof report", claims=[], accept={}, missing=[], results=[result])
 
 
 def _parse_unjudged(stored: object, origin: object) -> Result:

@@ -81,6 +81,14 @@ def judge_quality(
     return quality.replace(weights=weights, verdict="unknown" if missing else "pass", reason=missing)
 
 
+def quality_fault(cell: MeasuredCell) -> str | None:
+    """Why a cell's output is not known to be right, unless the user has switched scoring off."""
+    quality = cell.quality
+    if quality.verdict == "pass":
+        return None if quality.sanity else SANITY_UNTESTED
+    return None if quality.reason == SWITCHED_OFF else quality.reason or "not scored"
+
+
 def worst_kl(cell: MeasuredCell) -> float | None:
     """The KL divergence from the same weights on the CPU with F16 KV, in the worse of the two phases."""
     return max((score.kl for score in cell.quality.paths.values() if score.kl is not None), default=None)

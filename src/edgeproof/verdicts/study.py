@@ -6,7 +6,7 @@ from edgeproof.results.bench import BenchResult, Machine, MeasuredCell, Recommen
 from edgeproof.results.conformance import TokenizerResult
 from edgeproof.results.imported import ImportResult
 from edgeproof.results.preflight import PreflightResult
-from edgeproof.results.study import StudyResult
+from edgeproof.results.study import MissingJob, StudyResult
 from edgeproof.verdicts.outdated import missing_jobs
 from edgeproof.verdicts.tokenizer import Tokenizer
 from edgeproof.wording.labels import Labeller
@@ -37,7 +37,7 @@ class Subject:
         return [*(cell for result in self.benchmarks for cell in result.measured), *searched]
 
 
-def _tokenizers(record: StudyResult) -> list[Tokenizer]:
+def _tokenizers(record: StudyResult, missing: list[MissingJob]) -> list[Tokenizer]:
     found: dict[str, Tokenizer] = {}
 
     def named(name: str) -> Tokenizer:
@@ -47,7 +47,7 @@ def _tokenizers(record: StudyResult) -> list[Tokenizer]:
 
     for result in record.of_kind(TokenizerResult):
         setattr(named(result.check), result.kind, result)
-    for job in missing_jobs(record):
+    for job in missing:
         if job.check:
             named(job.check).missing.append(job.kind)
     return list(found.values())
@@ -73,12 +73,12 @@ def _subjects(benchmarks: list[BenchResult], recommendations: list[RecommendResu
 
 
 class Study:
-    def __init__(self, record: StudyResult) -> None:
+    def __init__(self, record: StudyResult, whole_hunts_only: bool = True) -> None:
         self.record = record
         self.imports = record.of_kind(ImportResult)
         self.preflights = record.of_kind(PreflightResult)
         self.benchmarks = record.of_kind(BenchResult)
-        self.tokenizers = _tokenizers(record)
+        self.tokenizers = _tokenizers(record, missing_jobs(record) if whole_hunts_only else [])
         self.subjects = _subjects(self.benchmarks, record.of_kind(RecommendResult))
         searched = (
             each.configuration

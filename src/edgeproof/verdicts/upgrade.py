@@ -8,7 +8,6 @@ from edgeproof.config.axes import Configuration
 from edgeproof.results.bench import BenchResult, MeasuredCell
 from edgeproof.verdicts import intervals, placement
 from edgeproof.verdicts.features import feature_change, likely_cause
-from edgeproof.verdicts.quality import SWITCHED_OFF
 from edgeproof.wording.labels import Labeller, work_label
 
 OLD, NEW = "old", "new"
@@ -65,7 +64,7 @@ def speeds(result: BenchResult) -> Iterator[Speed]:
             yield Speed(name, intervals.interval(logs), outcome_of(logs, result.upgrade.threshold))
 
 
-def _speed_faults(result: BenchResult) -> Iterator[str]:
+def speed_faults(result: BenchResult) -> Iterator[str]:
     assert result.upgrade
     builds = list(result.builds.values())
     for name, (ratio, low, high), outcome in speeds(result):
@@ -77,7 +76,7 @@ def _speed_faults(result: BenchResult) -> Iterator[str]:
             yield f"{name} is undecided: {figures} does not rule out a slowdown of {not_ruled_out:.0%}. Allow more seconds"
 
 
-def _lost_cells(result: BenchResult) -> Iterator[str]:
+def lost_cells(result: BenchResult) -> Iterator[str]:
     assert result.upgrade
     axis, label = result.upgrade.axis, Labeller(result.cells)
     cells = {(cell.configuration, cell.work): cell for cell in result.cells}
@@ -87,20 +86,6 @@ def _lost_cells(result: BenchResult) -> Iterator[str]:
             yield f"{label(new)} is no longer available: {new.reason}"
         elif new.status == "ok" and placement.ran_as_asked(old) and not placement.ran_as_asked(new):
             yield f"{label(new)} now runs mostly on the CPU"
-
-
-def upgrade_faults(result: BenchResult) -> Iterator[str]:
-    """The faults that only an upgrade can have. It can also have those of any benchmark."""
-    upgrade = result.upgrade
-    assert upgrade
-    yield from _speed_faults(result)
-    yield from _lost_cells(result)
-    if not any(speeds(result)):
-        yield "no speed could be compared between the two sides"
-    if upgrade.obstacle and upgrade.obstacle != SWITCHED_OFF:
-        yield f"quality could not be compared: {upgrade.obstacle}"
-    elif (ratio := upgrade.perplexity_ratio or 1) > 1 + upgrade.quality_threshold:
-        yield f"quality fell: perplexity is {ratio:.4g}× the old, on {upgrade.tokens:,} tokens"
 
 
 def upgrade_summary(result: BenchResult, has_failed: bool) -> str:

@@ -127,12 +127,26 @@ def commands(flags: Flags) -> dict[str, str]:
     return found
 
 
-def confirmation(advice: RecommendResult) -> str:
-    if advice.confirmed:
-        return "A fresh run confirmed it."
+def _rivals_raced(advice: RecommendResult) -> int:
+    return len(advice.confirmation.measured) - 1 if advice.confirmation else 0
+
+
+def why_unconfirmed(advice: RecommendResult) -> str:
     if advice.winner and len(advice.winner.replicates) < 4:
-        return "It is not confirmed: the fresh run was cut short."
-    return "It is not confirmed: the configuration that seemed fastest at first did not win the fresh run."
+        return "the fresh run was cut short. Allow more seconds"
+    excluded = {each.configuration for each in advice.excluded}
+    raced = advice.confirmation.cells if advice.confirmation else []
+    if not _rivals_raced(advice) or all(cell.configuration in excluded for cell in raced[1:]):
+        return "it was not raced against any rival that could be shipped. Allow more seconds"
+    return "the configuration that seemed fastest at first did not win the fresh run. Allow more seconds"
+
+
+def confirmation(advice: RecommendResult) -> str:
+    if not advice.confirmed:
+        return f"It is not confirmed: {why_unconfirmed(advice)}."
+    if _rivals_raced(advice):
+        return "A fresh run confirmed it."
+    return "A fresh run timed it alone, since no other configuration passed or came close."
 
 
 def weights_cost(winner: MeasuredCell) -> str:

@@ -1,0 +1,150 @@
+"""The items of a benchmark. It passes if some cell ran as asked, and none failed to run or lacks proof of its quality."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+from edgeproof.results.bench import AnyCell, BenchResult, MeasuredCell, TimingResult
+from edgeproof.verdicts import placement
+from edgeproof.verdicts.items.cell_measures import ModelMetadata, Perplexity, Speed
+from edgeproof.verdicts.items.item import Identity, Item, Measure, Severity
+from edgeproof.verdicts.items.upgrade import upgrade_items
+from edgeproof.verdicts.quality import SWITCHED_OFF, quality_fault
+from edgeproof.wording import first_few, plural
+from edgeproof.wording.labels import Labeller, place, work_label
+
+
+def _subsets(*names: str) -> list[frozenset[str]]:
+    return [frozenset(each) for size in range(len(names) + 1) for each in combinations(names, size)]
+
+
+# A timing is looked for under any name before it is looked for with another build or file, and last on another machine.
+ROUNDS = [
+    machine | substance | names
+    for machine in _subsets("machine")
+    for substance in _subsets("build", "file", "weights")
+    for names in _subsets("benchmark", "target", "model")
+]
+
+
+def timing_identity(kind: str, result: TimingResult, **facts: object) -> Identity:
+    names = {"model": result.model, "target": result.target, "machine": result.machine.id}
+    return Identity(kind, tuple((names | facts).items()), ROUNDS)
+
+
+def quality_measures(result: TimingResult, cell: MeasuredCell) -> dict[str, Measure]:
+    return {} if cell.quality.verdict == "unknown" else {"perplexity": Perplexity(result.model, result, cell)}
+
+
+def file_measures(result: TimingResult, cell: AnyCell) -> dict[str, Measure]:
+    weights = cell.configuration.weights
+    return {"metadata": ModelMetadata(f"{result.model}, {weights} weights", result.models[weights])}
+
+
+def _failing(item: Item, label: str, message: str) -> Item:
+    return replace(item, outcome="fail", message=message, detail=f"{label} {message}")
+
+
+def _ran_item(cell_item: Item, result: BenchResult, cell: AnyCell, label: str) -> Item:
+    measures = {"speed": Speed(cell_item.suite, result, cell)} | file_measures(result, cell)
+    item = replace(cell_item, questions=["ran"], measures=measures)
+    if cell.status == "failed":
+        return _failing(item, label, f"failed: {cell.reason}")
+    if cell.status == "unavailable":
+        return replace(item, outcome="unchecked", message=cell.reason, can_vanish=True)
+    if not placement.ran_as_asked(cell):
+        return replace(
+            item, outcome="unchecked", message=f"{place(cell.configuration)} ran mostly on the CPU"
+        )
+    return item
+
+
+def _quality_item(cell_item: Item, result: BenchResult, cell: MeasuredCell, label: str) -> Item:
+    item = replace(cell_item, questions=["quality"], measures=quality_measures(result, cell))
+    if cell.quality.reason == SWITCHED_OFF:
+        return replace(item, outcome="unchecked", message="quality is switched off")
+    if not (fault := quality_fault(cell)):
+        return item
+    if cell.quality.verdict == "fail":
+        return _failing(item, label, f"fails quality: {fault}")
+    unproven = replace(item, severity=Severity.NO_EVIDENCE, can_persist=True)
+    return _failing(unproven, label, f"has no proof of quality: {fault}")
+
+
+def _cell_items(suite: str, result: BenchResult) -> Iterator[Item]:
+    labeller = Labeller(result.cells)
+    for cell in result.cells:
+        file = result.models[cell.configuration.weights].sha256
+        facts = {"benchmark": result.benchmark, "file": file, "work": cell.work, "twin": cell.twin}
+        identity = timing_identity("cell", result, **facts, **vars(cell.configuration))
+        label = labeller(cell)
+        name = f"{result.benchmark}: {label}; {work_label(cell.work)}"
+        item = Item(suite, name, "pass", topic="benchmark", severity=Severity.WRONG_OUTPUT, identity=identity)
+        yield _ran_item(item, result, cell, label)
+        if cell.status == "ok":
+            yield _quality_item(item, result, cell, label)
+
+
+def depths_scored(cells: Sequence[MeasuredCell]) -> str:
+    """How far the proof of quality reaches, as a clause."""
+    scored = [cell.quality for cell in cells if cell.quality.verdict == "pass" and cell.quality.decode]
+    if not scored:
+        return "quality was not scored"
+    tokens = min(quality.decode.tokens for quality in scored if quality.decode)
+    depths = [str(depth) for depth in sorted({quality.depth or 0 for quality in scored})]
+    where = f"depth {depths[0]}" if len(depths) == 1 else f"depths {first_few(depths, 6)}"
+    return f"quality passes on {plural(tokens, 'token')} at {where}"
+
+
+def _parts(suite: str, result: BenchResult) -> list[Item]:
+    parts = list(_cell_items(suite, result))
+    whole = Item(suite, result.benchmark, "fail", topic="benchmark", can_vanish=True)
+    has_failed = any(part.outcome == "fail" for part in parts)
+    if not has_failed and not any(map(placement.ran_as_asked, result.measured)):
+        reasons = [cell.reason or "it ran mostly on the CPU" for cell in result.cells] or ["it has no cells"]
+        parts += [replace(whole, message=f"nothing was measured: {each}") for each in dict.fromkeys(reasons)]
+    if result.upgrade:
+        identity = timing_identity("upgrade", result, benchmark=result.benchmark)
+        parts += [replace(each, identity=identity) for each in upgrade_items(suite, result)]
+    return parts
+
+
+def _faults_in(parts: Sequence[Item]) -> list[str]:
+    return list(dict.fromkeys(part.detail or part.message for part in parts if part.outcome == "fail"))
+
+
+def faults(result: BenchResult) -> list[str]:
+    """Why a benchmark or an upgrade fails. An absent device is not a fault, as long as something else was measured."""
+    return _faults_in(_parts("", result))
+
+
+def benchmark_items(suite: str, result: BenchResult) -> Iterator[Item]:
+    """One item that sums up all the parts, and one for each reason why some parts are accepted or unchecked."""
+    parts = _parts(suite, result)
+    timed = list(filter(placement.ran_as_asked, result.measured))
+    coverage = f"timed {len(timed):,} of {plural(len(result.cells), 'cell')}; {depths_scored(timed)}"
+    found = _faults_in(parts)
+    summary = Item(
+        suite,
+        result.benchmark,
+        "fail" if found else "pass",
+        "; ".join(found[:5]) or coverage,
+        "\n".join(found),
+        topic="upgrade" if result.upgrade else "benchmark",
+        asked=len(result.cells),
+        checked=len(timed),
+        severity=min(
+            (part.severity for part in parts if part.outcome == "fail"), default=Severity.NO_EVIDENCE
+        ),
+        parts=parts,
+    )
+    yield summary
+    gaps = [part for part in parts if part.outcome in ("unchecked", "accepted")]
+    for reason, count in Counter(part.message for part in gaps if part.topic == "benchmark").items():
+        name = f"{result.benchmark}, {plural(count, 'cell')}"
+        yield Item(
+            suite, name, "unchecked", reason, topic=summary.topic, asked=count, checked=0, can_vanish=True
+        )
+    for each in (part for part in gaps if part.topic == "upgrade"):
+        yield Item(suite, each.name, each.outcome, each.message, topic="upgrade", can_vanish=True)

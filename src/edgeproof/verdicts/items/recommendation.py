@@ -1,0 +1,54 @@
+"""The item of a recommendation. It passes if a winner is confirmed, ran as asked and has proof of its quality."""
+
+from dataclasses import replace
+
+from edgeproof.results.bench import RecommendResult
+from edgeproof.verdicts import placement
+from edgeproof.verdicts.items.benchmark import depths_scored, file_measures, quality_measures, timing_identity
+from edgeproof.verdicts.items.cell_measures import Speed
+from edgeproof.verdicts.items.item import Item
+from edgeproof.verdicts.quality import quality_fault
+from edgeproof.wording.advice import why_nothing, why_unconfirmed
+
+
+def why_not_to_ship(advice: RecommendResult) -> str | None:
+    """Why its winner is unconfirmed, as a phrase. None if it can be shipped."""
+    winner = advice.winner
+    assert winner
+    if winner.quality.verdict != "pass" or quality_fault(winner):
+        return f"it has no proof of quality: {quality_fault(winner) or winner.quality.reason}"
+    if not placement.ran_as_asked(winner):
+        return "it ran mostly on the CPU"
+    return None if advice.confirmed else why_unconfirmed(advice)
+
+
+def advice_status(advice: RecommendResult) -> str:
+    if not advice.winner:
+        return "nothing to ship"
+    return "unconfirmed" if why_not_to_ship(advice) else "ship"
+
+
+def recommendation_item(suite: str, advice: RecommendResult) -> Item:
+    files = tuple(sorted(model.sha256 for model in advice.models.values()))
+    item = Item(
+        suite,
+        "recommendation",
+        "fail",
+        topic="recommendation",
+        asked=advice.search.configurations,
+        checked=len({each.configuration for each in (*advice.search.probes, *advice.raced)}),
+        identity=timing_identity("recommendation", advice, file=files, work=advice.workload.work),
+        can_persist=True,
+    )
+    if not (winner := advice.winner):
+        return replace(item, message=f"nothing to ship. {why_nothing(advice).removesuffix('.')}")
+    measures = (
+        {"speed": Speed(suite, advice, winner)}
+        | quality_measures(advice, winner)
+        | file_measures(advice, winner)
+    )
+    item = replace(item, measures=measures)
+    if reason := why_not_to_ship(advice):
+        return replace(item, outcome="unchecked", message=f"the winner is unconfirmed: {reason}")
+    coverage = f"{depths_scored([winner])}, for a context of {advice.workload.context:,}"
+    return replace(item, outcome="pass", message=f"the winner is confirmed; {coverage}")
