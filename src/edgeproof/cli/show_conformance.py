@@ -68,5 +68,5 @@ def show_hunt(result: HuntResult) -> None:
 
 def show_audit(result: AuditResult) -> None:
     for item in result.items:
-        echo(f"{item.item:<15} {item.status:<13} {audit_detail(item)}".rstrip())
+        echo(f"{item.item:<17} {item.status:<13} {audit_detail(item)}".rstrip())
     echo(audit_conclusion(result))

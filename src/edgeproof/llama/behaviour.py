@@ -16,9 +16,14 @@ _PREFIXES = (
     "general.architecture", "general.sampling.", "tokenizer.", "adapter.", "lilicorr.", "prism.", "xielu.",
 )  # fmt: skip
 _TEMPLATE_NAMES = "tokenizer.chat_templates"  # Its order is arbitrary, and each template has its own key.
-# llama.cpp strips the white space beside special tokens if the model's name holds one of these.
 _NAMES_THAT_STRIP = {"phi-3": "phi-3", "phi3": "phi-3", "modern-bert": "modern-bert"}
 LONGEST_VALUE = 48
+
+
+def stripping_family(metadata: Json) -> str | None:
+    """The family of models, if any, whose way of stripping white space llama.cpp applies because of the model's name."""
+    name = str(metadata.get("general.name", "")).lower()
+    return next((family for part, family in _NAMES_THAT_STRIP.items() if part in name), None)
 
 
 def behaviour_values(metadata: Json) -> Json:
@@ -27,8 +32,7 @@ def behaviour_values(metadata: Json) -> Json:
     values = {
         key: value for key, value in metadata.items() if key.startswith(prefixes) and key != _TEMPLATE_NAMES
     }
-    name = str(metadata.get("general.name", "")).lower()
-    if family := next((family for part, family in _NAMES_THAT_STRIP.items() if part in name), None):
+    if family := stripping_family(metadata):
         values["general.name"] = family
     return values
 

@@ -17,7 +17,7 @@ from edgeproof.errors import EdgeproofError
 from edgeproof.models.locate import ModelFiles
 from edgeproof.models.pre_tokenizers import llama_cpp_name
 from edgeproof.models.quantize import quantize
-from edgeproof.models.tokenizer_metadata import USER_DEFINED, TokenizerMetadata, read_object
+from edgeproof.models.tokenizer_metadata import USER_DEFINED, TokenizerMetadata, read_object, template_key
 from edgeproof.system.files import Json, atomic, read_json
 from edgeproof.system.progress import bar
 
@@ -121,8 +121,13 @@ def _add_tokenizer(writer: gguf.GGUFWriter, files: ModelFiles, size: int) -> Non
     for setting, key in _TOKENIZER_FLAGS.items():
         if isinstance(original.settings.get(setting), bool):
             writer.add_bool(f"tokenizer.ggml.{key}", original.settings[setting])
-    if original.chat_template:
-        writer.add_chat_template(original.chat_template)
+    # The writer's own method lists the names in an order that changes from run to run.
+    for name, template in original.chat_templates.items():
+        writer.add_string(template_key(name), template)
+    named = sorted(
+        template_key(name).rpartition(".")[2] for name in original.chat_templates.keys() - {"default"}
+    )
+    writer.add_array("tokenizer.chat_templates", named)
 
 
 def _stored_tensors(files: ModelFiles) -> Iterator[tuple[str, np.ndarray]]:

@@ -4,6 +4,7 @@ A revision is first resolved to a commit. Files go into the user's own Hugging F
 against the hash that the hub lists for it. huggingface_hub is imported late, because that is slow.
 """
 
+import fnmatch
 import hashlib
 import os
 import re
@@ -221,6 +222,17 @@ class Repo:
         cached = self._cached(name)
         is_present = name in self._file_names() if cached is None else bool(cached)
         return self.file(name) if is_present else None
+
+    def files_matching(self, pattern: str) -> list[str]:
+        """Offline, and with no list of the repository's files, those in the cache are taken to be all."""
+        from huggingface_hub import snapshot_download
+
+        try:
+            return sorted(fnmatch.filter(self._file_names(), pattern))
+        except _Offline:
+            with _translating_errors(self.name, self.commit):
+                folder = Path(snapshot_download(self.name, revision=self.commit, local_files_only=True))
+            return sorted(path.relative_to(folder).as_posix() for path in folder.glob(pattern))
 
     def _file_names(self) -> list[str]:
         saved = _saved_answer("files", self.name, self.commit)

@@ -20,6 +20,7 @@ TOKENIZER_FILES = (
     "config.json",
     "generation_config.json",
 )
+TEMPLATE_FOLDER = "additional_chat_templates"
 SENTENCEPIECE_NAMES = ("tokenizer.model", "sentencepiece.bpe.model", "spiece.model")
 # Where a folder or a repository keeps its tokenizer. The first that exists is the reference.
 MAIN_NAMES = (
@@ -124,14 +125,23 @@ class ModelFiles:
             return path
         raise EdgeproofError(f"{self.pinned} has no {name}. Check the name and the revision.")
 
+    def named_template_files(self) -> list[str]:
+        """The names of the files that hold its chat templates, other than the default one."""
+        pattern = f"{TEMPLATE_FOLDER}/*.jinja"
+        if self.repo:
+            return self.repo.files_matching(pattern)
+        found = self._folder.glob(pattern) if self._folder else ()
+        return sorted(f"{TEMPLATE_FOLDER}/{path.name}" for path in found if path.is_file())
+
     def tokenizer_files(self) -> dict[str, Path]:
         """Every file that a reference, an audit or a hunt may read, by name."""
         if self._folder is None:
             return {}
+        names = [*TOKENIZER_FILES, *SENTENCEPIECE_NAMES]
         if not self.repo and not self.optional("tokenizer.json"):
             # The tokenizer has another format, so any file in the folder may matter.
-            return {path.name: path for path in sorted(self._folder.iterdir()) if path.is_file()}
-        found = {name: self.optional(name) for name in (*TOKENIZER_FILES, *SENTENCEPIECE_NAMES)}
+            names = sorted(path.name for path in self._folder.iterdir())
+        found = {name: self.optional(name) for name in (*names, *self.named_template_files())}
         return {name: path for name, path in found.items() if path}
 
     def sentencepiece(self) -> Path | None:

@@ -36,6 +36,11 @@ _KNOWN = {
 KNOWN_NAMES = tuple(_KNOWN)
 
 
+def ignores_merges(name: str) -> bool:
+    """Whether llama.cpp, with this one of KNOWN_NAMES, takes a word that is in the vocabulary whole."""
+    return _KNOWN[name][1]
+
+
 def llama_cpp_name(spec: Json) -> str | None:
     """The `tokenizer.ggml.pre` with which llama.cpp reproduces this whole tokenizer.json, if we know of one."""
     model = spec["model"]

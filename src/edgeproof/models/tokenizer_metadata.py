@@ -1,6 +1,7 @@
 """Reading a Hugging Face tokenizer and its settings, and what a GGUF should store about them."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,14 +48,32 @@ def named_tokens(settings: Json) -> dict[str, str]:
     return {name: spelling for name, spelling in spellings.items() if isinstance(spelling, str)}
 
 
+def _templates_in_settings(files: ModelFiles) -> dict[str, str]:
+    match stored := read_settings(files).get("chat_template"):
+        case None:
+            return {}
+        case str():
+            return {"default": stored}
+        case list() if all(isinstance(named, dict) for named in stored):
+            stored = {named.get("name"): named.get("template") for named in stored}
+    if not isinstance(stored, dict) or not all(isinstance(text, str) for text in (*stored, *stored.values())):
+        raise EdgeproofError(
+            f"{files.pinned}: chat_template is a text, or a list of objects with a 'name' and a 'template'."
+        )
+    return stored
+
+
 def chat_templates(files: ModelFiles) -> dict[str, str]:
     """The model's chat templates, by name. As in transformers, chat_template.jinja overrides the settings."""
-    if path := files.optional("chat_template.jinja"):
-        return {"default": read_text(path)}
-    stored = read_settings(files).get("chat_template")
-    if isinstance(stored, list):
-        return {named["name"]: named["template"] for named in stored}
-    return {"default": stored} if isinstance(stored, str) else {}
+    default = files.optional("chat_template.jinja")
+    named = {Path(name).stem: read_text(files.required(name)) for name in files.named_template_files()}
+    return ({"default": read_text(default)} if default else _templates_in_settings(files)) | named
+
+
+def template_key(name: str) -> str:
+    """The key under which a GGUF stores the chat template of this name."""
+    suffix = "" if name == "default" else "." + re.sub("[^A-Za-z0-9]", "_", name)
+    return f"tokenizer.chat_template{suffix}"
 
 
 def _not_a_tokenizer_json(path: Path, kind: str) -> EdgeproofError:
@@ -141,7 +160,7 @@ class TokenizerMetadata:
     settings: Json  # From tokenizer_config.json and special_tokens_map.json.
     special_ids: dict[str, int]
     stop_ids: list[int]
-    chat_template: str | None
+    chat_templates: dict[str, str]  # By name.
     before: list[int]  # The ids that the post-processor adds before a text.
     after: list[int]  # The ids that it adds after a text.
 
@@ -159,7 +178,7 @@ class TokenizerMetadata:
             settings=settings,
             special_ids=_special_ids(tokenizer, settings, config),
             stop_ids=_stop_ids(files, config),
-            chat_template=chat_templates(files).get("default"),
+            chat_templates=chat_templates(files),
             before=before,
             after=after,
         )

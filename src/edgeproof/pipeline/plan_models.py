@@ -61,7 +61,8 @@ class ModelPlanner:
         if files.repo:
             return Input.fixed(files.pinned)
         read = (path for path in folder.iterdir() if path.suffix in (".safetensors", ".json", ".jinja"))
-        return Input.local(files.pinned, sorted(read))
+        templates = map(files.required, files.named_template_files())
+        return Input.local(files.pinned, [*sorted(read), *templates])
 
     def _in_weights(self, name: str, weights: str) -> Input:
         return self._add(name, self._source(name), f"{slug(name, weights)}.gguf", weights=weights)

@@ -18,6 +18,7 @@ class AuditItem(Record):
     item: str
     status: Literal["identical", "different", "not compared"]
     reason: str = ""
+    in_scope: bool = True  # False for a part that no audit compares, or that the original does not have.
     compared: int
     count: int
     examples: list[AuditExample]
@@ -28,5 +29,5 @@ class AuditResult(ConformanceResult):
     kind: Literal["audit"] = "audit"
     model: str
     tokenizer_sha256: str | None = None
-    identical: bool
+    identical: bool = False
     items: list[AuditItem]

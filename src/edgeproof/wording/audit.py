@@ -1,30 +1,40 @@
 """Sentences about the result of `audit`."""
 
+from collections.abc import Iterable
+
 from edgeproof.results.audit import AuditItem, AuditResult
-from edgeproof.system.text import escape
+from edgeproof.system.text import escape, printable
+
+
+def _names(items: Iterable[AuditItem]) -> str:
+    return ", ".join(item.item for item in items)
 
 
 def audit_conclusion(audit: AuditResult) -> str:
-    if any(item.status == "different" for item in audit.items):
-        return "The file differs from the original."
-    left_out = ", ".join(item.item for item in audit.items if item.status == "not compared")
-    if not audit.identical:
-        return f"No difference was found, but the audit is incomplete; not compared: {left_out}."
-    conclusion = "The file matches the original, so any mismatch in ids comes from the algorithm."
-    return f"{conclusion} Not compared: {left_out}." if left_out else conclusion
+    same = _names(item for item in audit.items if item.status == "identical")
+    left_out = [item.item for item in audit.items if item.status == "not compared"]
+    if different := _names(item for item in audit.items if item.status == "different"):
+        found = f"The file's tokenizer differs from the original in: {different}."
+    elif audit.identical:
+        found = f"The tokenizer matches the original in: {same}."
+    else:
+        found = "The audit is incomplete." + (f" It found no difference in: {same}." if same else "")
+    return f"{found} Not compared: {', '.join(dict.fromkeys([*left_out, 'header', 'weights']))}."
 
 
 def audit_detail(item: AuditItem) -> str:
     if item.status != "different":
-        return item.reason
+        return printable(item.reason)
     examples = []
     for example in item.examples[:3]:
-        where = "" if example.at is None else f"{example.at}: "
+        where = "" if example.at is None else f"{printable(example.at)[:100]}: "
         examples.append(f"{where}original {_value(example.expected)}, stored {_value(example.actual)}")
     return f"{item.count:,} of {item.compared:,}. " + "; ".join(examples)
 
 
 def _value(value: object) -> str:
     if isinstance(value, str):
-        return f'"{escape(value, 40)}"'
+        return f'"{escape(value, 70)}"'
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     return "none" if value is None else str(value)
