@@ -367,7 +367,7 @@ def import_results(json_path: Path | None, **options: Any) -> int:
 
     To see them in a report, list the file under `imports` in params.yaml, or pass the JSON to `edgeproof report`.
     """
-    from edgeproof.cli.show_bench import show_import
+    from edgeproof.cli.show_import import show_import
     from edgeproof.jobs.import_results import ImportSpec
 
     result = run_job(ImportSpec, options, json_path)

@@ -5,29 +5,28 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import PurePath
-from statistics import median
-from typing import NamedTuple
 
 from edgeproof.report import figures
 from edgeproof.report.document import Block, Figure, Note, Row, Section, Table
-from edgeproof.results.imported import ImportedCell, ImportedComparison, ImportResult
+from edgeproof.report.imported_answers import ImportedPair, device_answer, kv_answer, pair_decision
+from edgeproof.results.imported import ImportedCell, ImportResult
+from edgeproof.verdicts.placement import ran_as_asked
 from edgeproof.verdicts.study import Study
 from edgeproof.wording import first_few, plural
+from edgeproof.wording.imported import (
+    LOWER_BOUND,
+    cell_label,
+    coverage_sentence,
+    offload_sentence,
+    placement_label,
+)
 from edgeproof.wording.labels import Labeller, work_label
 from edgeproof.wording.notices import skipped_sentences
 
 TITLE = "Measured elsewhere"
 MAX_FIGURE_ROWS, MAX_FIGURE_COLUMNS, MAX_FIGURES, MAX_TABLE_ROWS = 24, 9, 6, 5000
-# In a figure, what follows a ratio that cannot be credited to the device. By placement.
+# In a figure, what follows a ratio if the file does not prove that half of the weights were on the device.
 _MARKS = {"partial": "*", "cpu": "†", "unknown": "?"}
-
-
-class ImportedPair(NamedTuple):
-    """Two cells of one file. The comparison's ratio is the speed of `changed` divided by that of `base`."""
-
-    comparison: ImportedComparison
-    base: ImportedCell
-    changed: ImportedCell
 
 
 def _pairs(result: ImportResult) -> list[ImportedPair]:
@@ -44,44 +43,11 @@ def _against_cpu(result: ImportResult, on_htp: bool) -> dict[str, list[ImportedP
     return by_device
 
 
-def _median_speeds(pairs: list[ImportedPair]) -> str:
-    """Such as "prefill ran at 1.48× and decode ran at 0.90×"."""
-    by_phase = defaultdict(list)
-    for pair in pairs:
-        by_phase[pair.comparison.work.phase].append(pair.comparison.ratio)
-    return " and ".join(
-        f"{phase} ran at {ratios[0]:.2f}×"
-        if len(ratios) == 1
-        else f"{phase} ran at a median {median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})"
-        for phase, ratios in by_phase.items()
-    )
-
-
-def _runs_by_placement(pairs: list[ImportedPair]) -> Counter[str]:
-    """A run has a cell for each phase, and is counted once."""
-    by_run = {pair.changed.source.index: pair.changed.placement.verdict for pair in pairs}
-    return Counter(by_run.values())
-
-
-def _device_answer(device: str, pairs: list[ImportedPair]) -> str:
-    runs = _runs_by_placement(pairs)
-    asked = f"{plural(runs.total(), 'run')} that asked for {device}"
-    if runs["accelerated"]:
-        accelerated = [pair for pair in pairs if pair.comparison.placed_as_asked]
-        used = f"Of {asked}, {runs['accelerated']} had at least half of their weights on it."
-        return f"{used} In those, {_median_speeds(accelerated)} the CPU's speed."
-    doubt = "Nothing shows where they really ran" if runs["unknown"] else "They ran mostly on the CPU"
-    return (
-        f"In {asked}, {_median_speeds(pairs)} the CPU's speed. {doubt}, so there is no result for {device}."
-    )
-
-
 def _text_and_colour(pair: ImportedPair) -> tuple[str, str]:
-    """A gain is coloured only if it ran on the device. A loss always is, since the user gets it wherever it ran."""
+    """A gain is coloured only if it used the device. A loss always is, since the user gets it wherever it ran."""
     ratio, mark = pair.comparison.ratio, _MARKS.get(pair.changed.placement.verdict, "")
     text = f"{ratio:.2f}".removeprefix("0") if ratio < 0.995 else f"{ratio:.1f}"
-    is_loss = ratio <= 1 - figures.MIN_DIFFERENCE
-    return text + mark, figures.GREY if mark and not is_loss else figures.ratio_colour(ratio)
+    return text + mark, figures.ratio_colour(ratio) if pair.used_the_device or pair.is_loss else figures.GREY
 
 
 def _matrices(device: str, work: str, pairs: list[ImportedPair], result: ImportResult) -> Iterator[Figure]:
@@ -100,8 +66,9 @@ def _matrices(device: str, work: str, pairs: list[ImportedPair], result: ImportR
     all_columns = sorted({column for _, column in entries}, key=lambda column: (-unmarked[column], column))
     columns, models = all_columns[:MAX_FIGURE_COLUMNS], sorted({model for model, _ in entries})
     caption = (
-        "Blue is over 5% faster than the CPU, and orange is over 5% slower. A number with a mark does not count for "
-        f"{device}: under half of the weights were on it (*), under 5% (†), or nothing shows where they were (?)."
+        "Each number is the ratio of two single runs. Blue is over 5% faster than the CPU, and orange is over 5% slower. "
+        f"* The run used {device}, and counts for it, but the share of weights that is proven to be there is under a half. "
+        f"† Under 5% were there, and ? nothing shows where they were: these do not count for {device}."
     )
     for start in range(0, len(models), MAX_FIGURE_ROWS):
         rows = models[start : start + MAX_FIGURE_ROWS]
@@ -111,32 +78,36 @@ def _matrices(device: str, work: str, pairs: list[ImportedPair], result: ImportR
         yield Figure(f"{device} against CPU: {work}", svg, caption + rest, [result])
 
 
+def _needs_placement(cell: ImportedCell) -> bool:
+    """False for a run that asked for the CPU and got it."""
+    return cell.configuration.mode != "cpu" or not ran_as_asked(cell)
+
+
 def _ratio_table(
     name: str, title: str, pairs: list[ImportedPair], result: ImportResult, folded: bool = False
 ) -> Table:
     label = Labeller(result.cells)
     rows = (
         {
-            "model": changed.model,
-            "work": work_label(changed.work),
-            "configuration": label(changed),
-            "compared with": label(base),
-            "ratio": comparison.ratio,
-            "placement": changed.placement.verdict if changed.configuration.mode != "cpu" else None,
+            "model": pair.changed.model,
+            "work": work_label(pair.changed.work),
+            "configuration": cell_label(pair.changed, label),
+            "compared with": cell_label(pair.base, label),
+            "ratio": pair.comparison.ratio,
+            "placement": pair.changed.placement.verdict if _needs_placement(pair.changed) else None,
+            "share on device, at least": pair.changed.placement.weights_share
+            if _needs_placement(pair.changed)
+            else None,
+            "decision": pair_decision(pair),
         }
-        for comparison, base, changed in pairs
+        for pair in pairs
     )
-    return Table.of(name, title, rows, folded, ratio=".2f").showing(MAX_TABLE_ROWS)
+    return Table.of(name, title, rows, folded, ratio=".2f", share=".0%").showing(MAX_TABLE_ROWS)
 
 
 def _device_notes(device: str, pairs: list[ImportedPair]) -> Iterator[Note]:
-    runs = _runs_by_placement(pairs)
-    if runs.total() > runs["unknown"]:
-        yield Note(
-            f"Under half of the weights were on {device} in {plural(runs['partial'], 'run')}, "
-            f"and under 5% in {runs['cpu']} more. "
-            "Each share is a lower bound, because buffer sizes include the embedding table, which always stays on the CPU."
-        )
+    if any(pair.changed.placement.verdict != "unknown" for pair in pairs):
+        yield Note(LOWER_BOUND)
     if any(pair.base.configuration.flash_attn != pair.changed.configuration.flash_attn for pair in pairs):
         yield Note(f"Flash attention was set differently on {device} and on the CPU.", warning=True)
 
@@ -144,7 +115,8 @@ def _device_notes(device: str, pairs: list[ImportedPair]) -> Iterator[Note]:
 def _device_blocks(device: str, pairs: list[ImportedPair], result: ImportResult) -> list[Block]:
     by_work = defaultdict(list)
     for pair in pairs:
-        by_work[work_label(pair.comparison.work)].append(pair)
+        if ran_as_asked(pair.base):
+            by_work[work_label(pair.comparison.work)].append(pair)
     drawn = (figure for work, group in by_work.items() for figure in _matrices(device, work, group, result))
     name = f"imported {device} {PurePath(result.source).name}"
     table = _ratio_table(name, f"Each run on {device} against the CPU", pairs, result, folded=len(pairs) > 20)
@@ -155,7 +127,7 @@ def htp_parts(study: Study) -> list[Section]:
     return [
         Section(
             f"Measured elsewhere: {PurePath(result.source).name}",
-            f"Measured elsewhere, by {result.tool}. {_device_answer(device, pairs)}",
+            f"Measured elsewhere, by {result.tool}. {device_answer(device, pairs)}",
             _device_blocks(device, pairs, result),
         )
         for result in study.imports
@@ -179,7 +151,7 @@ def _main_finding(result: ImportResult) -> str:
     if by_types:
         most_compared = max(by_types, key=lambda types: len(by_types[types]))
         base, changed = ("f16", "q8_0") if ("f16", "q8_0") in by_types else most_compared
-        return f"With {changed} KV, {_median_speeds(by_types[base, changed])} the speed with {base}."
+        return kv_answer(base, changed, by_types[base, changed])
     fastest = _fastest_by_phase(result.cells)
     rates = [f"{cell.tokens_per_s:.1f} tokens/s in {phase}" for phase, cell in fastest.items()]
     return f"The highest rates: {', '.join(rates)}." if rates else "Every run failed."
@@ -189,13 +161,10 @@ def _file_answer(result: ImportResult) -> str:
     machines = list(dict.fromkeys(cell.machine or "an unnamed machine" for cell in result.cells))
     models = plural(len({cell.model for cell in result.cells}), "model")
     cells = plural(len(result.cells), "cell")
-    answer = (
+    return (
         f"{PurePath(result.source).name} has {cells} of {models}, from {result.tool} on {first_few(machines, 3)}. "
-        f"{_main_finding(result)}"
+        f"{coverage_sentence(result)} {_main_finding(result)}"
     )
-    if result.skipped:
-        answer += f" {plural(len(result.skipped), 'row')} could not be read."
-    return answer
 
 
 def _model_rows(result: ImportResult) -> Iterator[Row]:
@@ -205,9 +174,9 @@ def _model_rows(result: ImportResult) -> Iterator[Row]:
     for model, cells in by_model.items():
         label, row = Labeller(cells), {"model": model, "cells": len(cells)}
         for phase, cell in _fastest_by_phase(cells).items():
-            placement = f" (placement {cell.placement.verdict})" if cell.configuration.mode == "accel" else ""
+            placement = f"; placement {placement_label(cell)}" if _needs_placement(cell) else ""
             row[f"highest {phase} (tokens/s)"] = cell.tokens_per_s
-            row[f"its {phase}"] = f"{label(cell)}{placement}; {work_label(cell.work)}"
+            row[f"its {phase}"] = f"{cell_label(cell, label)}; {work_label(cell.work)}{placement}"
         yield row
 
 
@@ -217,7 +186,7 @@ def _cell_rows(result: ImportResult) -> Iterator[Row]:
         yield {
             "run": cell.source.index,
             "model": cell.model,
-            "configuration": label(cell),
+            "configuration": cell_label(cell, label),
             "work": work_label(cell.work),
             "tokens/s": cell.tokens_per_s,
             "placement": cell.placement.verdict,
@@ -253,8 +222,10 @@ def _file_section(result: ImportResult, folded: bool) -> Section:
         _ratio_table(f"imported ratios {name}", "Every ratio within the file", pairs, result).as_download(),
         *(Note(text, warning=True) for text in skipped_sentences(result.skipped)),
     ]
+    if doubt := offload_sentence(result.cells):
+        blocks.append(Note(doubt))
     devices = [
-        Section(f"{device} against CPU", _device_answer(device, group), _device_blocks(device, group, result))
+        Section(f"{device} against CPU", device_answer(device, group), _device_blocks(device, group, result))
         for device, group in _against_cpu(result, on_htp=False).items()
     ]
     return Section(name, _file_answer(result), blocks, devices, folded)

@@ -1,0 +1,40 @@
+"""The result of `import` as text for a terminal."""
+
+from click import echo
+from tabulate import tabulate
+
+from edgeproof.results.imported import ImportResult
+from edgeproof.system.text import escape, printable
+from edgeproof.wording import plural
+from edgeproof.wording.imported import (
+    LOWER_BOUND,
+    cell_label,
+    coverage_sentence,
+    offload_sentence,
+    placement_label,
+)
+from edgeproof.wording.labels import Labeller, work_label
+from edgeproof.wording.notices import skipped_sentences
+
+
+def show_import(result: ImportResult) -> None:
+    label = Labeller(result.cells)
+    rows = [
+        (
+            escape(cell.model),
+            escape(cell_label(cell, label)),
+            work_label(cell.work),
+            cell.tokens_per_s,
+            placement_label(cell),
+        )
+        for cell in result.cells
+    ]
+    headings = ("model", "configuration", "work", "tokens/s", "placement")
+    echo(tabulate(rows, headings, floatfmt=".1f", missingval="failed"))
+    echo(f"{plural(len(rows), 'cell')}, measured elsewhere by {result.tool}. {coverage_sentence(result)}")
+    if any(cell.placement.verdict == "partial" for cell in result.cells):
+        echo(LOWER_BOUND)
+    if doubt := offload_sentence(result.cells):
+        echo(printable(doubt))
+    for sentence in skipped_sentences(result.skipped):
+        echo(printable(f"Warning: {sentence}"), err=True)
