@@ -27,7 +27,7 @@ load_tensors:        CUDA0 model buffer size =   900.00 MiB
 def study_of(path, text=None):
     if text:
         path.write_text(text)
-    return Study(StudyResult(results=[import_results(path)], title="", claims=[], accept=[], missing=[]))
+    return Study(StudyResult(results=[import_results(path)], title="", claims=[], accept={}, missing=[]))
 
 
 def phone_runs(*runs):
