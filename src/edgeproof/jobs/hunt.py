@@ -12,6 +12,7 @@ from edgeproof.errors import EdgeproofError, explaining_os_errors
 from edgeproof.jobs.spec import JobSpec, Location, PathText
 from edgeproof.jobs.tokenizer_spec import REFERENCE_LIBRARIES, CandidateFields, CorpusFields
 from edgeproof.results.conformance import HuntResult
+from edgeproof.results.sharing import shareable
 from edgeproof.results.store import load_intact
 from edgeproof.system.files import protect_inputs, write_text
 from edgeproof.system.progress import say
@@ -66,7 +67,8 @@ class HuntSpec(CandidateFields, CorpusFields):
         if self.output:
             self._write_cases(result, reference, Path(self.output))
         if self.bug_reports:
-            reports = (bug_report(result, finding) for finding in result.findings)
+            shown = shareable(result)
+            reports = (bug_report(shown, finding) for finding in shown.findings)
             write_text(Path(self.bug_reports), "\n".join(reports))
         return result
 

@@ -26,8 +26,9 @@ from edgeproof.results.evidence import WeightsResult
 from edgeproof.results.record import Result
 from edgeproof.results.store import load_intact, sealed
 from edgeproof.results.study import MissingJob, StudyResult
+from edgeproof.system.privacy import shareable_path
 from edgeproof.verdicts.judge import judge_under, why_tune_again
-from edgeproof.verdicts.loading import STUDY_FILE, load_result, load_study, study_file
+from edgeproof.verdicts.loading import STUDY_FILE, load_result, load_study, shareable_study, study_file
 from edgeproof.verdicts.merge import merge_studies
 
 OUTDATED_REPORT = MissingJob(kind="report", reason="it is older than its study; run the study again")
@@ -167,10 +168,8 @@ def _as_reported(job: Job, found: Found) -> Result:
     if found.why_redo:
         check = {"check": job.labels["check"]} if "check" in job.labels else job.labels
         # Any other label, such as the candidate's name, may be just what has changed.
-        return sealed(result.replace(**check, outdated=found.why_redo, command="edgeproof run"))
-    return sealed(
-        result.replace(**job.labels, command=shlex.join(["edgeproof", "run", "--force", job.output]))
-    )
+        return result.replace(**check, outdated=found.why_redo, command="edgeproof run")
+    return result.replace(**job.labels, command=shlex.join(["edgeproof", "run", "--force", job.output]))
 
 
 def _what_is_missing(job: Job, found: list[Found]) -> Iterator[MissingJob]:
@@ -198,7 +197,9 @@ def collect(plan: Plan, fresh: Mapping[str, Result | None] | None = None) -> Stu
             found = stored.by_machine(job)
         results += [_as_reported(job, each) for each in found]
         missing += _what_is_missing(job, found)
-    studies = [plan.blank.replace(results=results, missing=missing), *map(load_reported, merged_files(plan))]
+    own = shareable_study(plan.blank.replace(results=results, missing=missing))
+    own = own.replace(results=list(map(sealed, own.results)))
+    studies = [own, *map(load_reported, merged_files(plan))]
     return merge_studies(studies).replace(settings_key=plan.blank.settings_key)
 
 
@@ -209,7 +210,7 @@ def merged_files(plan: Plan) -> list[Path]:
 def flag_if_outdated(study: StudyResult, folder: Path, name: str) -> StudyResult:
     """If the params.yaml in `folder` has changed since this report was made, say so under `missing`."""
     if (folder / PARAMS).exists() and study.settings_key not in (None, settings_key(folder)):
-        return study.lacking(OUTDATED_REPORT.replace(source=name))
+        return study.lacking(OUTDATED_REPORT.replace(source=shareable_path(name)))
     return study
 
 

@@ -17,13 +17,14 @@ from edgeproof.pipeline.planner import plan_study
 from edgeproof.pipeline.reporting import JUNIT
 from edgeproof.report.junit import junit
 from edgeproof.results.record import Result
-from edgeproof.results.study import CompareResult, MissingJob, StudyResult, as_study
+from edgeproof.results.study import CompareResult, MissingJob, StudyResult
 from edgeproof.system.files import content_key, write_text
+from edgeproof.system.privacy import shareable_text
 from edgeproof.system.progress import say
 from edgeproof.verdicts import compare as comparing
 from edgeproof.verdicts.gate import Answer, examine, strictly
 from edgeproof.verdicts.judge import judge
-from edgeproof.verdicts.loading import STUDY_FILE, load_study, parse_study
+from edgeproof.verdicts.loading import STUDY_FILE, load_study, parse_study, shareable_study
 from edgeproof.verdicts.study import Study
 
 
@@ -53,8 +54,9 @@ def _run_afresh(job: Job, plan: Plan) -> Result | None:
     with TemporaryDirectory() as folder:
         try:
             result = evaluate(_with_fresh_inputs(job, plan, Path(folder)).writing_to(f"{folder}/result.json"))
-        except (EdgeproofError, OSError) as error:
-            say(f"Error: {error}")
+        except (EdgeproofError, OSError):
+            # The error may quote the program's command and what it printed, and this goes to a CI's log.
+            say(f"Error: the check '{job.labels['check']}' could not be run. `edgeproof run` says why.")
             return None
     return judge(result) if result else None
 
@@ -112,7 +114,9 @@ def open_current(name: str) -> StudyResult:
         except EdgeproofError as error:
             if not reported:
                 raise
-            return reported.lacking(MissingJob(kind="report", reason=f"its study no longer runs: {error}"))
+            return reported.lacking(
+                MissingJob(kind="report", reason=f"its study no longer runs: {shareable_text(str(error))}")
+            )
         if not reported or _contents(stored) != _contents(reported):
             return stored.lacking(OUTDATED_REPORT)
         return current_results(plan)
@@ -151,6 +155,6 @@ def compare(
         noise: How much a speed varies from one whole run to the next, as a standard deviation.
         quality_threshold: The rise in perplexity that counts, as a share.
     """
-    before = as_study(old) if isinstance(old, Result) else open_reported(str(old))
-    after = as_study(new) if isinstance(new, Result) else open_current(str(new))
+    before = shareable_study(old) if isinstance(old, Result) else open_reported(str(old))
+    after = shareable_study(new) if isinstance(new, Result) else open_current(str(new))
     return comparing.compare(before, after, threshold, noise, quality_threshold)

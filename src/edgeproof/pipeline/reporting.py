@@ -1,13 +1,16 @@
 """Rendering reports/, and knowing whether it is current, so that it never shows a pass that no longer holds."""
 
+import os
 from pathlib import Path
 
 from edgeproof.errors import EdgeproofError
 from edgeproof.jobs.tune import TuneSpec
 from edgeproof.pipeline.collect import collect, merged_files
 from edgeproof.pipeline.plan import Plan
+from edgeproof.pipeline.rules import WORK
 from edgeproof.report.junit import junit
-from edgeproof.system.files import PACKAGE, content_key, sha256, tree_key, write_text
+from edgeproof.system.files import PACKAGE, content_key, remove, sha256, tree_key, write_text
+from edgeproof.system.privacy import shareable_text
 from edgeproof.verdicts import gate
 from edgeproof.verdicts.items.item import Item
 from edgeproof.verdicts.study import Study
@@ -49,11 +52,23 @@ def report_is_current(plan: Plan) -> bool:
     return _FINGERPRINT.read_bytes() == _fingerprint(plan).encode()
 
 
+def _inside_the_study(model: Path) -> Path:
+    """A model elsewhere is reached through a link, so that the report's .conf need not say where it is."""
+    folder = Path(os.path.abspath(model.parent))
+    if folder.is_relative_to(Path.cwd()):
+        return model
+    link = WORK / "model-folders" / content_key(folder)
+    link.parent.mkdir(parents=True, exist_ok=True)
+    remove(link)
+    link.symlink_to(folder)
+    return link / model.name
+
+
 def render_report(plan: Plan) -> None:
     from edgeproof.report.render import render
 
     model_files = {
-        (job.labels["model"], Path(model).name): Path(model)
+        (job.labels["model"], Path(model).name): _inside_the_study(Path(model))
         for job in plan.reported
         if isinstance(job.spec, TuneSpec)
         for model in job.spec.models
@@ -64,9 +79,9 @@ def render_report(plan: Plan) -> None:
 
 def write_junit(plan: Plan | None, failure: str | None = None) -> None:
     """What the gate says of the results so far, and the `failure` of the run itself."""
-    items = [Item(gate.STUDY, "run", "fail", failure)] if failure else []
+    items = [Item(gate.STUDY, "run", "fail", shareable_text(failure))] if failure else []
     try:
         items += gate.examine(Study(collect(plan))) if plan else []
     except EdgeproofError as error:
-        items.append(Item(gate.STUDY, "results", "fail", str(error)))
+        items.append(Item(gate.STUDY, "results", "fail", shareable_text(str(error))))
     write_text(JUNIT, junit(items))

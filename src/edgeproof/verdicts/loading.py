@@ -6,6 +6,7 @@ from typing import get_args
 from edgeproof.errors import EdgeproofError
 from edgeproof.results.evidence import WeightsResult
 from edgeproof.results.record import Result
+from edgeproof.results.sharing import shareable
 from edgeproof.results.store import read_intact, validated, versioned
 from edgeproof.results.study import CompareResult, Reported, StudyResult, as_study
 from edgeproof.system.files import read_json
@@ -24,6 +25,11 @@ def study_file(path: Path) -> Path:
     raise EdgeproofError(
         f"{path} is neither a result file nor a study with {STUDY_FILE}. Run the study first."
     )
+
+
+def shareable_study(result: Result) -> StudyResult:
+    """A study, or any other result as a study of one, judged and with nothing private."""
+    return judge(shareable(as_study(result)))
 
 
 def _parse_unjudged(stored: object, origin: object) -> Result:
@@ -46,10 +52,10 @@ def parse_study(stored: object, origin: object) -> StudyResult:
     """
     result = _parse_unjudged(stored, origin)
     if isinstance(result, StudyResult):
-        return judge(result)
+        return shareable_study(result)
     if not isinstance(result, Reported):
         raise EdgeproofError(f"{origin}: a '{result.kind}' file holds nothing to report or compare.")
-    return judge(as_study(result if result.file else result.replace(file=str(origin))))
+    return shareable_study(result if result.file else result.replace(file=str(origin)))
 
 
 def load_study(path: Path) -> StudyResult:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from edgeproof.config.axes import Configuration
 from edgeproof.results.advice import Flags
 from edgeproof.results.bench import BuildInfo, RecommendResult
+from edgeproof.system.privacy import HIDDEN
 
 ALL_LAYERS = 999
 DEFAULT_BATCH = 2048  # llama.cpp cuts a larger micro-batch down to the batch size.
@@ -115,7 +116,11 @@ def engine_file(advice: RecommendResult, model_folder: str | None) -> str:
     options = _engine_options(advice)
     if model_folder:
         options["model_folder"] = model_folder
-    return "".join(f"{key}={value}\n" for key, value in options.items())
+    # A variable whose value a report hides is left for the reader to fill in.
+    return "".join(
+        f"# {key}=\n" if key.startswith("env.") and HIDDEN in value else f"{key}={value}\n"
+        for key, value in options.items()
+    )
 
 
 def winner_flags(advice: RecommendResult) -> Flags:
