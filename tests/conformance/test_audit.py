@@ -13,6 +13,8 @@ from edgeproof.llama.gguf_header import read_metadata
 from edgeproof.llama.source import vocabulary
 from edgeproof.llama.vocabulary import Vocabulary
 from edgeproof.models.locate import ModelFiles
+from edgeproof.verdicts.audit import judge_audit
+from edgeproof.verdicts.gate import answer_for
 from edgeproof.wording.audit import audit_conclusion
 
 
@@ -179,6 +181,13 @@ def test_named_templates_are_converted_and_compared_line_by_line(tiny, tiny_fold
     assert "additional_chat_templates/tool_use.jinja" in ModelFiles(str(folder)).tokenizer_files()
     with pytest.raises(EdgeproofError, match="a 'name' and a 'template'"):
         audit(model, changed_copy(tiny_folder, tmp_path, *setting(chat_template=[{"name": "a"}])))
+
+
+def test_a_pass_needs_the_vocabulary_and_leaves_nothing_unchecked_that_no_audit_compares(tiny, tiny_folder):
+    result = audit(tiny, tiny_folder)
+    assert [item.outcome for item in answer_for(result).items] == ["pass"]
+    without_tokens = result.replace(items=[item for item in result.items if item.item != "tokens"])
+    assert not answer_for(without_tokens).passes and not judge_audit(without_tokens).identical
 
 
 def test_the_conclusion_names_what_was_compared_and_what_was_not(tiny, tiny_folder):

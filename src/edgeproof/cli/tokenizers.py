@@ -297,7 +297,8 @@ def impact(json_path: Path | None, **options: Any) -> int:
 def audit(json_path: Path | None, **options: Any) -> int:
     """Compare the tokenizer stored in a GGUF with the original.
 
-    It reads the vocabulary, the merges and the settings, and encodes nothing. It exits with 1 unless all are identical.
+    It reads the vocabulary, the steps, the stop ids and the chat templates, but not the weights, and encodes nothing. It
+    exits with 1 if one of them differs, or if it cannot compare the pre-tokenizer or the merges.
     """
     from edgeproof.cli.show_conformance import show_audit
     from edgeproof.jobs.audit import AuditSpec

@@ -10,16 +10,21 @@ def _names(items: Iterable[AuditItem]) -> str:
     return ", ".join(item.item for item in items)
 
 
+def not_compared(audit: AuditResult) -> list[str]:
+    """Earlier releases did not list the header and the weights, and compared them no more than this one does."""
+    listed = (item.item for item in audit.items if item.status == "not compared")
+    return list(dict.fromkeys([*listed, "header", "weights"]))
+
+
 def audit_conclusion(audit: AuditResult) -> str:
     same = _names(item for item in audit.items if item.status == "identical")
-    left_out = [item.item for item in audit.items if item.status == "not compared"]
     if different := _names(item for item in audit.items if item.status == "different"):
         found = f"The file's tokenizer differs from the original in: {different}."
     elif audit.identical:
         found = f"The tokenizer matches the original in: {same}."
     else:
         found = "The audit is incomplete." + (f" It found no difference in: {same}." if same else "")
-    return f"{found} Not compared: {', '.join(dict.fromkeys([*left_out, 'header', 'weights']))}."
+    return f"{found} Not compared: {', '.join(not_compared(audit))}."
 
 
 def audit_detail(item: AuditItem) -> str:
