@@ -8,13 +8,16 @@ from pathlib import Path
 
 import pytest
 from common import randomise
+from edited_gguf import with_entry, with_metadata
 from support import LENIENT, edgeproof, gate, load, need, write_params, write_tiny_llama
 
 from edgeproof import EdgeproofError, upgrade
 from edgeproof.bench import replicate
+from edgeproof.bench.model_files import with_metadata_filled_in
 from edgeproof.models.convert import convert
+from edgeproof.verdicts.gate import answer_for
 from edgeproof.verdicts.judge import judge
-from edgeproof.verdicts.upgrade import is_clear, outcome_of
+from edgeproof.verdicts.upgrade import is_clear, outcome_of, upgrade_summary
 
 QUICK = {"max_bits_per_byte": 99, "seconds": 0, "depth": 0, "prompt": 4}
 
@@ -97,6 +100,63 @@ def test_what_could_not_be_compared_is_no_pass(tiny, scripted, tmp_path):
     for sides in ({}, {"new_model": tiny, "new_build": "installed"}):
         with pytest.raises(EdgeproofError, match="one thing that is new"):
             upgrade(tiny, **sides)
+
+
+TEMPLATE, STOP_ID = "tokenizer.chat_template", "tokenizer.ggml.eos_token_id"
+ONE_CELL = QUICK | {"phase": "decode", "threads": 1}
+
+
+@pytest.fixture
+def two_files(tiny, tmp_path):
+    """They have the same weights, but differ in their template, their stop id and one token's type."""
+    template = "{% for m in messages %}\n" + "{# padding #}" * 9 + "<|im_start|>{{ m.content }}\n{% endfor %}"
+    changes = {TEMPLATE: template.replace("<|im_start|>", "[INST]"), STOP_ID: 7}
+    changes["tokenizer.ggml.token_type"] = with_entry(258, 1)
+    old = with_metadata(tiny, tmp_path / "old.gguf", {TEMPLATE: template})
+    return old, with_metadata(tiny, tmp_path / "new.gguf", changes)
+
+
+def test_another_template_stop_id_or_token_type_fails_and_is_shown(two_files, scripted):
+    scripted({})
+    result = upgrade(*two_files, **ONE_CELL)
+    template, stop_id, token_type = result.faults
+    assert not result.passes and "changed from 259 to 7" in stop_id
+    assert 'line 2 was "...ding #}{# padding #}<|im_start|>{{ m.content }}"' in template
+    assert '{# padding #}[INST]{{ m.content }}"' in template
+    assert token_type.endswith('token 258, "<|im_start|>", was control and is now normal')
+    assert f"The files differ in {TEMPLATE}" in upgrade_summary(result, has_failed=True)
+
+
+def test_only_the_keys_that_are_named_may_change(two_files, scripted):
+    scripted({})
+    result = upgrade(*two_files, allow_changed=f"{TEMPLATE},{STOP_ID}", **ONE_CELL)
+    assert len(result.faults) == 1 and "token types" in result.faults[0]
+    result.upgrade.allow_changed.append("tokenizer.ggml.token_type")
+    answer = answer_for(judge(result))
+    assert answer.passes and len(answer.with_outcome("accepted")) == 3
+    with pytest.raises(EdgeproofError, match="goes with `new_model`"):
+        upgrade(two_files[0], new_build="installed", allow_changed=TEMPLATE)
+
+
+def test_a_header_key_fails_though_perplexity_stays(tiny, scripted, tmp_path):
+    scripted({})
+    shorter = with_metadata(tiny, tmp_path / "a.gguf", {"llama.context_length": 2048, "general.name": "new"})
+    result = upgrade(tiny, shorter, **ONE_CELL)
+    assert result.faults == ["llama.context_length changed from 4096 to 2048"]
+    assert result.upgrade.perplexity_ratio == pytest.approx(1)
+
+
+def test_files_whose_keys_were_not_recorded_are_unchecked_until_they_are_read(two_files, tiny, scripted):
+    scripted({})
+    result = upgrade(*two_files, **ONE_CELL)
+    earlier = result.replace(
+        models={name: model.replace(metadata=None) for name, model in result.models.items()},
+        upgrade=result.upgrade.replace(changed_entries={}),
+    )
+    assert [item.name for item in answer_for(judge(earlier)).unchecked] == ["upgrade, template and header"]
+    assert "were not compared" in upgrade_summary(earlier, has_failed=False)
+    assert judge(with_metadata_filled_in(earlier, two_files)).faults == result.faults
+    assert with_metadata_filled_in(earlier, [two_files[0], tiny]) == earlier
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ from time import monotonic
 from edgeproof.bench.deployment import Deployment
 from edgeproof.bench.evidence import examine_cells
 from edgeproof.bench.measurements import Measurements
+from edgeproof.bench.model_files import changed_entries
 from edgeproof.bench.plan import Cell, Pairing, expand, one_axis_apart
 from edgeproof.bench.runner import RunnerFailed
 from edgeproof.bench.summary import summarize
@@ -88,6 +89,9 @@ def run_upgrade(
         tokens=0,
         obstacle=SWITCHED_OFF,
     )
+    if evidence.axis == "weights":
+        entries = changed_entries(*deployment.models.values())
+        evidence = evidence.replace(allow_changed=upgrade.allow_changed, changed_entries=entries)
 
     def old_and_new(cells: Sequence[Cell]) -> list[Pairing]:
         return [pairing for pairing in one_axis_apart(cells) if pairing[0] == evidence.axis]

@@ -274,6 +274,12 @@ def tune(json_path: Path | None, **options: Any) -> int:
 @click.option(
     "--quality-threshold", metavar="SHARE", default="0.02", help="The rise in perplexity that fails."
 )
+@click.option(
+    "--allow-changed",
+    metavar="KEY",
+    multiple=True,
+    help="A key of the GGUF that may differ, such as tokenizer.chat_template. Repeat it for more.",
+)
 @axis_options(BENCH_DEFAULTS | {"mode": "cpu", "kv": "f16"})
 @work_options(depth="256", prompt="64")
 @click.option("--seconds", metavar="N", default="55", help="The time budget, with the quality checks.")
@@ -285,7 +291,7 @@ def upgrade(json_path: Path | None, **options: Any) -> int:
     """Check that a new model file or llama.cpp is no slower and no worse.
 
     The old and the new take turns within one run, so even a small slowdown shows. It exits with 1 on a slowdown past
-    the threshold, on a loss of quality, or if it cannot tell.
+    the threshold, on a loss of quality, on a changed chat template, tokenizer or header, or if it cannot tell.
     """
     from edgeproof.cli.show_bench import show_upgrade
     from edgeproof.jobs.upgrade import UpgradeSpec

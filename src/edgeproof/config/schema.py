@@ -57,6 +57,11 @@ def _as_cause_ids(value: Any) -> Any:
     return re.findall(r"[^\s,;]+", " ".join(items).lower())
 
 
+def _as_gguf_keys(value: Any) -> Any:
+    """An option can be repeated, and each of its values can list several."""
+    return [key for item in _as_list(value) for key in _split_at_commas(item) if key != ""]
+
+
 def _as_arch(value: Any) -> Any:
     return values.one_of(HEXAGON_ARCHES)("v" + str(value).strip().lower().removeprefix("v"))
 
@@ -259,6 +264,7 @@ class Upgrade(Benchmark):
     new_build: Annotated[Name | None, UNKEYED] = None
     threshold: Annotated[float, Field(gt=0, lt=0.5)] = 0.05
     quality_threshold: Annotated[float, Field(ge=0), UNKEYED] = 0.02
+    allow_changed: Annotated[list[Text], BeforeValidator(_as_gguf_keys), UNKEYED] = []
 
     @model_validator(mode="before")
     @classmethod
@@ -272,6 +278,8 @@ class Upgrade(Benchmark):
     def _has_one_change(self) -> Self:
         if (self.new_model is None) == (self.new_build is None):
             raise ValueError("name what is new: either `new_model` or `new_build`.")
+        if self.allow_changed and self.new_build:
+            raise ValueError("`allow_changed` goes with `new_model`.")
         if self.models or len(self.build or ()) > 1:
             raise ValueError("the old side is one `model` and one `build`.")
         if self.self_check or self.sustain_seconds or self.corrupt_handoff:

@@ -15,6 +15,7 @@ from edgeproof.errors import EdgeproofError
 from edgeproof.system.files import Json
 
 TENSOR_COUNT = "GGUF.tensor_count"  # A key that we add to the metadata.
+TOKEN_TYPES = dict(enumerate(("normal", "unknown", "control", "user-defined", "unused", "byte"), 1))
 # GGUF's value types. Those of numbers are mapped to their codes in `struct`.
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9

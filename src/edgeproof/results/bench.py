@@ -247,6 +247,14 @@ class TimingResult(Result, Provenance):
     target: str = "local"
 
 
+class ChangedEntry(Record):
+    """A line of a template or an entry of an array, as it is displayed. Null on the side that lacks it."""
+
+    at: str
+    old: str | None
+    new: str | None
+
+
 class UpgradeEvidence(Record):
     """What an upgrade adds to a benchmark. The cells come in pairs that differ in `axis`, the old one first."""
 
@@ -259,6 +267,9 @@ class UpgradeEvidence(Record):
     perplexity_ratio: float | None
     tokens: int
     obstacle: str | None
+    # For two model files. These are by the keys of `ModelInfo.metadata`:
+    allow_changed: list[str] = []
+    changed_entries: dict[str, list[ChangedEntry]] = {}  # Only the first few of each.
 
 
 class BenchSettings(Record):

@@ -8,6 +8,8 @@ from edgeproof.config.axes import Configuration
 from edgeproof.results.bench import BenchResult, MeasuredCell
 from edgeproof.verdicts import intervals, placement
 from edgeproof.verdicts.features import feature_change, likely_cause
+from edgeproof.verdicts.model_files import changed_keys
+from edgeproof.wording import first_few
 from edgeproof.wording.labels import Labeller, work_label
 
 OLD, NEW = "old", "new"
@@ -88,6 +90,17 @@ def lost_cells(result: BenchResult) -> Iterator[str]:
             yield f"{label(new)} now runs mostly on the CPU"
 
 
+def _files_sentence(result: BenchResult) -> str:
+    assert result.upgrade
+    parts, changed = "chat templates, stop ids, tokenizers and headers", changed_keys(result)
+    if changed is None:
+        return f"The files' {parts} were not compared."
+    if failing := [key for key in changed if key not in result.upgrade.allow_changed]:
+        return f"The files differ in {first_few(failing, 3)}; name a deliberate change with --allow-changed."
+    allowed = f", but for {first_few(list(changed), 3)}" if changed else ""
+    return f"The files' {parts} are the same{allowed}."
+
+
 def upgrade_summary(result: BenchResult, has_failed: bool) -> str:
     upgrade = result.upgrade
     assert upgrade
@@ -99,6 +112,8 @@ def upgrade_summary(result: BenchResult, has_failed: bool) -> str:
         sentences.append(f"Perplexity changes by {upgrade.perplexity_ratio - 1:+.1%}.")
     else:
         sentences.append("Quality was not compared.")
+    if upgrade.axis == "weights":
+        sentences.append(_files_sentence(result))
     builds = list(result.builds.values())
     if change := feature_change(builds[0], builds[-1]):
         sentences.append(f"Of CPU features, the new build {change}.")

@@ -7,6 +7,7 @@ from itertools import zip_longest
 from edgeproof.conformance.audit.items import Difference, item, item_of_pairs, not_compared
 from edgeproof.conformance.merges import are_equivalent, scores_give_merges
 from edgeproof.llama.behaviour import stripping_family
+from edgeproof.llama.gguf_header import TOKEN_TYPES
 from edgeproof.models.tokenizer_metadata import (
     BYTE,
     CONTROL,
@@ -19,7 +20,6 @@ from edgeproof.models.tokenizer_metadata import (
 from edgeproof.results.audit import AuditItem
 from edgeproof.system.files import Json
 
-_TYPE_NAMES = dict(enumerate(("normal", "unknown", "control", "user-defined", "unused", "byte"), 1))
 # A GGUF has no key for an added token's flags. llama.cpp sets them for these pre-tokenizers and architectures.
 _STRIPPING_BEFORE_MASK = (
     "jina-v2-de",
@@ -78,7 +78,7 @@ def _token_items(original: TokenizerMetadata, stored: Json) -> Iterator[AuditIte
     mistyped = (i for i in ids if not _type_is_right(original, i, types.get(i)))
     yield item(
         "token types",
-        [(i, _TYPE_NAMES[original.token_type(i)], _TYPE_NAMES.get(types.get(i, 0))) for i in mistyped],
+        [(i, TOKEN_TYPES[original.token_type(i)], TOKEN_TYPES.get(types.get(i, 0))) for i in mistyped],
         len(ids),
     )
 

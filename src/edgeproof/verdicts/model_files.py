@@ -1,0 +1,39 @@
+"""Whether the model files of one timing are the same model, apart from their weights."""
+
+from edgeproof.results.bench import BenchResult, ChangedEntry, TimingResult
+from edgeproof.system.text import printable
+from edgeproof.wording.metadata import metadata_differences
+
+
+def _entry_phrase(entry: ChangedEntry) -> str:
+    if entry.old is None:
+        return f"{entry.at} is new: {entry.new}"
+    return f"{entry.at} was {entry.old} and is {'gone' if entry.new is None else f'now {entry.new}'}"
+
+
+def changed_keys(result: BenchResult) -> dict[str, str] | None:
+    """For an upgrade to a new file, a phrase for each key that changed. None if the keys were not recorded."""
+    assert result.upgrade
+    old, new = result.models.values()
+    if old.metadata is None or new.metadata is None:
+        return {} if old.sha256 == new.sha256 else None
+    phrases = metadata_differences(old.metadata, new.metadata)
+    for key, entries in result.upgrade.changed_entries.items():
+        if key in phrases and entries:
+            phrases[key] += f": {printable('; '.join(map(_entry_phrase, entries)))}"
+    return phrases
+
+
+def weight_type_faults(result: TimingResult) -> list[str]:
+    """Files that are timed as weight types of one model must differ in nothing but their weights."""
+    if isinstance(result, BenchResult) and result.upgrade and result.upgrade.axis == "weights":
+        return []
+    recorded = [
+        (model.file, model.metadata) for model in result.models.values() if model.metadata is not None
+    ]
+    return [
+        f"{file} is not just another weight type of {first_file}: {phrase}"
+        for first_file, first in recorded[:1]
+        for file, metadata in recorded[1:]
+        for phrase in metadata_differences(first, metadata).values()
+    ]
