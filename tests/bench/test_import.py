@@ -106,6 +106,7 @@ ROW |= {"n_threads": 4, "n_prompt": 0, "n_gen": 8, "avg_ts": 12.5}
         f"loading {{model}}\n{json.dumps([ROW], indent=2)}\ndone",
         f"warning: slow\n{json.dumps(ROW)}\n",
         CSV.replace('"m"', '"m {v2}"'),
+        CSV.replace('"99"', '"\N{MINUS SIGN}1"'),
         json.dumps({"build_commit": "abc", "runs": [ROW], "log": "x" * 70_000}),
         f"CREATE TABLE x (\n  avg_ts REAL\n);\nINSERT INTO x ({', '.join(ROW)}) VALUES {tuple(map(str, ROW.values()))};",
         "model\tbackend\tthreads\ttest\tt/s\nm\tCPU\t4\ttg8\t12.50 ± 0.30\n",
@@ -140,6 +141,7 @@ def test_a_decimal_comma_is_read_and_grouped_digits_are_not_guessed_at(read):
         ("| test | t/s |\n| pp8 x4 | 1.5 |", "'pp8 x4' is not one that we know"),
         ("| test | t/s | t/s |\n| pp8 | 1.5 | 2.5 |", "names a column twice"),
         ('{"runs": [{"model_id": "m"}]}', "run 0"),
+        ('{"runs": [\n{"requested_backend": "cpu", "pp', "PocketPal's, but is not valid JSON: .*line 2"),
     ],
 )
 def test_a_file_with_no_readable_row_gets_a_clear_error(read, text, message):

@@ -255,3 +255,9 @@ def test_a_rate_that_lost_its_point_is_skipped(read):
 def test_no_row_vanishes_without_being_counted(read, damaged):
     result = read(TABLE + damaged)
     assert (result.rows_read, len(result.skipped)) == (1, 1)
+
+
+def test_a_pocketpal_run_on_an_iphones_gpu(read):
+    run = {"model_id": "m", "requested_backend": "GPU ", "status": "OK ", "pp_avg": 9, "tg_avg": 3}
+    result = read([json.dumps({"platform": "ios", "runs": [run]})])
+    assert rates(result) == [(0, 9), (0, 3)] and result.cells[0].configuration.device == "Metal"

@@ -46,8 +46,8 @@ def test_a_lower_bound_under_a_half_stays_in_the_range_and_next_to_nothing_does_
     (part,) = imported_section.htp_parts(study_of(tmp_path / "a.json", runs))
     assert "1 had at least half of the weights on it, and 2 had at least 10% to 30%." in part.answer
     assert "leaves out 1 with under 5%" in part.answer
-    assert "prefill ran at 0.50× to 2.00× in 3 runs, with a median of 1.50×" in part.answer
-    assert "prefill where it won, in 2 of 3 runs, and shows no clear gain in decode" in part.answer
+    assert "prefill ran at 0.50× to 2.00× in 3 comparisons, with a median of 1.50×" in part.answer
+    assert "prefill where it won, in 2 of 3 comparisons, and shows no clear gain in decode" in part.answer
     assert not re.search(r"[(\[]\d", part.answer)
     prefill = next(block for block in part.blocks if isinstance(block, Figure))
     assert all(f">{text}<" in prefill.svg for text in ("2.0", ".50*", "1.5*", "9.0†"))
@@ -65,7 +65,7 @@ def test_only_next_to_nothing_on_the_device_gives_no_result(tmp_path, percent, d
 
 def test_the_real_runs_of_a_phone():
     (part,) = imported_section.htp_parts(study_of(shared("pocketpal-poco-myron.json")))
-    assert "prefill ran at 0.45× to" in part.answer and "in 31 runs" in part.answer
+    assert "prefill ran at 0.45× to" in part.answer and "in 31 comparisons" in part.answer
 
 
 def test_a_rate_that_a_gpu_may_have_helped_is_not_the_cpus(tmp_path):

@@ -46,11 +46,11 @@ def _by_phase(pairs: list[ImportedPair]) -> dict[str, list[ImportedPair]]:
 
 
 def _speeds(pairs: list[ImportedPair]) -> str:
-    """Such as "prefill ran at 1.48×; decode ran at 0.70× to 0.95× in 4 runs, with a median of 0.90×"."""
+    """Such as "prefill ran at 1.48×; decode ran at 0.70× to 0.95× in 4 comparisons, with a median of 0.90×"."""
     parts = []
     for phase, group in _by_phase(pairs).items():
         ratios = sorted(pair.comparison.ratio for pair in group)
-        rest = f" to {ratios[-1]:.2f}× in {len(ratios):,} runs, with a median of {median(ratios):.2f}×"
+        rest = f" to {ratios[-1]:.2f}× in {len(ratios):,} comparisons, with a median of {median(ratios):.2f}×"
         parts.append(f"{phase} ran at {ratios[0]:.2f}×{rest if len(ratios) > 1 else ''}")
     return "; ".join(parts)
 
@@ -62,7 +62,9 @@ def _decision(name: str, pairs: list[ImportedPair]) -> str:
         if gains == len(group):
             parts.append(f"is worth trying for {phase}")
         elif gains:
-            parts.append(f"is worth trying for {phase} where it won, in {gains:,} of {len(group):,} runs")
+            parts.append(
+                f"is worth trying for {phase} where it won, in {gains:,} of {len(group):,} comparisons"
+            )
         else:
             parts.append(f"shows no clear gain in {phase}")
     return f"{name} {', and '.join(parts)}. {_SINGLE_RUNS}"
@@ -118,7 +120,7 @@ def _answer_against_cpu(device: str, pairs: list[ImportedPair]) -> tuple[str, st
         )
     asked = f"In {plural(len(_runs_on_device(pairs)), 'run')} that asked for {device}, against the CPU, {_speeds(pairs)}."
     if any(pair.changed.placement.verdict == "unknown" for pair in pairs):
-        advice = "To decide, import llama-bench's output with -v, which logs where the weights go."
+        advice = "To decide, run llama-bench with -v, and import its log along with its table."
         return (
             asked,
             f"The file does not show that the device did the work, so there is no result for {device}. {advice}",

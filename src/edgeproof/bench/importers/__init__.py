@@ -31,7 +31,9 @@ def import_file(path: Path) -> ImportResult:
     text = data.decode(json.detect_encoding(data), errors="replace")
     try:
         document = json.loads(text)
-    except (ValueError, RecursionError):
+    except (ValueError, RecursionError) as error:
+        if '"requested_backend"' in text:
+            raise EdgeproofError(f"{path} looks like PocketPal's, but is not valid JSON: {error}.") from None
         document = None
     # A script may wrap llama-bench's results, which have "avg_ts", in a list that it also calls "runs".
     if isinstance(document, dict) and "runs" in document and '"avg_ts"' not in text:

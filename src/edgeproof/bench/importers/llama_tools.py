@@ -55,7 +55,7 @@ def _offered_devices(values: Json) -> list[str] | None:
     if named.lower() != "auto":
         return [] if named.lower() in ("none", "cpu") else [named]
     flags = [flag for flag in _BACKEND_FLAG_COLUMNS if flag in values]
-    backends = re.findall(r"[^,\s]+", str(values.get("backends") or ""))
+    backends = re.findall(r"[\w-]+", str(values.get("backends") or ""))
     backends += [flag.upper() for flag in flags if parse_switch(values[flag])]
     return [name for name in backends if name.lower() not in _CPU_BACKENDS] if backends or flags else None
 

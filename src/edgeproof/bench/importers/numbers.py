@@ -28,7 +28,7 @@ def parse_number(value: Any, name: str) -> float:
             f"{name} is '{text[:40]}', with its digits grouped. Write it without grouping, with a point."
         )
     try:
-        parsed = float(text.replace(",", "."))
+        parsed = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         parsed = math.nan
     if not math.isfinite(parsed):

@@ -22,22 +22,25 @@ def _buffers(run: Json, kind: str) -> dict[str, float]:
     return {name: max(parse_number(size, name), 0) for name, size in sizes.items()}
 
 
+def _is_ios(document: Json) -> bool:
+    return str(document.get("platform")).lower() == "ios"
+
+
 def _offloads_to(document: Json, run: Json, settings: Json) -> str | None:
     """Of the app's backends, only iOS's takes large batches from the CPU. A device that computes has a buffer for it."""
     if compute_buffers := _buffers(run, "compute"):
         return taking_large_batches(devices_with(compute_buffers))
-    is_ios = str(document.get("platform")).lower() == "ios"
-    return "Metal" if is_ios and settings.get("devices") != ["CPU"] else None
+    return "Metal" if _is_ios(document) and settings.get("devices") != ["CPU"] else None
 
 
 def _failure_reason(run: Json) -> str | None:
-    if run.get("status", "ok") == "ok":
+    if str(run.get("status", "ok")).strip().lower() == "ok":
         return None
     return str(run.get("error") or run.get("reason") or run["status"])
 
 
 def _cells(path: Path, document: Json, index: int, run: Json) -> Iterator[ImportedCell]:
-    backend = str(run["requested_backend"]).lower()
+    backend = str(run["requested_backend"]).strip().lower()
     settings = (run.get("init_settings") or {}) | (run.get("effective_init_params") or {})
     weights = _buffers(run, "weights")
     token_counts = document.get("bench") or {}
@@ -51,7 +54,7 @@ def _cells(path: Path, document: Json, index: int, run: Json) -> Iterator[Import
             weights=str(run.get("quant") or "") or None,
             build=f"llama.rn {llama_rn}" if llama_rn else None,
             mode="cpu" if backend == "cpu" else "accel",
-            device=_DEVICES.get(backend, backend),
+            device="Metal" if backend == "gpu" and _is_ios(document) else _DEVICES.get(backend, backend),
             kv=kv_name(settings.get("cache_type_k"), settings.get("cache_type_v")),
             flash_attn=parse_switch(settings.get("flash_attn_type")),
             threads=parse_integer(settings.get("n_threads"), "n_threads"),
