@@ -23,7 +23,7 @@ def _changed_lines(old: str, new: str) -> list[ChangedEntry]:
         return None if line is None else f'"{escape(line)}"'
 
     return [
-        ChangedEntry(at=f"line {number}", old=shown(before), new=shown(after))
+        ChangedEntry(at=f"line {number}", before=shown(before), after=shown(after))
         for number, before, after in differing_lines(old, new)
     ]
 
@@ -44,7 +44,7 @@ def _changed_in_array(key: str, old: Json, new: Json) -> list[ChangedEntry]:
     entries = enumerate(zip_longest(old[key], new[key]))
     changed = ((index, before, after) for index, (before, after) in entries if before != after)
     return [
-        ChangedEntry(at=place(index), old=shown(before), new=shown(after))
+        ChangedEntry(at=place(index), before=shown(before), after=shown(after))
         for index, before, after in islice(changed, SHOWN_ENTRIES)
     ]
 

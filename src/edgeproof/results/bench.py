@@ -251,8 +251,8 @@ class ChangedEntry(Record):
     """A line of a template or an entry of an array, as it is displayed. Null on the side that lacks it."""
 
     at: str
-    old: str | None
-    new: str | None
+    before: str | None
+    after: str | None
 
 
 class UpgradeEvidence(Record):

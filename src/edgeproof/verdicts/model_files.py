@@ -6,9 +6,9 @@ from edgeproof.wording.metadata import metadata_differences
 
 
 def _entry_phrase(entry: ChangedEntry) -> str:
-    if entry.old is None:
-        return f"{entry.at} is new: {entry.new}"
-    return f"{entry.at} was {entry.old} and is {'gone' if entry.new is None else f'now {entry.new}'}"
+    if entry.before is None:
+        return f"{entry.at} is new: {entry.after}"
+    return f"{entry.at} was {entry.before} and is {'gone' if entry.after is None else f'now {entry.after}'}"
 
 
 def changed_keys(result: BenchResult) -> dict[str, str] | None:
