@@ -154,6 +154,65 @@ def test_bad_queries_and_models_are_named(counting_model, tmp_path):
             impact(port, MINILM, reranker=model, queries=queries)
 
 
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ({"relevant": [0, 0, 1]}, "a flag for each document"),
+        ({"relevant": [False, True, False]}, "a flag for each document"),
+        ({"relevant": [0.0, 1.0, 0.0]}, "a flag for each document"),
+        ({"relevant": [1, 0], "documents": ["a", "b"]}, "a flag for each document"),
+        ({"relevant": True}, "whole numbers"),
+        ({"relevant": [-1]}, "from 0 to 2"),
+        ({"relevant": [0, 2, 0]}, "a position twice"),
+        ({"relevant": [2, 0, 1]}, "names every document"),
+        ({"labels": [1]}, "for each of the 3 documents"),
+        ({"labels": [0, 2, 1]}, "for each of the 3 documents"),
+        ({"labels": [1, 0, 0], "relevant": [1]}, "name different documents"),
+        ({"Label": 1}, 'the key "label" looks like labels'),
+        ({"relevent": [1]}, "looks like labels"),
+        ({"positives": ["a den"], "relevant": [1]}, "looks like labels"),
+        ({"answer": 1}, "looks like labels"),
+        ({"y": [0, 1, 0]}, "looks like labels"),
+    ],
+)
+def test_labels_that_could_be_misread_are_refused_by_their_line(tmp_path, labels, message):
+    unlabelled = {key: QUERY[key] for key in ("query", "documents")}
+    with pytest.raises(EdgeproofError, match=f"line 2: .*{message}"):
+        read_queries(write_queries(tmp_path, QUERY, unlabelled | labels))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"relevant": None, "labels": [0, 1, 0]},
+        {"labels": [False, True, False]},
+        {"id": 1, "language": "en", "scores": [0.3, 0.2, 0.1], "document_ids": [0, 1, 2]},
+    ],
+)
+def test_flags_are_read_from_labels_and_other_keys_are_allowed(tmp_path, labels):
+    assert read_queries(write_queries(tmp_path, QUERY | labels)) == [
+        Query("Red fox", QUERY["documents"], {1})
+    ]
+
+
+def test_queries_can_be_one_json_array(tmp_path):
+    path, expected = tmp_path / "queries.json", read_queries(write_queries(tmp_path, QUERY, QUERY))
+    for text in (
+        json.dumps([QUERY, QUERY]),
+        "\ufeff" + json.dumps([QUERY, QUERY], indent=1).replace("\n", "\r\n"),
+    ):
+        path.write_bytes(text.encode())
+        assert read_queries(path) == expected
+    for text, message in (
+        (json.dumps([QUERY, QUERY | {"relevant": [0, 0, 1]}], indent=1), "line 13: in query 2, 'relevant'"),
+        (f"[\n{json.dumps(QUERY)},\n", "line 3: not a valid JSON array"),
+        ("[]", "holds no queries"),
+    ):
+        path.write_text(text)
+        with pytest.raises(EdgeproofError, match=message):
+            read_queries(path)
+
+
 def test_a_replys_likelihood_is_llama_cpps(tiny):
     import llama_cpp
 
@@ -203,6 +262,8 @@ def test_a_study_orders_by_harm_and_notices_other_queries(counting_model, tmp_pa
     edgeproof("run", cwd=tmp_path)
     report = (tmp_path / "reports/report.md").read_text()
     assert report.index("It changes 1 of 1 first results") < report.index("It changes 0 of 1 first results")
-    assert "queries differ" in gate(tmp_path, 1)
+    assert "FAIL        mild: character-dropped" in gate(tmp_path, 1)
+    edgeproof("accept", "mild", cwd=tmp_path)
+    assert "accepted    mild: character-dropped" in edgeproof("gate", tmp_path, status=1).stdout
     write_queries(tmp_path, QUERY, QUERY)
     assert "no result" in edgeproof("gate", cwd=tmp_path, status=1).stdout
