@@ -20,7 +20,7 @@ RECORDED = {
     "check": (1, "9467adf649f1"),
     "convert": (1, "6bddc23b1b9c"),
     "hunt": (1, "bd1a25395c07"),
-    "impact": (1, "70972313d638"),
+    "impact": (2, "f8c8325dd4d1"),
     "import": (2, "48a4b10fffbe"),
     "merge-shards": (1, "9f92eb2f1ded"),
     "preflight": (1, "2e36675362c1"),

@@ -4,10 +4,11 @@ import json
 import shutil
 
 import pytest
+from edited_gguf import with_metadata
 from support import SAMPLES, edgeproof, gate, load, write_params
 from tokenizers import Tokenizer
 
-from edgeproof import reference
+from edgeproof import audit, impact, reference
 from edgeproof.config.accepted import Pin
 from edgeproof.conformance.candidates import open_candidate
 from edgeproof.conformance.check import LazyExplainer, run_check
@@ -149,6 +150,78 @@ def test_pinned_inputs_are_accepted_until_the_set_grows(tiny_folder, tmp_path, r
     assert judged(tiny_folder, tmp_path, ["a boat", "a ferry"], port, pinned=pinned).status == "accepted"
     grown = judged(tiny_folder, tmp_path, ["a ferry", "no ferry"], port, pinned=pinned)
     assert grown.new_causes == {"unknown-letter": 'it now also hits "no ferry"'}
+
+
+@pytest.mark.parametrize(
+    ("query", "reason"),
+    [
+        ("a zero\u200bwidth", None),
+        ("a soft\xadhyphen", "it now also hits U+00AD \\xad"),
+        ("order PART-778 now", "not accepted"),
+        ("order\u200b PART-778", "not accepted"),
+    ],
+)
+def test_what_only_an_impact_sees_must_be_accepted_too(tiny, tiny_folder, tmp_path, right, query, reason):
+    def port(text):
+        return right.encode(text.replace("PART-778", "").replace("\u200b", "").replace("\xad", "")).ids
+
+    pinned = {"character-dropped": PinRecord(characters=[(0x200B, 0x200B)], inputs=[])}
+    checked = judged(tiny_folder, tmp_path, ["a\u200bb"], port, pinned=pinned)
+    assert checked.status == "accepted"
+    (tmp_path / "queries.txt").write_text(query)
+    measured = impact(port, tiny_folder, decoder=tiny, queries=tmp_path / "queries.txt", max_tokens=1)
+    both = Judged("c", [], pinned, checked.check, impact=measured)
+    assert list(both.new_causes.values()) == ([reason] if reason else [])
+
+    as_accept_writes = {
+        id: PinRecord(characters=[(code, code) for code in cause.characters], inputs=list(cause.inputs))
+        for id, cause in both.causes.items()
+    }
+    assert Judged("c", [], as_accept_writes, checked.check, impact=measured).status == "accepted"
+    # An earlier release stored no extents, so nothing says which faults its queries met.
+    earlier = Judged(
+        "c", ["unexplained-mismatches"], pinned, checked.check, impact=measured.replace(extents=[])
+    )
+    assert earlier.new_causes["unexplained-mismatches"].endswith("it hits the impact's queries")
+
+
+def test_mismatches_that_the_causes_do_not_count_are_unexplained(tiny_folder, tmp_path, right):
+    def port(text):
+        return right.encode(text.lower()).ids
+
+    check = judged(tiny_folder, tmp_path, ["A", "B"], port).check
+    short = check.replace(causes=[check.causes[0].replace(count=1)])
+    assert list(Judged("c", ["lowercase-added"], {}, short).new_causes) == ["unexplained-mismatches"]
+    unsorted = check.replace(causes=[], categories={"sentences": check.categories["corpus"]})
+    assert Judged("c", ["unexplained-mismatches"], {}, unsorted).status == "differs"
+
+
+def test_a_second_fault_under_the_same_id_is_not_covered(tiny_folder, tmp_path, right):
+    def port(text):
+        return right.encode(text.replace("\u2063", "")).ids
+
+    check = judged(tiny_folder, tmp_path, ["a\u2063b"], port).check
+    hunt = hunt_that_found("character-dropped", "characters", [1, 2])
+    hunt.findings[0].also_known_as = ["character-dropped-controls"]
+    assert Judged("c", ["character-dropped-controls"], {}, hunt=hunt).status == "accepted"
+    assert Judged("c", ["character-dropped-controls"], {}, check, hunt).status == "differs"
+    as_a_rule, pinned = hunt_that_found("character-dropped", "rule"), pins_of({"character-dropped": Pin()})
+    assert (
+        Judged("c", [], pinned, check, as_a_rule).new_causes["character-dropped"].endswith("U+2063 \\u2063")
+    )
+
+
+def test_another_chat_template_is_accepted_only_as_it_is(tiny, tiny_folder, tmp_path):
+    def audited(template):
+        model = with_metadata(tiny, tmp_path / "a.gguf", {"tokenizer.chat_template": template})
+        return audit(model, tiny_folder)
+
+    first = Judged("c", ["audit-chat-template"], {}, audit=audited("{{ a }}"))
+    assert first.new_causes["audit-chat-template"].endswith("it hits chat prompts")
+    pin = PinRecord(characters=[], inputs=list(first.causes["audit-chat-template"].inputs))
+    for template, is_accepted in (("{{ a }}", True), ("{{ b }}", False)):
+        pinned = Judged("c", [], {"audit-chat-template": pin}, audit=audited(template))
+        assert bool(pinned.new_causes) != is_accepted
 
 
 def test_what_a_hunt_had_no_time_to_sort_is_not_accepted():

@@ -10,6 +10,7 @@ from edgeproof.conformance.protocol import Case, Failure, Mode, agrees
 from edgeproof.conformance.reference import Reference
 from edgeproof.conformance.tasks import TASKS
 from edgeproof.errors import EdgeproofError
+from edgeproof.results.conformance import CauseRecord
 from edgeproof.system.progress import bar
 
 
@@ -26,6 +27,7 @@ class Encodings(NamedTuple):
     candidate: list[bytes]
     faults: list[Fault]
     unexplained: int  # How many inputs have a fault with no known cause.
+    extents: list[CauseRecord]
 
 
 def _candidates_answers(
@@ -66,4 +68,4 @@ def encode(candidate: Candidate, reference: Reference, mode: Mode, cases: Sequen
             )
         faults.append(Fault(extent.id, extent.cause, answers))
     unexplained = sum(any(group.experiment is None for group in found) for found in groups.values())
-    return Encodings(right, given, faults, unexplained)
+    return Encodings(right, given, faults, unexplained, explainer.causes())

@@ -128,4 +128,5 @@ def decoder_impact(
         length=max_tokens,
         examples=examples,
         causes=sorted(causes, key=lambda cause: cause.rank, reverse=True),
+        extents=found.extents,
     )

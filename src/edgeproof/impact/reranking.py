@@ -48,7 +48,7 @@ def _from_texts(candidate: Candidate, reference: Reference, pairs: Sequence[Pair
 
     found = encode(candidate, reference, Mode(add_special=adds_special), texts)
     faults = [Fault(fault.id, fault.cause, joined(fault.answers)) for fault in found.faults]
-    return Encodings(joined(found.reference), joined(found.candidate), faults, found.unexplained)
+    return found._replace(reference=joined(found.reference), candidate=joined(found.candidate), faults=faults)
 
 
 def _separators(reference: Reference) -> list[int]:
@@ -132,4 +132,5 @@ def reranker_impact(
         reference_scores=right_scores,
         candidate_scores=scores,
         causes=sorted(causes, key=lambda cause: cause.rank, reverse=True),
+        extents=found.extents,
     )

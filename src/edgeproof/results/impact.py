@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt
 
-from edgeproof.results.conformance import ReferenceIdentity, SegmentState, TokenizerResult
+from edgeproof.results.conformance import CauseRecord, ReferenceIdentity, SegmentState, TokenizerResult
 from edgeproof.results.record import Record
 
 
@@ -84,3 +84,5 @@ class ImpactResult(TokenizerResult, Harm):
     candidate_scores: list[list[float]] = []
     examples: list[ChangedReply] = []
     causes: list[CauseHarm]  # The worst first.
+    # Every cause of a differing encoding, known or not, with what it affects. Early versions did not record them.
+    extents: list[CauseRecord] = []

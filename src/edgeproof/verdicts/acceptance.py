@@ -19,6 +19,10 @@ _CODE_PAGES = ("cp874", *(f"cp125{number}" for number in range(9)))
 _LETTER_SETS = ("gb2312", "big5", "shift_jis", "euc_kr")
 _INDIC_SCRIPTS = range(0x900, 0xE00)
 _SHOWN = 8
+_QUERIES = "the impact's queries"
+_ORDINARY_CATEGORIES = {"corpus": "rows of your corpus", "sentences": "the built-in sentences"}  # Of a check.
+# No comparison of a text's ids shows a second fault in these, so only a pin can tell it from the first.
+_SEEN_ONLY_BY_AN_AUDIT = {"chat template": "chat prompts", "stop ids": "the end of every reply"}
 
 
 def _encodes(character: str, encodings: Iterable[str]) -> bool:
@@ -50,7 +54,7 @@ def some_inputs(previews: list[str]) -> str:
 
 @dataclass
 class Cause:
-    """One cause id, with all that the check, the hunt and the audit found under it.
+    """One cause id, with all that the check, the hunt, the audit and the impact found under it.
 
     If its scope is `rule`, the id describes the fault completely. Any other id names a kind of fault, and the
     `characters` or the `inputs` that it affects say which fault it is.
@@ -65,10 +69,13 @@ class Cause:
     characters: set[int] = field(default_factory=set)
     rule_characters: set[int] = field(default_factory=set)  # For a rule: those that it was seen to affect.
     inputs: dict[str, str] = field(default_factory=dict)  # A preview of each, by its key.
-    fixed_inputs: set[str] = field(default_factory=set)  # Those from the reference TSV, and not from a hunt.
+    fixed_inputs: set[str] = field(default_factory=set)  # Those that no hunt made up.
     unlisted_inputs: int = 0
     sentences: set[str] = field(default_factory=set)
     corpus_rows: int = 0
+    # Those of its other names that describe only a part of it, since results found different faults under its id.
+    partial_names: set[str] = field(default_factory=set)
+    ordinary_part: str | None = None  # What it affects in ordinary use, where no input or character says so.
 
     @property
     def names(self) -> list[str]:
@@ -76,13 +83,19 @@ class Cause:
         return [self.id, *self.also_known_as]
 
     def add(self, extent: CauseRecord, is_fixed: bool) -> None:
+        """Each result finds its causes alone, so under one id it may have another variant or scope than the last."""
+        characters = expand_ranges(extent.code_point_ranges)
+        if extent.scope != "characters" or not characters <= self.characters:
+            self.partial_names.update(set(self.also_known_as) - set(extent.also_known_as))
+        if self.scope == "rule":
+            self.scope = extent.scope
         self.sentences.update(extent.ordinary_text.sentences)
         self.corpus_rows += extent.corpus_rows
-        if self.scope == "characters":
-            self.characters |= expand_ranges(extent.code_point_ranges)
+        if extent.scope == "characters":
+            self.characters |= characters
             return
-        if self.scope == "rule":
-            self.rule_characters |= expand_ranges(extent.code_point_ranges)
+        if extent.scope == "rule":
+            self.rule_characters |= characters
         self.inputs |= extent.inputs
         self.fixed_inputs.update(extent.inputs if is_fixed else ())
         self.unlisted_inputs += extent.unlisted_inputs
@@ -93,7 +106,9 @@ class Cause:
             return some_characters(everyday)
         if self.sentences:
             return some_inputs([quoted(sentence) for sentence in sorted(self.sentences)])
-        return "rows of your corpus" if self.corpus_rows and not self.is_explained else None
+        if self.corpus_rows and not self.is_explained:
+            return self.ordinary_part or "rows of your corpus"
+        return self.ordinary_part
 
     def outside(self, pins: Sequence[PinRecord]) -> str | None:
         """What it affects that none of the pins lists, as a phrase."""
@@ -130,7 +145,7 @@ def why_not_accepted(
         return f"it now also hits {new}" if new else None
     if _is_covered_by_other_pins(cause, pins):
         return None
-    if set(cause.names).isdisjoint(bare_ids) and cause.id not in carried_over:
+    if (set(cause.names) - cause.partial_names).isdisjoint(bare_ids) and cause.id not in carried_over:
         return "not accepted"
     # Only a rule's own id says exactly what is accepted. Any other id could also cover a worse fault.
     is_named_as_a_rule = cause.scope == "rule" and cause.id in bare_ids
@@ -139,17 +154,10 @@ def why_not_accepted(
     return None
 
 
-def _unsorted_mismatches(check: CheckResult) -> Cause:
-    cause = Cause(UNEXPLAINED, "reference cases differ, and were not sorted by cause", is_explained=False)
-    cause.unlisted_inputs = check.total - check.identical
-    corpus = check.categories.get("corpus")
-    cause.corpus_rows = corpus.total - corpus.identical if corpus else 0
-    return cause
-
-
 def _audit_causes(audit: AuditResult) -> Iterator[Cause]:
     for item in (item for item in audit.items if item.status == "different"):
         cause = Cause(f"audit-{item.item.replace(' ', '-')}", f"the file differs in its {item.item}")
+        cause.ordinary_part = _SEEN_ONLY_BY_AN_AUDIT.get(item.item)
         if digest := item.digest:
             cause.inputs, cause.fixed_inputs = {digest: f"{item.count:,} differences"}, {digest}
         else:
@@ -170,6 +178,42 @@ def _was_found_by_the_hunt(extent: CauseRecord, causes: dict[str, Cause]) -> boo
     return extent.scope == "characters" and bool(parts) and expand_ranges(extent.code_point_ranges) <= hit
 
 
+def _add_extents(causes: dict[str, Cause], extents: Sequence[CauseRecord]) -> None:
+    """Those of a check or an impact, whose inputs are fixed."""
+    for extent in extents:
+        if extent.id in causes or not _was_found_by_the_hunt(extent, causes):
+            _cause_of(extent, causes).add(extent, is_fixed=True)
+
+
+def _add_unsorted(causes: dict[str, Cause], count: int, text: str, ordinary_part: str | None) -> None:
+    """Mismatches that have no cause and are not listed, so that no pin can accept them."""
+    cause = causes.setdefault(UNEXPLAINED, Cause(UNEXPLAINED, text, is_explained=False))
+    cause.unlisted_inputs += count
+    cause.ordinary_part = cause.ordinary_part or ordinary_part
+
+
+def _add_check(causes: dict[str, Cause], check: CheckResult) -> None:
+    _add_extents(causes, check.causes)
+    unsorted = check.total - check.identical - sum(extent.count for extent in check.causes)
+    if unsorted > 0:
+        differing = {name for name, counts in check.categories.items() if counts.identical < counts.total}
+        ordinary = next((part for name, part in _ORDINARY_CATEGORIES.items() if name in differing), None)
+        _add_unsorted(causes, unsorted, "reference cases differ, and were not sorted by cause", ordinary)
+
+
+def _add_impact(causes: dict[str, Cause], impact: ImpactResult) -> None:
+    _add_extents(causes, impact.extents)
+    for extent in (extent for extent in impact.extents if extent.id in causes):
+        cause = causes[extent.id]
+        if not cause.is_explained:
+            cause.ordinary_part = _QUERIES
+        if not cause.example and extent.inputs:
+            cause.example = f"Among {_QUERIES}: {some_inputs(list(extent.inputs.values()))}"
+    if impact.differing and not impact.extents:
+        text = f"{impact.differing:,} encodings of {_QUERIES} differ, and were not sorted by cause"
+        _add_unsorted(causes, impact.differing, text, _QUERIES)
+
+
 def gather_causes(
     check: CheckResult | None,
     hunt: HuntResult | None,
@@ -181,21 +225,11 @@ def gather_causes(
         cause = _cause_of(found, causes)
         cause.add(found, is_fixed=False)
         cause.example = f"{found.description}: expected {found.expected}, got {found.error or found.actual}"
-    for extent in check.causes if check else ():
-        if extent.id in causes or not _was_found_by_the_hunt(extent, causes):
-            _cause_of(extent, causes).add(extent, is_fixed=True)
-    if check and check.identical < check.total and not check.causes:
-        causes[UNEXPLAINED] = _unsorted_mismatches(check)
+    if check:
+        _add_check(causes, check)
     if hunt and (count := hunt.unexamined):
         text = f"{count:,} failing inputs were not sorted by cause; raise hunt_seconds"
         causes[UNEXAMINED] = Cause(UNEXAMINED, text, is_explained=False, unlisted_inputs=count)
-    if impact and impact.differing and not causes:  # Only its queries showed a fault.
-        text = f"{impact.differing:,} encodings of the impact's queries differ; add them to the corpus"
-        causes[UNEXPLAINED] = Cause(
-            UNEXPLAINED,
-            text,
-            is_explained=False,
-            unlisted_inputs=impact.differing,
-            corpus_rows=impact.differing,
-        )
+    if impact:
+        _add_impact(causes, impact)
     return causes | {cause.id: cause for cause in (_audit_causes(audit) if audit else ())}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from edgeproof.results.impact import Estimate, Harm, ImpactResult
+from edgeproof.wording import first_few
 from edgeproof.wording.conformance import segment_caveat
 
 
@@ -19,6 +20,8 @@ def changes(harm: Harm, impact: ImpactResult) -> str:
 
 def headline(impact: ImpactResult) -> str:
     which = "" if impact.queries_file else ", on the built-in model-written queries"
+    if not impact.differing and impact.extents:
+        return f"It encodes some texts wrongly, but only in parts that max_len cuts off{which}."
     if not impact.differing:
         return f"It encodes all {impact.queries:,} queries as the reference does{which}."
     return f"It changes {changes(impact, impact)}{which}."
@@ -56,6 +59,8 @@ def notes(impact: ImpactResult) -> Iterator[str]:
         )
     if impact.unexplained:
         yield f"{impact.unexplained:,} encodings differ for an unknown cause, which has no row of its own."
+    for extent in (extent for extent in impact.extents if extent.stage == "unknown" and extent.inputs):
+        yield f"{extent.id} hits {first_few(list(extent.inputs.values()), 2)}."
     if segment_caveat(impact.segment_ids):
         yield "The candidate gives no segment ids, so the reference's were used."
     yield "The numbers in brackets are 95% intervals over queries."
