@@ -17,6 +17,7 @@ from edgeproof.results.conformance import HuntResult
 from edgeproof.results.migrate import FORMER_IDS
 from edgeproof.results.study import PinRecord, pins_of
 from edgeproof.verdicts.acceptance import is_everyday
+from edgeproof.verdicts.items.tokenizer import tokenizer_items
 from edgeproof.verdicts.tokenizer import Tokenizer as Judged
 
 PORT = """
@@ -178,11 +179,12 @@ def test_what_only_an_impact_sees_must_be_accepted_too(tiny, tiny_folder, tmp_pa
         for id, cause in both.causes.items()
     }
     assert Judged("c", [], as_accept_writes, checked.check, impact=measured).status == "accepted"
-    # An earlier release stored no extents, so nothing says which faults its queries met.
+    # An earlier release stored only the ids of the causes, so at best its queries are unchecked.
     earlier = Judged(
         "c", ["unexplained-mismatches"], pinned, checked.check, impact=measured.replace(extents=[])
     )
-    assert earlier.new_causes["unexplained-mismatches"].endswith("it hits the impact's queries")
+    outcomes = {item.name: item.outcome for item in tokenizer_items(earlier)}
+    assert outcomes["impact coverage"] == "unchecked" and ("fail" in outcomes.values()) == ("PART" in query)
 
 
 def test_mismatches_that_the_causes_do_not_count_are_unexplained(tiny_folder, tmp_path, right):

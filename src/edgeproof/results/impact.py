@@ -86,3 +86,7 @@ class ImpactResult(TokenizerResult, Harm):
     causes: list[CauseHarm]  # The worst first.
     # Every cause of a differing encoding, known or not, with what it affects. Early versions did not record them.
     extents: list[CauseRecord] = []
+
+    @property
+    def lacks_extents(self) -> bool:
+        return bool(self.differing and not self.extents)

@@ -209,7 +209,12 @@ def _add_impact(causes: dict[str, Cause], impact: ImpactResult) -> None:
             cause.ordinary_part = _QUERIES
         if not cause.example and extent.inputs:
             cause.example = f"Among {_QUERIES}: {some_inputs(list(extent.inputs.values()))}"
-    if impact.differing and not impact.extents:
+    # Earlier releases stored only the ids of its causes. If those are all known, its coverage is left unchecked.
+    known = {name for cause in causes.values() for name in cause.names}
+    has_only_known_causes = (
+        impact.causes and not impact.unexplained and all(each.id in known for each in impact.causes)
+    )
+    if impact.lacks_extents and not has_only_known_causes:
         text = f"{impact.differing:,} encodings of {_QUERIES} differ, and were not sorted by cause"
         _add_unsorted(causes, impact.differing, text, _QUERIES)
 
