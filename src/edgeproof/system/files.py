@@ -117,9 +117,16 @@ def sha256(path: Path) -> str:
 
 
 def files_under(path: Path) -> list[Path]:
-    """For a file, that file. For a folder, all the files under it except Python's bytecode."""
-    found = sorted(path.rglob("*")) if path.is_dir() else [path]
-    return [file for file in found if file.is_file() and "__pycache__" not in file.parts]
+    """For a file, that file. For a folder, all the files under it, through links too, except Python's bytecode."""
+    found = [] if path.is_dir() else [path]
+    for folder, folders, files in os.walk(path, followlinks=True):
+        found += (Path(folder, name) for name in files)
+        # A link back to a folder on the way here would never end, and adds no file.
+        on_the_way = {
+            each.resolve() for each in (Path(folder), *Path(folder).parents) if each.is_relative_to(path)
+        }
+        folders[:] = [name for name in folders if Path(folder, name).resolve() not in on_the_way]
+    return sorted(file for file in found if file.is_file() and "__pycache__" not in file.parts)
 
 
 def tree_key(paths: Iterable[Path]) -> str:
