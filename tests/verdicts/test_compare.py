@@ -6,8 +6,10 @@ import math
 import re
 
 import pytest
-from support import SAMPLES, edgeproof
+from support import SAMPLES, byte_tsv, edgeproof
 
+from edgeproof import check
+from edgeproof import compare as compare_results
 from edgeproof.results.study import StudyResult
 from edgeproof.verdicts import compare as comparing
 from edgeproof.verdicts.loading import load_study, parse_study
@@ -80,8 +82,9 @@ def test_cells_are_matched_across_a_changed_build_or_name(record, change):
 
 
 def test_what_cannot_be_matched_is_named_and_is_no_pass(record, tmp_path):
-    for cell in cells(record):
-        cell["ubatch"] = 64 if cell["kv"] == "q8_0" else cell["ubatch"]
+    for result in of_kind(record, "bench"):
+        result |= {"cells": [cell for cell in result["cells"] if cell["kv"] != "q8_0"], "comparisons": []}
+    record["claims"] = []
     record["results"] = [r for r in record["results"] if (r["kind"], r.get("check")) != ("hunt", "gpt2")]
     (tmp_path / "new.json").write_text(json.dumps(record))
     command = ("compare", SAMPLES / "v1", tmp_path / "new.json")
@@ -155,3 +158,71 @@ def test_a_slowdown_names_other_cpu_features(record):
         for build in result["builds"].values():
             build["features"] = build["features"].replace("AVX2 = 1", "AVX2 = 0")
     assert compare(record, slower, 0.1, 0.1).regressions[0].endswith("the new build lacks AVX2")
+
+
+def advice_only(record):
+    return record | {"claims": [], "results": of_kind(record, "recommend")}
+
+
+@pytest.mark.parametrize("kind", ["check", "hunt", "audit", "bench", "recommend", "import"])
+def test_losing_any_kind_of_result_fails(record, kind):
+    record["claims"] = []
+    assert of_kind(record, kind) and compare(record, record, 0.1, 0.1).passes
+    without = record | {"results": [result for result in record["results"] if result["kind"] != kind]}
+    compared = compare(record, without, 0.1, 0.1)
+    assert compared.unmatched and not compared.passes
+
+
+def test_a_claim_is_known_by_what_it_states(record):
+    first, *others = record["claims"]
+    assert compare(record, record | {"claims": [first | {"text": "Reworded"}, *others]}, 0.1, 0.1).passes
+    for claims in (others, [first | {"tolerance": 0.5}, *others]):
+        (lost,) = compare(record, record | {"claims": claims}, 0.1, 0.1).unmatched
+        assert lost == f"claims: {first['text']}: OLD has this, and NEW does not"
+
+
+def test_a_winner_is_compared_like_a_cell(record):
+    old = advice_only(record)
+    for change, shown in [
+        (lambda winner: winner.update(tokens_per_s=winner["tokens_per_s"] / 5), "its earlier speed"),
+        (lambda winner: winner.update(peak_memory_bytes=winner["peak_memory_bytes"] * 2), "peaks at"),
+        (lambda winner: winner["quality"]["decode"].update(perplexity=1e4), "quality fell"),
+    ]:
+        new = copy.deepcopy(old)
+        change(new["results"][0]["winner"])
+        (regression,) = compare(old, new, 0.1, 0.1).regressions
+        assert shown in regression and compare(new, old, 0.1, 0.1).passes
+
+
+def renamed(record, names):
+    record = copy.deepcopy(record)
+    for result in record["results"]:
+        result |= {"check": names[result["check"]]} if result.get("check") in names else {}
+    return record
+
+
+def test_a_check_is_known_by_its_candidate_and_reference(record):
+    for names in ({"gpt2": "other"}, {"gpt2": "minilm", "minilm": "gpt2"}):
+        assert compare(record, renamed(record, names), 0.1, 0.1).passes
+    easier = copy.deepcopy(record)
+    of_kind(easier, "check")[0]["reference"]["tokenizer_sha256"] = "0" * 64
+    assert "held against another reference" in compare(record, easier, 0.1, 0.1).unmatched[0]
+
+
+def test_more_or_other_mismatches_fail_even_without_causes(tmp_path):
+    def checked(name, wrong_on, texts):
+        def port(text):
+            return [0] if text in wrong_on else list(text.encode())
+
+        return check(port, byte_tsv(tmp_path / f"{name}.tsv", texts), causes=False)
+
+    old = checked("old", "ab", "abcd")
+    assert not old.passes and compare_results(old, checked("fewer", "a", "abcde")).passes
+    assert (
+        "3 reference cases differ, up from 2"
+        in compare_results(old, checked("more", "abc", "abcde")).regressions[0]
+    )
+    assert (
+        "other reference cases differ" in compare_results(old, checked("other", "c", "abcd")).regressions[0]
+    )
+    assert "3 reference cases, down from 4" in compare_results(old, checked("cut", "ab", "abc")).unmatched[0]

@@ -1,17 +1,21 @@
 """Merges several studies into one.
 
-Two studies may use the same name for different tokenizers. The later one is then renamed, to "NAME (2)" and so on,
-so that it takes neither the results nor the accepted causes of the first.
+Two studies may use the same name for different tokenizers or models. The later one is then renamed, to "NAME (2)" and so
+on, so that it neither hides the first one's results nor takes its accepted causes.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from pydantic import BaseModel
 
+from edgeproof.config.schema import Selector
 from edgeproof.results.audit import AuditResult
+from edgeproof.results.bench import RecommendResult, TimingResult
 from edgeproof.results.conformance import CheckResult, HuntResult, TokenizerResult
 from edgeproof.results.impact import ImpactResult
+from edgeproof.results.preflight import PreflightResult
 from edgeproof.results.study import MissingJob, StudyResult
 
 M = TypeVar("M", bound=BaseModel)
@@ -65,6 +69,53 @@ def _renamed(entries: Iterable[M], names: dict[str, str]) -> Iterator[M]:
         yield entry.model_copy(update={"check": names[check]}) if check and names[check] != check else entry
 
 
+def _is_another_model(earlier: list[TimingResult], later: list[TimingResult]) -> bool:
+    """On one machine, whether they have no file in common, or each has a recommendation of its own."""
+    for place in {(each.target, each.machine.id) for each in later}:
+        sides = [
+            [each for each in side if (each.target, each.machine.id) == place] for side in (earlier, later)
+        ]
+        files = [{model.sha256 for each in side for model in each.models.values()} for side in sides]
+        advice = [[each for each in side if isinstance(each, RecommendResult)] for side in sides]
+        if files[0] and (files[0].isdisjoint(files[1]) or (all(advice) and advice[0] != advice[1])):
+            return True
+    return False
+
+
+def _with_own_model_names(study: StudyResult, taken: dict[str, list[TimingResult]]) -> StudyResult:
+    """Adds its models, with their results, to `taken`."""
+    by_model: dict[str, list[TimingResult]] = defaultdict(list)
+    names = {}
+    for result in study.results:
+        if isinstance(result, TimingResult):
+            by_model[result.model].append(result)
+    for model, results in by_model.items():
+        name, number = model, 1
+        while _is_another_model(taken.get(name, []), results) or (name != model and name in by_model):
+            number += 1
+            name = f"{model} ({number})"
+        taken.setdefault(name, []).extend(results)
+        if name != model:
+            names[model] = name
+
+    def renamed(entry: M) -> M:
+        names_a_model = isinstance(entry, TimingResult | PreflightResult | MissingJob | Selector)
+        model = getattr(entry, "model", None) if names_a_model else None
+        return entry.model_copy(update={"model": names[model]}) if model in names else entry
+
+    if not names:
+        return study
+    claims = [
+        claim.model_copy(
+            update={side: renamed(getattr(claim, side)) for side in ("subject", "against", "where")}
+        )
+        for claim in study.claims
+    ]
+    return study.replace(
+        results=list(map(renamed, study.results)), missing=list(map(renamed, study.missing)), claims=claims
+    )
+
+
 def _without_duplicates(entries: Iterable[M]) -> list[M]:
     return list({entry.model_dump_json(): entry for entry in entries}.values())
 
@@ -73,7 +124,8 @@ def merge_studies(studies: Sequence[StudyResult]) -> StudyResult:
     """The first study gives the title. A result that several studies hold appears once."""
     taken: dict[str, list[TokenizerResult]] = {}
     merged = StudyResult(title=studies[0].title, claims=[], accept={}, pinned={}, missing=[], results=[])
-    for study in studies:
+    models: dict[str, list[TimingResult]] = {}
+    for study in [_with_own_model_names(each, models) for each in studies]:
         names = _assign_names(study, taken)
         # If two studies share a name, the earlier one decides what is accepted.
         merged.accept = {names[check]: ids for check, ids in study.accept.items()} | merged.accept

@@ -63,6 +63,11 @@ def _subjects(benchmarks: list[BenchResult], recommendations: list[RecommendResu
     for result in benchmarks:
         subject_of(result).benchmarks.append(result)
     for advice in recommendations:
+        # A merged file of an earlier release can have several under one name. None may hide another.
+        model, number = advice.model, 1
+        while subject_of(advice).recommendation:
+            number += 1
+            advice = advice.replace(model=f"{model} ({number})")
         subject_of(advice).recommendation = advice
     places = {(subject.target, subject.machine.id): subject.machine.name for subject in found.values()}
     for subject in found.values():

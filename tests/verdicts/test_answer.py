@@ -1,0 +1,86 @@
+"""The gate's answer, and merging, on changed copies of the stored sample studies."""
+
+import json
+
+import pytest
+from support import SAMPLES, edgeproof
+
+from edgeproof.results.bench import RecommendResult
+from edgeproof.verdicts.gate import Answer, answer_for, examine
+from edgeproof.verdicts.items.item import Severity
+from edgeproof.verdicts.judge import judge
+from edgeproof.verdicts.loading import load_study, parse_study
+from edgeproof.verdicts.merge import merge_studies
+from edgeproof.verdicts.study import Study
+from edgeproof.wording.advice import confirmation
+
+STUDIES = SAMPLES / "v1" / "studies"
+
+
+@pytest.fixture
+def good():
+    return load_study(STUDIES / "search")
+
+
+def answer(record):
+    return Answer(examine(Study(record)))
+
+
+def with_advice(study, **changes):
+    (advice,) = study.of_kind(RecommendResult)
+    return judge(study.replace(results=[advice.replace(**changes)]))
+
+
+def with_nothing_to_ship(study, is_another_file):
+    (advice,) = study.of_kind(RecommendResult)
+    other = {weights: model.replace(sha256="0" * 64) for weights, model in advice.models.items()}
+    workload = advice.workload.model_copy(update={"memory_mb": 1})
+    return with_advice(study, workload=workload, models=other if is_another_file else advice.models)
+
+
+@pytest.mark.parametrize("is_another_file", [False, True])
+def test_a_model_of_the_same_name_hides_nothing(good, is_another_file):
+    bad = with_nothing_to_ship(good, is_another_file)
+    as_earlier_releases_merged = bad.replace(results=bad.results + good.results)
+    for merged in (merge_studies([bad, good]), merge_studies([good, bad]), as_earlier_releases_merged):
+        assert sorted(item.outcome for item in answer(merged).items) == ["fail", "pass"]
+        assert len({subject.name for subject in Study(merged).subjects}) == 2
+    assert len(Study(merge_studies([good, good])).subjects) == 1
+
+
+def test_a_race_of_one_confirms_nothing_while_a_rival_is_left(good):
+    (advice,) = good.of_kind(RecommendResult)
+    assert answer_for(advice).passes and len(advice.confirmation.cells) > 1
+    alone = advice.confirmation.replace(cells=advice.confirmation.cells[:1], comparisons=[])
+    (settled,) = with_advice(good, confirmation=alone).results
+    assert settled.confirmed and "timed it alone" in confirmation(settled), (
+        "the probes ruled out all the others"
+    )
+    study = with_advice(good, confirmation=alone, search=advice.search.replace(stopped="time"))
+    (unopposed,) = study.results
+    assert unopposed.winner and "not raced against any rival" in confirmation(unopposed)
+    assert not answer_for(unopposed).passes and not answer(study).passes
+
+
+def test_the_most_harmful_failure_comes_first():
+    to_fix = answer(load_study(SAMPLES / "v1" / "results.json")).to_fix
+    assert to_fix[0].suite == "minilm" and to_fix[0].severity == Severity.WRONG_ON_ORDINARY_TEXT
+    assert to_fix[-1].topic == "claim"
+
+
+def test_strict_fails_what_was_not_checked(tmp_path):
+    study = load_study(STUDIES / "every-kind")
+    unhunted = next(each for each in Study(study).tokenizers if not each.hunt)
+    (path := tmp_path / "check.json").write_text(json.dumps(unhunted.check.to_dict()))
+    assert edgeproof("gate", path).stdout.startswith(
+        "You can release: the gate passes, with 1 thing not checked."
+    )
+    shown = edgeproof("gate", path, "--strict", status=1).stdout
+    assert shown.startswith("Do not release") and "hunt: not checked: checked only on a fixed list" in shown
+
+
+def test_an_answer_in_a_file_is_not_trusted(good):
+    stored = with_nothing_to_ship(good, False).to_dict() | {"passes": True}
+    stored["results"][0]["passes"] = True
+    loaded = parse_study(stored, "a file")
+    assert not (loaded.passes or loaded.results[0].passes or answer(loaded).passes)
