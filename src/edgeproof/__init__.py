@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from edgeproof.jobs.score_weights import score_weights
     from edgeproof.jobs.tune import tune
     from edgeproof.jobs.upgrade import upgrade
-    from edgeproof.pipeline.current import compare
+    from edgeproof.pipeline.judging import compare
 
 __all__ = [
     "EdgeproofError", "Engine", "PairEncoder", "Reference", "audit", "bench", "check", "compare", "convert", "hunt",
@@ -34,7 +34,7 @@ _MODULES = {
     "Engine": "engine",
     "PairEncoder": "conformance.pairs",
     "Reference": "conformance.reference",
-    "compare": "pipeline.current",
+    "compare": "pipeline.judging",
     "merge_shards": "jobs.hunt",
     "open_candidate": "conformance.candidates",
 }

@@ -37,7 +37,7 @@ def study(finished, tmp_path):
 
 
 def test_a_sound_study_passes(study, finished):
-    assert gate(study, 0).endswith("0 failing, 2 passing, 0 accepted, 1 not checked\n")
+    assert gate(study, 0).endswith("0 failing, 3 passing, 0 accepted, 1 not checked\n")
     edgeproof("gate", study / "reports/results.json")
     edgeproof("compare", finished, study)
 
@@ -89,7 +89,8 @@ def test_earlier_rates_never_stand_in_for_a_changed_target(study, finished, tmp_
 
 def test_a_failed_run_leaves_no_earlier_pass(study, finished):
     (study / "port.py").write_text("def encode(:")
-    assert "older than its study" in edgeproof("compare", finished, study, status=1).stdout
+    assert "check c: no result" in edgeproof("compare", finished, study, status=1).stdout
+    assert "older than its study" in edgeproof("gate", study / "reports/results.json", status=1).stdout
     edgeproof("run", cwd=study, status=2)
     edgeproof("run", cwd=study, status=2)  # A report of what is missing does not count as the work done.
     assert junit_failures(study) == ["check c"] and gate(study, 1)
@@ -141,3 +142,23 @@ def test_a_workload_with_no_model_is_no_success(study):
     assert "no model with weights" in edgeproof("run", cwd=study, status=2).stderr
     markdown = (study / "reports/report.md").read_text()
     assert "**not run**: workload" in markdown and "Everything that" not in markdown and gate(study, 1)
+
+
+def test_a_linked_folder_is_part_of_the_listed_files(study):
+    (study / "vendor").mkdir()
+    (study / "elsewhere").mkdir()
+    (study / "elsewhere/table.txt").write_text("a")
+    (study / "vendor/tok").symlink_to("../elsewhere")
+    (study / "elsewhere/back").symlink_to("../vendor")
+    edgeproof("run", cwd=write_params(study, checks={"c": CHECK | {"files": ["helper.py", "vendor"]}}))
+    gate(study, 0)
+    (study / "elsewhere/table.txt").write_text("b")
+    assert "check c: no result" in edgeproof("gate", study, status=1).stdout
+
+
+def test_studies_may_merge_each_other_and_a_copied_report_is_not_current(study, finished, tmp_path):
+    write_params(study, **SECTIONS | {"merge": ["../other"]})
+    other = write_params(tmp_path / "other", merge=["../study"])
+    assert "pass        c: identical" in edgeproof("gate", other).stdout
+    shutil.rmtree(study / "data")
+    assert "not known to be current" in edgeproof("gate", other, status=1).stdout

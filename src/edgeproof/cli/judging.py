@@ -1,6 +1,7 @@
 """Commands that say whether a study is fit to release."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -18,7 +19,7 @@ def gate(study: Path, strict: bool) -> int:
 
     STUDY is a study folder or a result file. It exits with 1 if anything fails or has no current result.
     """
-    from edgeproof.pipeline.current import gate
+    from edgeproof.pipeline.judging import gate
     from edgeproof.system.text import printable
 
     answer = gate(study, strict)
@@ -82,18 +83,24 @@ def accept(check: str, causes: tuple[str, ...]) -> None:
 @click.option(
     "--allow-unmatched", is_flag=True, help="Name what could not be compared, but do not fail on it."
 )
+@click.option(
+    "--allow-changed",
+    metavar="KEY",
+    multiple=True,
+    help="A key of a model file's metadata that is meant to differ, such as tokenizer.chat_template.",
+)
 @json_option
-def compare(old: str, new: str, allow_unmatched: bool, json_path: Path | None, **thresholds: float) -> int:
+def compare(old: str, new: str, allow_unmatched: bool, json_path: Path | None, **options: Any) -> int:
     """Find what got worse between two runs: a tokenizer, the quality or the speed.
 
     OLD and NEW are study folders, result files, or git revisions of this study. It exits with 1 if anything got worse,
     or could not be compared.
     """
-    from edgeproof.pipeline.current import compare
+    from edgeproof.pipeline.judging import compare
     from edgeproof.system.text import printable
 
     protect_inputs(json_path, old, new)
-    result = compare(old, new, **thresholds)
+    result = compare(old, new, **options)
     for prefix, lines in (
         ("", result.notes),
         ("NOT COMPARED ", result.unmatched),
@@ -108,5 +115,6 @@ def compare(old: str, new: str, allow_unmatched: bool, json_path: Path | None, *
         )
     unmatched = f"; {len(result.unmatched)} could not be" if result.unmatched else ""
     click.echo(f"{len(result.regressions)} regressions in {result.compared} things compared{unmatched}")
-    save_json(json_path, result)
-    return int(bool(result.regressions or (result.unmatched and not allow_unmatched)))
+    passes = not result.regressions if allow_unmatched else result.passes
+    save_json(json_path, result.replace(passes=passes))
+    return int(not passes)

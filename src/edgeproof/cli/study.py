@@ -1,5 +1,6 @@
 """Commands about a whole study."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import click
 
 from edgeproof.cli.options import enter_workflow_job, examples
 from edgeproof.errors import require_installed
+from edgeproof.system.files import read_text
 
 group = click.Group()
 
@@ -95,11 +97,12 @@ def run(arguments: tuple[str, ...], snakemake_log: bool) -> int:
     help="The folder to write.",
 )
 def report(studies: tuple[Path, ...], output: Path) -> None:
-    """Render a report without measuring anything.
+    """Render a report without timing anything.
 
     STUDIES are study folders or result files, to show together. The default is the study in this folder.
+    As for `gate`, a folder's program is checked again unless it lists its `files`.
     """
-    from edgeproof.pipeline.collect import collect, load_reported
+    from edgeproof.pipeline.current import Reading, current_results, open_current
     from edgeproof.pipeline.plan import Plan
     from edgeproof.pipeline.prepare import prepare_study
     from edgeproof.pipeline.reporting import REPORTS, render_report
@@ -111,12 +114,15 @@ def report(studies: tuple[Path, ...], output: Path) -> None:
         with target_lock(THIS_MACHINE, timing=False):
             render_report(Plan.load())
         return
+    # DVC's stages have just run the study's programs.
+    has_just_run = "DVC_STAGE" in os.environ
     if studies:
-        render(merge_studies(list(map(load_reported, studies))), output)
+        render(merge_studies([open_current(path, Reading(any_machine=True)) for path in studies]), output)
     elif output == REPORTS:
-        render_report(prepare_study())
+        render_report(prepare_study(), has_just_run)
     else:
-        render(collect(prepare_study()), output)
+        render(current_results(prepare_study(), Reading(), has_just_run=has_just_run), output)
+    click.echo(read_text(output / "verdicts.txt").splitlines()[0])
     click.echo(f"Wrote {output / 'index.html'}", err=True)
 
 

@@ -15,5 +15,6 @@ Terms:
   runs every time.
 
 `planner` makes the plan. Snakemake reads it through `workflow`, and runs each job's command, which `execute` guards.
-`collect` gathers the results, `reporting` renders them, and `current` judges them for `gate` and `compare`.
+`collect` gathers the results, and `current` adds what a verdict needs beyond them: merged studies, and volatile jobs run
+again. `reporting` renders that, and `judging` gives it to `gate` and `compare`.
 """

@@ -2,10 +2,10 @@
 
 import shlex
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from edgeproof.config.load import PARAMS
 from edgeproof.errors import EdgeproofError
 from edgeproof.jobs.bench import BenchSpec
 from edgeproof.jobs.timing_spec import TimingSpec, with_builds_renamed
@@ -20,18 +20,14 @@ from edgeproof.pipeline.origins import (
     why_scores_are_needed,
 )
 from edgeproof.pipeline.plan import Plan
-from edgeproof.pipeline.planner import settings_key
 from edgeproof.results.bench import AnyCell, BenchResult, RecommendResult, TimingResult
 from edgeproof.results.evidence import WeightsResult
 from edgeproof.results.record import Result
 from edgeproof.results.store import load_intact, sealed
 from edgeproof.results.study import MissingJob, StudyResult
-from edgeproof.system.privacy import shareable_path
 from edgeproof.verdicts.judge import judge_under, why_tune_again
-from edgeproof.verdicts.loading import STUDY_FILE, load_result, load_study, shareable_study, study_file
-from edgeproof.verdicts.merge import merge_studies
-
-OUTDATED_REPORT = MissingJob(kind="report", reason="it is older than its study; run the study again")
+from edgeproof.verdicts.loading import load_result, shareable_study
+from edgeproof.verdicts.outdated import MUST_BE_REDONE
 
 
 class Found(NamedTuple):
@@ -172,50 +168,37 @@ def _as_reported(job: Job, found: Found) -> Result:
     return result.replace(**job.labels, command=shlex.join(["edgeproof", "run", "--force", job.output]))
 
 
-def _what_is_missing(job: Job, found: list[Found]) -> Iterator[MissingJob]:
+def _what_is_missing(job: Job, found: list[Found], any_machine: bool) -> Iterator[MissingJob]:
     machine = job.facts.get("machine")
     here = (
         each
         for each in found
         if not isinstance(each.result, TimingResult) or each.result.machine.id == machine
     )
-    own = next(here, None)
+    elsewhere = sorted(found, key=lambda each: bool(each.why_redo)) if any_machine else []
+    own = next(chain(here, elsewhere), None)
     if own is None:
         yield MissingJob(kind=job.rule, **job.labels)
     elif own.why_redo:
-        yield MissingJob(kind=job.rule, reason=f"must be redone: {own.why_redo}", **job.labels)
+        yield MissingJob(kind=job.rule, reason=f"{MUST_BE_REDONE}: {own.why_redo}", **job.labels)
 
 
-def collect(plan: Plan, fresh: Mapping[str, Result | None] | None = None) -> StudyResult:
-    """`fresh` results stand in for the stored ones, by output. None stands for a job that failed just now."""
+def collect(
+    plan: Plan, fresh: Mapping[str, Result | str] | None = None, any_machine: bool = False
+) -> StudyResult:
+    """This study's own results, without those that it merges.
+
+    `fresh` has, by output, a result that stands in for the stored one, or else why the stored one must be redone.
+    With `any_machine`, a timing is not missing if another machine has it.
+    """
     stored, results, missing = StoredResults(plan), [], list(plan.blank.missing)
     for job in plan.reported:
-        if fresh and job.output in fresh:
-            result = fresh[job.output]
-            found = [Found(job.output, result)] if result else []
-        else:
-            found = stored.by_machine(job)
+        found, replacement = stored.by_machine(job), (fresh or {}).get(job.output)
+        if isinstance(replacement, str):
+            found = [each._replace(why_redo=replacement) for each in found]
+        elif replacement:
+            found = [Found(job.output, replacement)]
         results += [_as_reported(job, each) for each in found]
-        missing += _what_is_missing(job, found)
+        missing += _what_is_missing(job, found, any_machine)
     own = shareable_study(plan.blank.replace(results=results, missing=missing))
-    own = own.replace(results=list(map(sealed, own.results)))
-    studies = [own, *map(load_reported, merged_files(plan))]
-    return merge_studies(studies).replace(settings_key=plan.blank.settings_key)
-
-
-def merged_files(plan: Plan) -> list[Path]:
-    return [study_file(Path(path).expanduser()) for path in plan.merge]
-
-
-def flag_if_outdated(study: StudyResult, folder: Path, name: str) -> StudyResult:
-    """If the params.yaml in `folder` has changed since this report was made, say so under `missing`."""
-    if (folder / PARAMS).exists() and study.settings_key not in (None, settings_key(folder)):
-        return study.lacking(OUTDATED_REPORT.replace(source=shareable_path(name)))
-    return study
-
-
-def load_reported(path: Path) -> StudyResult:
-    """A result file, or a study's report."""
-    file = study_file(path).resolve()
-    study, folder = load_study(path), file.parent.parent
-    return flag_if_outdated(study, folder, str(path)) if file == folder / STUDY_FILE else study
+    return own.replace(results=list(map(sealed, own.results)))

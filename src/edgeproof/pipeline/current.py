@@ -1,31 +1,39 @@
-"""A study as it stands now, for `gate` and `compare`, whose exit status a release may rest on."""
+"""A study as it stands now. The study itself, a merged folder and a git revision all meet this one test of being current."""
 
-import json
-from contextlib import chdir, suppress
+from collections.abc import Iterator
+from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
-from edgeproof.config.accepted import ACCEPTED
 from edgeproof.config.load import PARAMS
-from edgeproof.errors import EdgeproofError, explaining_os_errors
-from edgeproof.jobs.spec import Location
-from edgeproof.pipeline.collect import OUTDATED_REPORT, collect, flag_if_outdated, load_reported
+from edgeproof.errors import EdgeproofError
+from edgeproof.pipeline.collect import collect
 from edgeproof.pipeline.execute import evaluate, make_output
 from edgeproof.pipeline.job import Job
 from edgeproof.pipeline.plan import Plan
-from edgeproof.pipeline.planner import plan_study
-from edgeproof.pipeline.reporting import JUNIT
-from edgeproof.report.junit import junit
+from edgeproof.pipeline.planner import plan_study, settings_key
+from edgeproof.pipeline.rules import RESULTS
 from edgeproof.results.record import Result
-from edgeproof.results.study import CompareResult, MissingJob, StudyResult
-from edgeproof.system.files import content_key, write_text
+from edgeproof.results.study import MissingJob, StudyResult
 from edgeproof.system.privacy import shareable_text
 from edgeproof.system.progress import say
-from edgeproof.verdicts import compare as comparing
-from edgeproof.verdicts.gate import Answer, examine, strictly
+from edgeproof.verdicts.gate import Answer, examine
 from edgeproof.verdicts.judge import judge
-from edgeproof.verdicts.loading import STUDY_FILE, load_study, parse_study, shareable_study
+from edgeproof.verdicts.loading import STUDY_FILE, load_study
+from edgeproof.verdicts.merge import merge_studies
+from edgeproof.verdicts.outdated import MUST_BE_REDONE
 from edgeproof.verdicts.study import Study
+
+NOT_CHECKED_AGAIN = "its program lists no `files`, and has not been checked again yet"
+
+
+class Reading(NamedTuple):
+    """How to read a study."""
+
+    runs_programs: bool = True  # If not, the result of a volatile job counts as one that must be redone.
+    any_machine: bool = False  # Whether another machine's timing will do, where this machine has none.
+    merged_by: tuple[Path, ...] = ()  # The studies that led to this one. Two studies may merge each other.
 
 
 def is_study(path: Path) -> bool:
@@ -49,112 +57,97 @@ def _with_fresh_inputs(job: Job, plan: Plan, folder: Path) -> Job:
     return job.model_copy(update={"spec": spec})
 
 
-def _run_afresh(job: Job, plan: Plan) -> Result | None:
-    """It stores nothing in the study."""
+def _run_afresh(job: Job, plan: Plan) -> Result | str:
+    """The result, or why there is none. It stores nothing in the study."""
     with TemporaryDirectory() as folder:
         try:
             result = evaluate(_with_fresh_inputs(job, plan, Path(folder)).writing_to(f"{folder}/result.json"))
         except (EdgeproofError, OSError):
             # The error may quote the program's command and what it printed, and this goes to a CI's log.
-            say(f"Error: the check '{job.labels['check']}' could not be run. `edgeproof run` says why.")
-            return None
-    return judge(result) if result else None
+            return "its program could not be run again; `edgeproof run` says why"
+    assert result, "a job that is reported has a result"
+    return judge(result)
 
 
-def current_results(plan: Plan) -> StudyResult:
-    """The stored results, except that a program which may have changed unseen is checked again."""
+def _volatile_results(plan: Plan, reading: Reading) -> dict[str, Result | str]:
     volatile = {job.output: job for job in plan.reported if job.is_volatile and Path(job.output).exists()}
+    if not reading.runs_programs:
+        return dict.fromkeys(volatile, NOT_CHECKED_AGAIN)
     for name in dict.fromkeys(job.labels["check"] for job in volatile.values()):
         say(f"Checking '{name}' again, since it does not list the `files` that its program reads.")
-    return collect(plan, {output: _run_afresh(job, plan) for output, job in volatile.items()})
+    return {output: _run_afresh(job, plan) for output, job in volatile.items()}
 
 
-def _from_revision(name: str) -> StudyResult:
-    import dvc.api
-    from dvc.exceptions import DvcException
-    from dvc.scm import SCMError
+def merged_studies(plan: Plan, reading: Reading) -> Iterator[StudyResult]:
+    """Each study under `merge`. It may well have run on another machine."""
+    merged_by = (*reading.merged_by, Path.cwd())
+    for path in (Path(name).expanduser() for name in plan.merge):
+        if _study_folder(path) not in merged_by:
+            yield open_current(path, reading._replace(any_machine=True, merged_by=merged_by))
 
+
+def current_results(plan: Plan, reading: Reading, *, has_just_run: bool = False) -> StudyResult:
+    """The stored results and those of merged studies, except that a program which may have changed unseen runs again."""
+    fresh = {} if has_just_run else _volatile_results(plan, reading)
+    studies = [collect(plan, fresh, reading.any_machine), *merged_studies(plan, reading)]
+    return merge_studies(studies).replace(settings_key=plan.blank.settings_key)
+
+
+def _stale(name: str, reason: str = "it is older than its study; run the study again") -> MissingJob:
+    return MissingJob(kind="report", source=name, reason=reason)
+
+
+def read_folder(folder: Path, name: str, reading: Reading) -> StudyResult:
+    """If the study cannot be read here, its report is shown and fails. Nothing then says that the report still holds."""
+    has_report = (folder / STUDY_FILE).exists()
     try:
-        stored = json.loads(dvc.api.read(STUDY_FILE, rev=name, mode="rb"))
-        with TemporaryDirectory() as folder:
-            for file in (PARAMS, ACCEPTED):
-                with suppress(DvcException, OSError):
-                    Path(folder, file).write_bytes(dvc.api.read(str(file), rev=name, mode="rb"))
-            return flag_if_outdated(parse_study(stored, name), Path(folder), name)
-    except (DvcException, SCMError, OSError, json.JSONDecodeError) as error:
-        raise EdgeproofError(
-            f"'{name}' is neither a path nor a git revision whose {STUDY_FILE} DVC can read ({error}). "
-            "A revision needs a committed dvc.lock, and its data in the cache or a remote."
-        ) from None
+        if has_report and not (folder / RESULTS).is_dir():
+            raise EdgeproofError(f"it has no {RESULTS}")
+        with chdir(folder):
+            return current_results(plan_study(), reading)
+    except EdgeproofError as error:
+        if not has_report:
+            raise EdgeproofError(f"{name}: {error}") from None
+        reason = (
+            f"its study cannot be read here, so it is not known to be current: {shareable_text(str(error))}"
+        )
+        return load_study(folder).lacking(_stale(name, reason))
 
 
-def open_reported(name: str) -> StudyResult:
-    """What a folder or a result file holds; failing that, a git revision of the study in this folder."""
-    return load_reported(Path(name)) if Path(name).exists() else _from_revision(name)
+def _failures(study: StudyResult) -> set[str]:
+    """Not those that only a new library or release has brought, which change nothing about what a report found."""
+    return {item.title for item in Answer(examine(Study(study))).to_fix if MUST_BE_REDONE not in item.message}
 
 
-def _contents(study: StudyResult) -> str:
-    results = [result.replace(checksum=None) for result in study.results]
-    return content_key(
-        study.replace(checksum=None, settings_key=None, title="", results=results).model_dump()
+def _is_overtaken(report: StudyResult, folder: Path, reading: Reading) -> bool:
+    """Whether the study around a report has other settings now, or fails something that the report does not."""
+    if report.settings_key not in (None, settings_key(folder)):
+        return True
+    if not (folder / RESULTS).is_dir():
+        return False
+    try:
+        with chdir(folder):
+            now = current_results(plan_study(), reading._replace(runs_programs=False, any_machine=True))
+    except EdgeproofError:  # Its inputs are on another machine, which is a reason to name the report's file.
+        return False
+    return bool(_failures(now) - _failures(report))
+
+
+def _study_folder(path: Path) -> Path | None:
+    """The study that is `path`, or whose reports folder or results.json it is."""
+    path = path.resolve()
+    for folder in (path, path.parent, path.parent.parent):
+        if is_study(folder) and path in (folder, folder / "reports", folder / STUDY_FILE):
+            return folder
+    return None
+
+
+def open_current(path: Path, reading: Reading) -> StudyResult:
+    """A study's folder as it stands now, or a result file as it was written. No program is run for a file."""
+    folder = _study_folder(path)
+    if folder and path.is_dir():
+        return read_folder(folder, folder.name, reading)
+    report = load_study(path)
+    return (
+        report.lacking(_stale(folder.name)) if folder and _is_overtaken(report, folder, reading) else report
     )
-
-
-def open_current(name: str) -> StudyResult:
-    """As `open_reported`, but a study's report counts only if it shows what the study now holds."""
-    path = Path(name)
-    folder = path.parent if path.name == "reports" and is_study(path.parent) else path
-    if not is_study(folder):
-        return open_reported(name)
-    reported = load_study(folder) if (folder / STUDY_FILE).exists() else None
-    with chdir(folder):
-        try:
-            plan = plan_study()
-            stored = collect(plan)
-        except EdgeproofError as error:
-            if not reported:
-                raise
-            return reported.lacking(
-                MissingJob(kind="report", reason=f"its study no longer runs: {shareable_text(str(error))}")
-            )
-        if not reported or _contents(stored) != _contents(reported):
-            return stored.lacking(OUTDATED_REPORT)
-        return current_results(plan)
-
-
-def gate(path: Path, strict: bool = False) -> Answer:
-    """A study folder is judged by its results and not by its report, and its JUnit file then says the same."""
-    if is_study(path):
-        with chdir(path):
-            record = current_results(plan_study())
-    else:
-        record = open_current(str(path))
-    items = examine(Study(record))
-    answer = Answer(strictly(items) if strict else items)
-    if is_study(path):
-        with suppress(OSError):  # A study may be read-only.
-            write_text(path / JUNIT, junit(answer.items))
-    return answer
-
-
-@explaining_os_errors()
-def compare(
-    old: Location | Result,
-    new: Location | Result,
-    *,
-    threshold: float = 0.1,
-    noise: float = 0.1,
-    quality_threshold: float = comparing.QUALITY_THRESHOLD,
-) -> CompareResult:
-    """Find what got worse between two sets of results.
-
-    Args:
-        old: A study folder, a result file, a git revision of the study in this folder, or a result.
-        new: The same, to hold against it.
-        threshold: The slowdown that counts, as a share.
-        noise: How much a speed varies from one whole run to the next, as a standard deviation.
-        quality_threshold: The rise in perplexity that counts, as a share.
-    """
-    before = shareable_study(old) if isinstance(old, Result) else open_reported(str(old))
-    after = shareable_study(new) if isinstance(new, Result) else open_current(str(new))
-    return comparing.compare(before, after, threshold, noise, quality_threshold)

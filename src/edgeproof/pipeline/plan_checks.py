@@ -1,5 +1,6 @@
 """The jobs of one entry under `checks`."""
 
+import os
 import shlex
 from pathlib import Path
 
@@ -95,7 +96,11 @@ class CheckPlanner:
         named = _files_named_by(words)
         if "files" not in self._check.model_fields_set:
             # The program runs every time anyway, so a folder elsewhere, which may be huge, need not be hashed.
-            named = [path for path in named if path.is_file() or path.resolve().is_relative_to(Path.cwd())]
+            named = [
+                path
+                for path in named
+                if path.is_file() or Path(os.path.abspath(path)).is_relative_to(Path.cwd())
+            ]
         return named + self._listed_files
 
     def _find_gguf(self) -> Input | None:

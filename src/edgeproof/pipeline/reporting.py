@@ -1,11 +1,12 @@
 """Rendering reports/, and knowing whether it is current, so that it never shows a pass that no longer holds."""
 
 import os
+import secrets
 from pathlib import Path
 
 from edgeproof.errors import EdgeproofError
 from edgeproof.jobs.tune import TuneSpec
-from edgeproof.pipeline.collect import collect, merged_files
+from edgeproof.pipeline.current import NOT_CHECKED_AGAIN, Reading, current_results, merged_studies
 from edgeproof.pipeline.plan import Plan
 from edgeproof.pipeline.rules import WORK
 from edgeproof.report.junit import junit
@@ -34,7 +35,11 @@ _PRODUCTS = (
 def report_inputs_key(plan: Plan) -> str:
     """Everything that shapes the report but the contents of this study's results."""
     jobs = [(job.output, job.labels) for job in plan.reported]
-    return content_key(plan.blank.to_dict(), jobs, tree_key(merged_files(plan)), tree_key([PACKAGE]))
+    merged = list(merged_studies(plan, Reading(runs_programs=False)))
+    # Only rendering runs a merged study's programs again, so a report that has any is never current.
+    is_volatile = any(result.outdated == NOT_CHECKED_AGAIN for study in merged for result in study.results)
+    of_merged = secrets.token_hex() if is_volatile else [study.to_dict() for study in merged]
+    return content_key(plan.blank.to_dict(), jobs, of_merged, tree_key([PACKAGE]))
 
 
 def _fingerprint(plan: Plan) -> str:
@@ -64,7 +69,7 @@ def _inside_the_study(model: Path) -> Path:
     return link / model.name
 
 
-def render_report(plan: Plan) -> None:
+def render_report(plan: Plan, has_just_run: bool = True) -> None:
     from edgeproof.report.render import render
 
     model_files = {
@@ -73,7 +78,7 @@ def render_report(plan: Plan) -> None:
         if isinstance(job.spec, TuneSpec)
         for model in job.spec.models
     }
-    render(collect(plan), REPORTS, model_files)
+    render(current_results(plan, Reading(), has_just_run=has_just_run), REPORTS, model_files)
     write_text(_FINGERPRINT, _fingerprint(plan))
 
 
@@ -81,7 +86,10 @@ def write_junit(plan: Plan | None, failure: str | None = None) -> None:
     """What the gate says of the results so far, and the `failure` of the run itself."""
     items = [Item(gate.STUDY, "run", "fail", shareable_text(failure))] if failure else []
     try:
-        items += gate.examine(Study(collect(plan))) if plan else []
+        if plan:
+            items += gate.examine(
+                Study(current_results(plan, Reading(runs_programs=False), has_just_run=True))
+            )
     except EdgeproofError as error:
         items.append(Item(gate.STUDY, "results", "fail", shareable_text(str(error))))
     write_text(JUNIT, junit(items))

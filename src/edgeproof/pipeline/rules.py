@@ -19,7 +19,8 @@ from edgeproof.jobs.upgrade import UpgradeSpec
 
 WORK = Path("data/work")  # For files that are not worth keeping, and that DVC does not track.
 STAGES = ("models", "conformance", "bench")
-_CONFORMANCE, _BENCH = "data/results/conformance", "data/results/bench"
+RESULTS = Path("data/results")
+_CONFORMANCE, _BENCH = f"{RESULTS}/conformance", f"{RESULTS}/bench"
 
 
 class Rule(NamedTuple):

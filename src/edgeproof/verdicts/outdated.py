@@ -7,6 +7,7 @@ from edgeproof.results.preflight import PreflightResult
 from edgeproof.results.record import Result
 from edgeproof.results.study import MissingJob, StudyResult
 
+MUST_BE_REDONE = "must be redone"
 # The jobs whose result is of a kind with another name.
 _KIND_OF_RESULT = {"upgrade": "bench", "tune": "recommend"}
 _LABELS = ("check", "benchmark", "model", "target", "source")
@@ -14,7 +15,7 @@ _LABELS = ("check", "benchmark", "model", "target", "source")
 
 def job_of(result: Result) -> MissingJob:
     """The job that would replace this outdated result."""
-    job = MissingJob(kind=result.kind, reason=f"must be redone: {result.outdated}")
+    job = MissingJob(kind=result.kind, reason=f"{MUST_BE_REDONE}: {result.outdated}")
     match result:
         case TokenizerResult():
             return job.replace(check=result.check)
