@@ -15,6 +15,8 @@ from edgeproof import EdgeproofError, upgrade
 from edgeproof.bench import replicate
 from edgeproof.bench.model_files import with_metadata_filled_in
 from edgeproof.models.convert import convert
+from edgeproof.results.bench import BenchResult
+from edgeproof.results.store import load_intact, save
 from edgeproof.verdicts.gate import answer_for
 from edgeproof.verdicts.judge import judge
 from edgeproof.verdicts.upgrade import is_clear, outcome_of, upgrade_summary
@@ -157,6 +159,37 @@ def test_files_whose_keys_were_not_recorded_are_unchecked_until_they_are_read(tw
     assert "were not compared" in upgrade_summary(earlier, has_failed=False)
     assert judge(with_metadata_filled_in(earlier, two_files)).faults == result.faults
     assert with_metadata_filled_in(earlier, [two_files[0], tiny]) == earlier
+
+
+def test_weight_types_of_one_model_must_have_one_stop_id(models, scripted, tmp_path):
+    scripted({})
+    other = with_metadata(models["q8_0"], tmp_path / "q8.gguf", {STOP_ID: 7})
+    result = upgrade(models["f16"], new_build="installed", other_weights=[other], quality=False, **ONE_CELL)
+    (fault,) = result.faults
+    assert fault.startswith("q8.gguf is not just another weight type of tiny.gguf: a stop id")
+
+
+@pytest.mark.slow
+def test_a_study_allows_a_change_without_timing_again(two_files, tmp_path):
+    def study(**entry):
+        sides = {name: {"source": f"{name}.gguf"} for name in ("old", "new")}
+        upgrades = {"next": {"new_model": "new", "seconds": 0, "phase": "decode", "depth": 0} | entry}
+        return write_params(tmp_path, models=sides, upgrades=upgrades, quality=LENIENT)
+
+    edgeproof("run", cwd=study(allow_changed=[TEMPLATE, "tokenizer.ggml.token_type"]))
+    (path,) = tmp_path.glob("data/results/bench/upgrades/*.json")
+    # As a release that recorded no metadata stored it.
+    stored = load_intact(BenchResult, path)
+    save(
+        path,
+        stored.replace(models={name: each.replace(metadata=None) for name, each in stored.models.items()}),
+    )
+    before = path.read_bytes()
+    for allowed, outcome in (([], "FAIL"), ([STOP_ID], "accepted")):
+        edgeproof("run", cwd=study(allow_changed=allowed))
+        shown = edgeproof("gate", tmp_path, status=1).stdout.splitlines()
+        assert {line.split()[0] for line in shown if "from 259 to 7" in line} == {outcome}
+    assert path.read_bytes() == before
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ from edgeproof.results.store import measurements_only, save
 from edgeproof.system.files import content_key, sha256
 
 RECORDED = {
-    "audit": (2, "5a06b90739df"),
+    "audit": (2, "3d3c702b2bdd"),
     "bench": (1, "2b09cc59bc27"),
     "check": (1, "9467adf649f1"),
     "convert": (1, "6bddc23b1b9c"),

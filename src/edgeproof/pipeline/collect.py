@@ -6,6 +6,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from edgeproof.bench.model_files import with_metadata_filled_in
 from edgeproof.errors import EdgeproofError
 from edgeproof.jobs.bench import BenchSpec
 from edgeproof.jobs.timing_spec import TimingSpec, with_builds_renamed
@@ -118,6 +119,7 @@ class StoredResults:
         origin = self._stored.of_rule(job.rule)[output]
         if reason := why_models_differ(origin, job, result) or why_scores_are_needed(origin, job):
             return Found(output, result, reason)
+        result = with_metadata_filled_in(result, [Path(model.name) for model in job.inputs["models"]])
         spec, renamed = job.spec, self._with_current_scores(job, _with_current_names(job, result))
         if isinstance(spec, BenchSpec | UpgradeSpec):
             assert isinstance(renamed, BenchResult)

@@ -1,11 +1,11 @@
 """What `audit` finds."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import JsonValue
 
 from edgeproof.results.conformance import ConformanceResult
-from edgeproof.results.record import Record
+from edgeproof.results.record import JUDGED, Record
 
 
 class AuditExample(Record):
@@ -29,5 +29,5 @@ class AuditResult(ConformanceResult):
     kind: Literal["audit"] = "audit"
     model: str
     tokenizer_sha256: str | None = None
-    identical: bool = False
+    identical: Annotated[bool, JUDGED] = False
     items: list[AuditItem]

@@ -5,6 +5,7 @@ from typing import TypeVar, cast
 
 from edgeproof.config.axes import Configuration
 from edgeproof.config.schema import Method, Quality, Upgrade, Workload
+from edgeproof.results.audit import AuditResult
 from edgeproof.results.bench import AnyCell, BenchResult, RecommendResult, Run
 from edgeproof.results.evidence import QualityLimits
 from edgeproof.results.imported import ImportResult
@@ -13,6 +14,7 @@ from edgeproof.results.record import Result
 from edgeproof.results.store import measurements_only, without_answer
 from edgeproof.results.study import StudyResult
 from edgeproof.verdicts import placement
+from edgeproof.verdicts.audit import judge_audit
 from edgeproof.verdicts.benchmark import Criteria, judge_run
 from edgeproof.verdicts.choice import Choice, candidates_from, weight_scores_in
 from edgeproof.verdicts.items.benchmark import faults
@@ -63,6 +65,8 @@ def judge(result: R) -> R:
         judged = _judge_benchmark(measurements_only(result))
     elif isinstance(result, RecommendResult):
         judged = Choice(measurements_only(result)).recommendation()
+    elif isinstance(result, AuditResult):
+        judged = judge_audit(result)
     elif isinstance(result, ImportResult):
         judged = _judge_import(measurements_only(result))
     elif isinstance(result, PreflightResult):
@@ -74,10 +78,8 @@ def _benchmark_under(result: BenchResult, settings: Method, quality: Quality) ->
     limits = result.settings.quality.replace(**QualityLimits.of(quality).fields())
     recorded = result.settings.replace(margin=settings.margin, quality=limits)
     if result.upgrade and isinstance(settings, Upgrade):
-        threshold = {"quality_threshold": settings.quality_threshold}
-        return result.replace(
-            settings=recorded.replace(**threshold), upgrade=result.upgrade.replace(**threshold)
-        )
+        own = settings.model_dump(include={"quality_threshold", "allow_changed"})
+        return result.replace(settings=recorded.replace(**own), upgrade=result.upgrade.replace(**own))
     return result.replace(settings=recorded)
 
 

@@ -10,6 +10,7 @@ from edgeproof.verdicts import placement
 from edgeproof.verdicts.items.cell_measures import ModelMetadata, Perplexity, Speed
 from edgeproof.verdicts.items.item import Identity, Item, Measure, Severity
 from edgeproof.verdicts.items.upgrade import upgrade_items
+from edgeproof.verdicts.model_files import weight_type_faults
 from edgeproof.verdicts.quality import SWITCHED_OFF, quality_fault
 from edgeproof.wording import first_few, plural
 from edgeproof.wording.labels import Labeller, place, work_label
@@ -104,6 +105,9 @@ def _parts(suite: str, result: BenchResult) -> list[Item]:
     if not has_failed and not any(map(placement.ran_as_asked, result.measured)):
         reasons = [cell.reason or "it ran mostly on the CPU" for cell in result.cells] or ["it has no cells"]
         parts += [replace(whole, message=f"nothing was measured: {each}") for each in dict.fromkeys(reasons)]
+    parts += [
+        replace(whole, message=each, severity=Severity.WRONG_OUTPUT) for each in weight_type_faults(result)
+    ]
     if result.upgrade:
         identity = timing_identity("upgrade", result, benchmark=result.benchmark)
         parts += [replace(each, identity=identity) for each in upgrade_items(suite, result)]

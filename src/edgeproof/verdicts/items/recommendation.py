@@ -6,7 +6,8 @@ from edgeproof.results.bench import RecommendResult
 from edgeproof.verdicts import placement
 from edgeproof.verdicts.items.benchmark import depths_scored, file_measures, quality_measures, timing_identity
 from edgeproof.verdicts.items.cell_measures import Speed
-from edgeproof.verdicts.items.item import Item
+from edgeproof.verdicts.items.item import Item, Severity
+from edgeproof.verdicts.model_files import weight_type_faults
 from edgeproof.verdicts.quality import quality_fault
 from edgeproof.wording.advice import why_nothing, why_unconfirmed
 
@@ -15,6 +16,8 @@ def why_not_to_ship(advice: RecommendResult) -> str | None:
     """Why its winner is unconfirmed, as a phrase. None if it can be shipped."""
     winner = advice.winner
     assert winner
+    if faults := weight_type_faults(advice):
+        return faults[0]
     if winner.quality.verdict != "pass" or quality_fault(winner):
         return f"it has no proof of quality: {quality_fault(winner) or winner.quality.reason}"
     if not placement.ran_as_asked(winner):
@@ -40,6 +43,8 @@ def recommendation_item(suite: str, advice: RecommendResult) -> Item:
         identity=timing_identity("recommendation", advice, file=files, work=advice.workload.work),
         can_persist=True,
     )
+    if faults := weight_type_faults(advice):
+        return replace(item, message="; ".join(faults[:5]), severity=Severity.WRONG_OUTPUT)
     if not (winner := advice.winner):
         return replace(item, message=f"nothing to ship. {why_nothing(advice).removesuffix('.')}")
     measures = (
