@@ -156,10 +156,13 @@ def test_a_report_of_only_outdated_results_says_so_and_shows_every_kind(tmp_path
     for page in pages(tmp_path):
         assert [text for text in found if text not in page] == []
         assert page.count(f"Must be redone: {WHY}. What it found then") >= len(study.results)
-        assert "Everything that was asked for ran" not in page and ".conf" not in page
+        assert ".conf" not in page
         assert "edgeproof run --force" not in page
     page, _, terminal = pages(tmp_path)
-    assert terminal.startswith("What is out of date Every result is out of date")
+    assert (
+        terminal.startswith("Do not release")
+        and "What is out of date Every result is out of date" in terminal
+    )
     assert 'class="badge good"' not in page.partition('id="out-of-date')[0]
     assert hunt.findings[0].cause.removesuffix(".")[1:] in page and "Out of date: Every cell" in page
 
@@ -186,7 +189,7 @@ def test_outdated_results_stay_out_of_the_current_sections(stored, tmp_path):
     assert not [
         name
         for name, text in tables.items()
-        if "kv-cache" in text and "outdated" not in name and name != "claims.csv"
+        if "kv-cache" in text and "outdated" not in name and name not in ("claims.csv", "gate.csv")
     ]
     assert "tg-d2048-cpu-q4_0-q8_0" not in load(tmp_path / "metrics.json")["speed"]["smollm2@local"]
 

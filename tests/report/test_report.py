@@ -8,52 +8,44 @@ import json
 import re
 import shlex
 import shutil
-from itertools import pairwise
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 import yaml
-from support import ROOT, SAMPLES, edgeproof, load, run, shared, tool, write_params
+from sample_study import (
+    cells,
+    contents_of,
+    hostile,
+    hostile_and_outdated,
+    of_kind,
+    page_of,
+    render,
+    sample,
+    with_phone_data,
+)
+from support import ROOT, SAMPLES, edgeproof, load, run, write_params
 
 from edgeproof.bench.importers import import_file
 from edgeproof.config.schema import Claim
 from edgeproof.report import figures
-from edgeproof.report import render as rendering
 from edgeproof.report.break_even import Curve, Point
-from edgeproof.report.contents import contents
 from edgeproof.report.pairs import speed_word
 from edgeproof.report.tokenizer_section import worst_first
 from edgeproof.results.bench import Ratio
 from edgeproof.results.study import StudyResult
 from edgeproof.system.text import escape
-from edgeproof.verdicts import claims, intervals
-from edgeproof.verdicts.loading import load_study
+from edgeproof.verdicts import claims, gate, intervals
 from edgeproof.verdicts.study import Study
-
-HOSTILE = "=cmd|' /C calc'!A0 </td><img src=//x.example onerror=alert(1)> "
-HOSTILE += "$\\frac{1$ [a](http://x.example) @someone \u202e\x00\n# 日本"
 
 
 @pytest.fixture
 def record():
-    """The judged sample as JSON. A test may change its verdicts, which nothing here judges again."""
-    return load_study(SAMPLES / "v1" / "results.json").to_dict()
-
-
-def render(record, folder):
-    rendering.render(StudyResult(**record), folder)
+    return sample()
 
 
 def judged(claim, record):
     return claims.judge(Claim(**claim), Study(StudyResult(**record)))
-
-
-def of_kind(record, kind):
-    return [result for result in record["results"] if result["kind"] == kind]
-
-
-def cells(record):
-    return [cell for result in of_kind(record, "bench") for cell in result["cells"] if cell["status"] == "ok"]
 
 
 def test_a_newer_format_is_refused(tmp_path):
@@ -86,105 +78,16 @@ def test_one_benchmark_makes_a_report(tiny, tmp_path):
     edgeproof("report", "kv.json", "-o", "out", cwd=tmp_path)
     page = (tmp_path / "out/index.html").read_text()
     assert "What a smaller cache saves and costs" in page and "Sustained decoding" in page
-    assert "2 of 2 cells fail quality" in page
-    assert "Everything that was asked for ran. \n" in (tmp_path / "out/report.md").read_text()
-
-
-def hostile(record):
-    record["title"] = HOSTILE
-    record["claims"][0]["text"] = HOSTILE.replace("\0", "")  # params.yaml cannot hold one.
-    for result in record["results"]:
-        result |= {
-            key: HOSTILE + result[key] for key in ("check", "model", "benchmark", "command") if key in result
-        }
-        for finding in result.get("findings", []) + result.get("mismatches", []):
-            finding["text"] = finding["shown"] = HOSTILE
-    for result in of_kind(record, "bench"):
-        result["models"][HOSTILE] = result["models"]["q4_0"]
-    for cell in cells(record):
-        cell["weights"] = HOSTILE if cell["kv"] == "q8_0" else cell["weights"]
-    of_kind(record, "bench")[0]["cells"][2] |= {"status": "failed", "reason": HOSTILE, "log": HOSTILE}
-    return record
-
-
-def hostile_and_outdated(record):
-    for result in hostile(record)["results"]:
-        result["outdated"] = HOSTILE
-    return record
-
-
-def crowded(record):
-    for index in range(1, 20):
-        for result in of_kind(record, "bench")[:1] + of_kind(record, "recommend")[:1]:
-            machine = result["machine"] | {"id": f"machine{index % 3}", "name": f"Phone {index % 3}"}
-            record["results"].append(result | {"model": f"model-{index}", "machine": machine})
-    return record
-
-
-def with_phone_data(record):
-    record["results"].append(import_file(shared("pocketpal-poco-myron.json")).to_dict() | {"file": "a"})
-    return record
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=tool("chromium"), args=["--disable-background-networking"]
-        )
-
-
-@pytest.mark.parametrize("change", [copy.copy, hostile, crowded, with_phone_data])
-@pytest.mark.slow
-def test_the_page_in_a_browser(browser, record, tmp_path, change):
-    render(change(record), tmp_path)
-    for width, height in ((1280, 900), (375, 800)):
-        page, requests = browser.new_page(viewport={"width": width, "height": height}), []
-        page.on("request", lambda request: requests.append(request.url))  # noqa: B023
-        page.goto((tmp_path / "index.html").as_uri())
-        headings = page.locator(".card h2").evaluate_all(
-            "hs => hs.map(h => [h.firstChild.data.trim(), h.getBoundingClientRect().bottom])"
-        )
-        assert [text for text, _ in headings] == [
-            "What to ship",
-            "What was found",
-            "Which tokenizers are safe",
-            "Which claims held",
-            "What was not measured",
-        ]
-        assert all(bottom < height for _, bottom in headings[: 5 if width > 1000 else 1])
-        page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
-        assert (
-            page.evaluate("document.documentElement.scrollWidth") <= width
-            and page.locator("nav").is_visible()
-        )
-        if width < 1000:
-            assert page.locator(".table .scroll").evaluate_all(
-                "all => all.every(e => e.scrollWidth <= e.clientWidth)"
-            )
-        assert page.evaluate(
-            "[...document.images].every(image => image.naturalWidth > 0 && image.src.startsWith('data:'))"
-        )
-        assert page.locator("figure").count() >= 8 and page.locator("script, [onerror]").count() == 0
-        assert [url for url in requests if not url.startswith("data:")] == [page.url]
-    page.reload()
-    page.emulate_media(media="print")
-    boxes = page.locator(".card").evaluate_all(
-        "cards => cards.map(card => card.getBoundingClientRect().toJSON())"
-    )
-    assert all(above["bottom"] <= below["top"] for above, below in pairwise(boxes))
-    assert page.locator("[id^=provenance] td").first.is_visible()
-    assert page.pdf().startswith(b"%PDF")
-    assert len((tmp_path / "report.md").read_text()) < 65_536
+    assert "the quality check fails for 2 of 2 cells" in page
+    assert "What was not checked" not in page and "is not worth it here: its output fails" in page
 
 
 @pytest.mark.parametrize("change", [hostile, hostile_and_outdated])
 def test_hostile_text_stays_text_in_every_file(record, tmp_path, change):
     render(change(record), tmp_path)
     assert "<img src=//" not in (tmp_path / "index.html").read_text()
-    markdown = (tmp_path / "report.md").read_text()
+    own_links = r"\]\((index\.html)?#[a-z0-9_-]+\)"
+    markdown = re.sub(own_links, "", (tmp_path / "report.md").read_text())
     assert "calc" in markdown and not re.search(
         r"<img|</td|(?<!\\)\]\(|@someone|http://|\u202e|\x00|\n# 日本", markdown
     )
@@ -204,10 +107,10 @@ def test_phone_data_credits_the_htp_only_with_what_ran_on_it(record, tmp_path):
     render(with_phone_data(record), tmp_path)
     page = (tmp_path / "index.html").read_text()
     assert (
-        "Of 84 runs that asked for HTP, 16 had at least half" in page
+        "Of 84 runs on HTP with a CPU run to match, 16 had at least half" in page
         and "HTP against CPU: prefill 256" in page
     )
-    assert "Not measured: no device &#39;HTP0&#39;" in page
+    assert "it was not timed (no device &#39;HTP0&#39;" in page
 
 
 @pytest.mark.parametrize(
@@ -270,6 +173,7 @@ def test_a_winner_whose_sanity_was_never_tested_does_not_read_as_fit_to_ship(rec
     assert (
         "**unconfirmed**" in markdown and "**ship**" not in markdown and "sanity was not tested" in markdown
     )
+    assert "confirmed it" not in markdown and "confirmed in" not in markdown
 
 
 @pytest.mark.slow
@@ -284,11 +188,11 @@ def test_results_of_two_ports_make_two_rows(tiny, tiny_folder, tmp_path):
     def rows(*files):
         edgeproof("report", *files, cwd=tmp_path)
         table = csv.DictReader((tmp_path / "reports/tables/conformance.csv").open(encoding="utf-8-sig"))
-        return [(row["candidate"], row["status"]) for row in table]
+        return [(Path(row["candidate"]).name, row["status"]) for row in table]
 
-    assert rows("check.json", "other.json") == [("llama.cpp:gpt-2", "differs"), (str(tiny), "identical")]
-    assert rows("check.json", "same.json", "audit.json", "check.json") == [(str(tiny), "identical")]
-    assert rows("audit.json") == [(str(tiny), "incomplete")]
+    assert rows("check.json", "other.json") == [("llama.cpp:gpt-2", "differs"), (tiny.name, "identical")]
+    assert rows("check.json", "same.json", "audit.json", "check.json") == [(tiny.name, "identical")]
+    assert rows("audit.json") == [(tiny.name, "incomplete")]
 
 
 def test_a_claim_is_not_confirmed_on_part_of_its_evidence(record):
@@ -307,42 +211,15 @@ def test_a_claim_is_not_confirmed_on_part_of_its_evidence(record):
     assert judged(claim, record).reason.endswith("but the benchmark more has no result")
 
 
-def page_of(record, folder):
-    render(record, folder)
-    return (folder / "index.html").read_text()
-
-
-def numbers(text):
-    return set(re.findall(r"\d+(?:[.,]\d+)*", text))
-
-
-@pytest.mark.parametrize("change", [copy.copy, crowded, with_phone_data])
-@pytest.mark.slow
-def test_each_number_on_the_first_screen_is_in_the_evidence_that_it_links_to(
-    browser, record, tmp_path, change
-):
-    render(change(record), tmp_path)
-    page = browser.new_page()
-    page.goto((tmp_path / "index.html").as_uri())
-    linked = page.locator(".card li").evaluate_all(
-        """items => items.map(item => [item, item.querySelector('a') ?? item.closest('.card').querySelector('h2 a')])
-        .filter(([item, link]) => link)
-        .map(([item, link]) => [item.textContent, document.querySelector(link.hash).innerHTML.replace(/<[^>]*>/g, ' ')])"""
-    )
-    assert len(linked) > 5
-    for line, evidence in linked:
-        assert numbers(line) <= numbers(evidence), line
-
-
 def test_each_section_opens_with_its_answer_and_a_warning_stands_once(record):
-    study = Study(StudyResult(**with_phone_data(record)))
-    sections = contents(study, [claims.judge(claim, study) for claim in study.record.claims]).sections
+    sections = contents_of(with_phone_data(record)).sections
     assert all(section.answer for section in sections)
     by_title = {section.title.partition(":")[0]: section for section in sections}
     kv = by_title["KV cache"]
-    assert all(word in kv.answer for word in ("decode at depth", "×", "MiB", "KL divergence"))
+    assert all(word in kv.blocks[0].text for word in ("decode at depth", "×", "MiB", "KL divergence"))
+    assert "changes the peak memory of decode at depth 2048 by" in kv.blocks[0].text
     assert [block.type for block in kv.blocks if block.type != "note"][0] == "figure"
-    assert "Measured elsewhere, by PocketPal" in by_title["HTP against CPU"].answer
+    assert "Measured elsewhere, by PocketPal" in by_title["HTP against CPU"].parts[0].answer
     said = [
         block.text for section in sections for block in section.blocks if getattr(block, "warning", False)
     ]
@@ -376,11 +253,15 @@ def test_the_htp_leads_with_what_was_measured_and_never_with_what_ran_on_the_cpu
             }
         for comparison in result["comparisons"]:
             comparison["kind"] = "mode"
-        study = Study(StudyResult(**with_phone_data(record | {"results": [result]})))
-        return contents(study, []).sections[0].answer
+        return contents_of(with_phone_data(record | {"results": [result], "claims": []})).sections[0]
 
-    assert answer("accelerated").startswith("With HTP0, f16 KV in place of the CPU, decode at depth")
-    assert answer("partial").startswith("Not measured: ")
+    assert answer("accelerated").answer.startswith("HTP0 is not worth it for decode")
+    assert (
+        answer("accelerated")
+        .blocks[0]
+        .text.startswith("With HTP0, f16 KV in place of the CPU, decode at depth")
+    )
+    assert answer("partial").answer.startswith("Cannot tell whether HTP0 is worth it")
 
 
 def test_the_headline_has_its_weights_its_fresh_run_and_its_file(record, tmp_path):
@@ -388,8 +269,11 @@ def test_the_headline_has_its_weights_its_fresh_run_and_its_file(record, tmp_pat
     page = page_of(record, tmp_path)
     fresh = next(csv.DictReader((tmp_path / "tables/fresh-run.csv").open(encoding="utf-8-sig")))
     assert float(fresh["request (s)"]) == advice["winner"]["latency_s"]
-    assert "q4_0 weights" in (tmp_path / "verdicts.txt").read_text().splitlines()[1]
-    assert advice["engine_file"].splitlines()[-1] in page and "wins through" not in page
+    assert (
+        "q4_0 weights"
+        in (tmp_path / "verdicts.txt").read_text().partition("Best settings\n")[2].splitlines()[0]
+    )
+    assert advice["engine_file"].splitlines()[-1] in page and "Against CPU" not in page
     own, rival = sorted(advice["selection"]["cells"], key=lambda cell: cell["id"] != advice["winner"]["id"])[
         :2
     ]
@@ -424,8 +308,8 @@ def test_a_claim_about_more_threads_than_there_are_cores_is_not_settled(record):
 
 def test_the_first_screen_holds_only_what_the_study_has(record, tmp_path):
     blank = record | {"claims": [], "results": []}
-    render(blank | {"results": of_kind(record, "check")}, tmp_path)
-    assert (tmp_path / "verdicts.txt").read_text().startswith("Which tokenizers are safe")
+    titles = [card.title for card in contents_of(blank | {"results": of_kind(record, "check")}).cards]
+    assert titles == ["Which tokenizers are safe", "What was not checked"]
     rows = [
         (f"model-{n}", ngl, rate) for n in range(130) for ngl, rate in ((0, 100), (99, 20 if n else 100.1))
     ]
@@ -435,7 +319,7 @@ def test_the_first_screen_holds_only_what_the_study_has(record, tmp_path):
         + "| x |"
     )
     page = page_of(blank | {"results": [import_file(tmp_path / "a.md").to_dict()]}, tmp_path)
-    assert (tmp_path / "verdicts.txt").read_text().startswith("What was found\n  [imported] HTP against CPU")
+    assert "What was found\n  [imported] HTP against CPU" in (tmp_path / "verdicts.txt").read_text()
     assert "no result for HTP" in page and "take turns" not in page and "Skipped line 262" in page
     assert page.count(">model-129<") == 4 and "Hexagon Tensor Processor" in page
     drawn = base64.b64decode(re.search(r"image/svg\+xml;base64,([^\"]*)", page)[1]).decode()
@@ -449,12 +333,11 @@ def test_tokenizers_are_ranked_by_how_wrong_they_are_under_one_word_each(record,
         minilm | {"check": "odd", "findings": odd},
         of_kind(record, "check")[0] | {"check": "broken", "identical": 3},
     ]
-    assert [each.name for each in worst_first(Study(StudyResult(**record)))] == [
-        "broken",
-        "minilm",
-        "gpt2",
-        "odd",
-    ]
+    study = Study(StudyResult(**record))
+    answer = gate.Answer(gate.examine(study))
+    ranked = [each.name for each in worst_first(study, answer)]
+    assert ranked == list(dict.fromkeys(item.suite for item in answer.to_fix if item.topic == "cause"))
+    assert ranked[:2] == ["broken", "minilm"] and len(ranked) == 4
     page = page_of(record, tmp_path)
     assert "broken, wrong on most inputs" in page and "broken: differs, wrong on most inputs" in page
     assert "odd, the reference is the odd one out" in page and "gpt2, rare inputs only" in page
@@ -473,7 +356,7 @@ def test_metric_keys_stay_when_the_axes_change(record, tmp_path):
     render(record, tmp_path)
     whole = load(tmp_path / "metrics.json")
     measures = {"speed", "latency", "memory", "quality"}
-    assert whole.keys() == {"schema_version", *measures, "mismatches", "conformance", "claims"}
+    assert whole.keys() == {"schema_version", "gate", *measures, "mismatches", "conformance", "claims"}
     record["results"] = of_kind(record, "bench")[:1]
     render(record, tmp_path)
     part = load(tmp_path / "metrics.json")["speed"]["smollm2@local"]

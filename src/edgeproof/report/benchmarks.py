@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import get_args
 
 from edgeproof.report import break_even, speed_figures
+from edgeproof.report.decisions import decide
 from edgeproof.report.document import Figure, Note
 from edgeproof.report.figures import Palette
 from edgeproof.report.pairs import CellPair, Topic, pairs_of
@@ -24,6 +25,7 @@ class Benchmarks:
 
     def __init__(self, study: Study) -> None:
         self.study, self.pairs = study, pairs_of(study)
+        self.decisions = decide(study, self.pairs)
         cells = (cell for result in study.benchmarks for cell in result.measured)
         self.palette = Palette(study.label, (cell.configuration for cell in cells))
         topics = defaultdict(set)
@@ -37,6 +39,13 @@ class Benchmarks:
 
     def about(self, topic: Topic) -> list[CellPair]:
         return [pair for pair in self.pairs if pair.topic == topic]
+
+    def decision_notes(self, topic: Topic) -> list[Note]:
+        return [
+            Note(self.prefix(each.subject) + each.text, anchor=each.anchor)
+            for each in self.decisions
+            if each.topic == topic
+        ]
 
     def prefix(self, subject: Subject) -> str:
         """The subject's name, to go before a sentence or a title. Empty if the study has only one subject."""

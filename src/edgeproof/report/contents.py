@@ -1,8 +1,7 @@
-"""What the report holds, in order: the cards of the first screen, the sections, and the glossary."""
+"""What the report holds, in order: the gate's answer, the cards of the first screen, the sections, and the glossary."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, get_args
 
 from edgeproof.report import (
     claims_section,
@@ -12,22 +11,22 @@ from edgeproof.report import (
     provenance_section,
     quality_section,
     rates_section,
+    release,
     ship_section,
     tokenizer_section,
 )
 from edgeproof.report.benchmarks import Benchmarks
-from edgeproof.report.document import OUT_OF_DATE, Card, Section, Table, Verdict
-from edgeproof.results.study import MissingJob
-from edgeproof.verdicts import placement
+from edgeproof.report.document import Card, Line, Section, Table, file_stem
+from edgeproof.report.pairs import Topic
 from edgeproof.verdicts.claims import ClaimVerdict
-from edgeproof.verdicts.outdated import has_outdated_result, missing_jobs
+from edgeproof.verdicts.gate import Answer
 from edgeproof.verdicts.study import Study
-from edgeproof.wording import plural, sentence
-from edgeproof.wording.labels import place
 
-# When one of these jobs has no result, the card "What to ship" says so.
-_SHIPPING_JOBS = ("recommend", "tune", "upgrade", "workload")
-
+_GATE_TERMS = {
+    "gate, item": "The gate decides whether to release. Each thing that it examines is an item, and one failed item "
+    "stops a release. An item that was not checked stops one only if the gate is run with --strict.",
+    "accepted": "A known fault that the study's owner has chosen to live with.",
+}
 _TOKENIZER_TERMS = {
     "reference, candidate": "The reference is the model's original tokenizer. The candidate is the one under test.",
     "hunt": "A search through generated inputs for any on which the reference and the candidate disagree.",
@@ -49,6 +48,7 @@ _MEASUREMENT_TERMS = {
     "ratio, low, high": "One speed divided by another, with its 95% interval. The two cells take turns in one run, so "
     "a change in the machine's speed affects both equally. A verdict uses a wider interval, which allows for the "
     "number of comparisons.",
+    "probe": "A short timing of the workload's request. It is less precise than a benchmark or a race.",
     "KL divergence": "How far the probabilities of the next token are from a reference's, in nats. 0 means identical.",
     "perplexity": "How poorly the model predicts a text. Lower is better.",
 }
@@ -59,6 +59,7 @@ _IMPORT_TERMS = {
 
 
 class Contents(NamedTuple):
+    release: release.Release
     cards: list[Card]
     sections: list[Section]
     terms: dict[str, str]  # The glossary.
@@ -66,7 +67,7 @@ class Contents(NamedTuple):
 
 def _terms(studies: list[Study]) -> dict[str, str]:
     """Only the terms that these results need."""
-    terms: dict[str, str] = {}
+    terms = dict(_GATE_TERMS)
     if any(study.subjects or study.imports or study.preflights for study in studies):
         terms |= _SPEED_TERMS
     if any(study.subjects for study in studies):
@@ -78,74 +79,8 @@ def _terms(studies: list[Study]) -> dict[str, str]:
     return terms
 
 
-def _missing_job_line(job: MissingJob, study: Study) -> Verdict:
-    badge = OUT_OF_DATE if has_outdated_result(job, study.record) else "not run"
-    return Verdict(badge, job.name, sentence(job.reason))
-
-
-def _gaps(study: Study) -> Iterator[Verdict]:
-    """The cells, jobs and checks that gave no evidence."""
-    benchmarks = [result for subject in study.subjects for result in subject.benchmarks]
-    measured = [cell for result in benchmarks for cell in result.measured]
-    unmeasured = Counter(
-        (cell.status, cell.configuration.device, cell.reason)
-        for result in benchmarks
-        for cell in result.unmeasured
-    )
-    for (status, device, reason), count in sorted(unmeasured.items(), key=lambda item: item[0][0]):
-        yield Verdict(status, f"{plural(count, 'cell')} on {device}", sentence(reason))
-    misplaced = Counter(place(cell.configuration) for cell in measured if not placement.ran_as_asked(cell))
-    for where, count in misplaced.items():
-        detail = "The work ran mostly on the CPU, so it does not count for the device."
-        yield Verdict("partial", f"{plural(count, 'cell')} of {where}", detail)
-    for job in missing_jobs(study.record):
-        # The others are on the cards for what to ship and for what is out of date.
-        if job.kind not in _SHIPPING_JOBS and not has_outdated_result(job, study.record):
-            yield _missing_job_line(job, study)
-    unscored = Counter(str(cell.quality.reason) for cell in measured if cell.quality.verdict == "unknown")
-    for reason, count in unscored.items():
-        yield Verdict("not checked", f"The quality of {plural(count, 'cell')}", sentence(reason))
-    for tokenizer in study.tokenizers:
-        if tokenizer.lacks_segment_ids:
-            yield Verdict("not checked", f"Segment ids of {tokenizer.name}")
-    finished = (
-        each for each in study.tokenizers if "check" not in each.missing and "hunt" not in each.missing
-    )
-    if unhunted := [each.name for each in finished if not each.hunt]:
-        yield Verdict("not hunted", ", ".join(unhunted), "Checked only on a fixed list of inputs.")
-
-
-def _not_measured(study: Study) -> list[Verdict]:
-    if gaps := list(_gaps(study)):
-        return gaps
-    if missing_jobs(study.record):
-        return []
-    if not study.record.results:
-        return [Verdict("none", "Nothing was asked for.")]
-    if study.subjects or study.tokenizers:
-        return [Verdict("none", "Everything that was asked for ran.")]
-    return []
-
-
-def _cards(study: Study, findings: list[Verdict], claims: Sequence[ClaimVerdict]) -> list[Card]:
-    """Only the cards that have something to say."""
-    to_ship = ship_section.verdicts(study)
-    to_ship += [
-        _missing_job_line(job, study) for job in missing_jobs(study.record) if job.kind in _SHIPPING_JOBS
-    ]
-    claim_lines = [Verdict(each.verdict, each.claim.text, sentence(each.reason)) for each in claims]
-    cards = [
-        Card("What to ship", ship_section.TITLE, to_ship, is_wide=True),
-        Card("What was found", "", findings, is_wide=True),
-        Card("Which tokenizers are safe", tokenizer_section.TITLE, tokenizer_section.verdicts(study)),
-        Card("Which claims held", claims_section.TITLE, claim_lines),
-        Card("What was not measured", "", _not_measured(study)),
-    ]
-    return [card for card in cards if card.verdicts]
-
-
-def _answer_lines(badge: str, sections: list[Section]) -> list[Verdict]:
-    return [Verdict(badge, each.title, each.answer, each.title) for each in sections if each.answer]
+def _answer_lines(badge: str, sections: list[Section]) -> list[Line]:
+    return [Line(badge, each.title, each.answer, file_stem(each.title)) for each in sections if each.answer]
 
 
 def _without_empty_blocks(sections: list[Section]) -> list[Section]:
@@ -158,37 +93,48 @@ def _without_empty_blocks(sections: list[Section]) -> list[Section]:
     return [section for section in sections if section.answer or section.blocks or section.parts]
 
 
-def contents(study: Study, claims: Sequence[ClaimVerdict]) -> Contents:
+def contents(study: Study, claims: Sequence[ClaimVerdict], answer: Answer) -> Contents:
     benchmarks, outdated = Benchmarks(study), outdated_section.results(study)
     htp, htp_line = comparison_sections.htp(benchmarks)
-    kv, settings = comparison_sections.kv_cache(benchmarks), comparison_sections.other_settings(benchmarks)
     rates, imported = rates_section.section(benchmarks), imported_section.section(study)
-    sections = [
-        ship_section.section(benchmarks),
-        htp,
-        kv,
-        settings,
-        claims_section.section(study, claims),
-        tokenizer_section.section(study),
-        imported,
-        quality_section.section(study),
-        rates,
-        provenance_section.section(study),
-        outdated_section.section(study, outdated),
+    sections = _without_empty_blocks(
+        [
+            ship_section.section(benchmarks, answer),
+            htp,
+            comparison_sections.kv_cache(benchmarks),
+            comparison_sections.other_settings(benchmarks),
+            claims_section.section(benchmarks, claims),
+            tokenizer_section.section(study, answer),
+            imported,
+            quality_section.section(study),
+            rates,
+            release.section(answer),
+            provenance_section.section(study),
+            outdated_section.section(study, outdated),
+        ]
+    )
+    for section in sections:
+        section.anchor = file_stem(section.title)
+    anchors = {each for section in sections for each in (*section.anchors(), *section.row_anchors())}
+
+    by_topic = sorted(benchmarks.decisions, key=lambda each: get_args(Topic).index(each.topic))
+    findings = [each.line(benchmarks.prefix(each.subject)) for each in by_topic if not each.is_minor]
+    if not findings and not any(subject.recommendation for subject in study.subjects):
+        findings = _answer_lines(
+            "measured", [rates]
+        )  # Otherwise the first screen would say nothing about speed.
+    findings += [*filter(None, [htp_line]), *_answer_lines("imported", [imported])]
+    cards = [
+        outdated_section.card(study, outdated),
+        ship_section.card(benchmarks, answer),
+        Card("What is worth it" if benchmarks.decisions else "What was found", findings, is_wide=True),
+        tokenizer_section.card(study, answer),
+        claims_section.card(benchmarks, claims),
+        *release.cards(answer, anchors),
     ]
-
-    findings = quality_section.verdicts(study)
-    if htp_line:
-        findings.append(htp_line)
-    if htp_line or any(subject.recommendation for subject in study.subjects):
-        findings += _answer_lines("measured", [kv])
-    else:  # The first screen would say nothing about speed, so it takes the first answer that there is.
-        findings += _answer_lines("measured", [kv, settings, rates])[:1]
-    findings += _answer_lines("imported", [imported])
-
-    cards = _cards(study, findings, claims)
-    if outdated:
-        has_current_results = len(outdated) < len(study.record.results)
-        cards.insert(1 if has_current_results else 0, outdated_section.card(study, outdated))
-    terms = _terms([study, *(each.study for each in outdated)])
-    return Contents(cards, _without_empty_blocks(sections), terms)
+    return Contents(
+        release.top(answer, provenance_section.date(study), anchors),
+        [card for card in cards if card.lines],
+        sections,
+        _terms([study, *(each.study for each in outdated)]),
+    )

@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import pandas as pd
 
+from edgeproof.results.impact import Estimate
 from edgeproof.results.record import Result
 from edgeproof.system.files import content_key
 
@@ -15,15 +16,26 @@ Row = dict[str, Any]  # By column heading.
 OUT_OF_DATE = "out of date"
 # A badge is a coloured word that gives a verdict.
 _TONES = {
-    "good": ("identical", "pass", "confirmed", "faster", "accelerated", "ship"),
-    "bad": ("differs", "different", "fail", "failed", "refuted", "slower", "new", "incomplete", "not run"),
+    "good": ("identical", "pass", "confirmed", "faster", "accelerated", "ship", "worth it"),
+    "bad": (
+        "differs",
+        "different",
+        "fail",
+        "failed",
+        "refuted",
+        "slower",
+        "new",
+        "incomplete",
+        "nothing to ship",
+    ),
     "warn": (
         "accepted",
         "partly checked",
         "partial",
         "inconclusive",
         "unconfirmed",
-        "nothing to ship",
+        "cannot tell",
+        "not checked",
         OUT_OF_DATE,
     ),
 }
@@ -41,11 +53,15 @@ class Note:
     type: ClassVar[str] = "note"
     text: str
     warning: bool = False
+    anchor: str = ""
 
 
 @dataclass
 class Table:
-    """A table in the page. It is also written as tables/NAME.csv, with its numbers unrounded."""
+    """A table in the page. It is also written as tables/NAME.csv, with its numbers unrounded.
+
+    A value may be an `Estimate`. The page shows it with its interval, and the CSV file gives it three columns.
+    """
 
     type: ClassVar[str] = "table"
     name: str
@@ -54,6 +70,7 @@ class Table:
     formats: Mapping[str, str]  # A format specification for each column of numbers.
     folded: bool = False  # Closed until the reader opens it.
     max_rows: int = 200  # How many rows the page shows. The CSV file has them all.
+    row_anchors: dict[int, str] = field(default_factory=dict)  # By the row's number.
 
     @classmethod
     def of(cls, name: str, title: str, rows: Iterable[Row], folded: bool = False, **formats: str) -> "Table":
@@ -73,7 +90,21 @@ class Table:
     def _formatted(self, column: str, value: Any) -> str:
         if value is None or (isinstance(value, float) and math.isnan(value)):
             return "–"
-        return format(value, self.formats[column]) if column in self.formats else str(value)
+        style = self.formats.get(column)
+        if isinstance(value, Estimate):
+            interval = "" if value.low is None else f" ({value.low:{style}} to {value.high:{style}})"
+            return f"{value.mean:{style}}{interval}"
+        return format(value, style) if style else str(value)
+
+    def for_csv(self) -> pd.DataFrame:
+        columns = {}
+        for name, values in self.frame.items():
+            if any(isinstance(value, Estimate) for value in values):
+                for heading, part in ((name, "mean"), (f"{name}, low", "low"), (f"{name}, high", "high")):
+                    columns[heading] = [getattr(value, part, None) for value in values]
+            else:
+                columns[name] = list(values)
+        return pd.DataFrame(columns, dtype=object)
 
     def rows(self, limit: int) -> list[list[tuple[str, str]]]:
         """The first rows, each as a list of (column heading, text)."""
@@ -111,6 +142,7 @@ class Difference:
     # For a conversation: both prompts, in pieces of (text, differs).
     prompts: Sequence[Sequence[tuple[str, bool]]]
     bug_report: str
+    anchor: str
 
 
 @dataclass
@@ -136,6 +168,18 @@ class Section:
     parts: list["Section"] = field(default_factory=list)
     folded: bool = False
     is_outdated: bool = False  # The page then takes the colour out of its badges.
+    anchor: str = ""
+    answer_anchor: str = ""
+
+    def anchors(self) -> Iterator[str]:
+        """Those of the section, its parts, and its notes and findings. Its tables' rows have their own."""
+        marked = (block.anchor for block in self.blocks if isinstance(block, Note | Difference))
+        yield from filter(None, [self.anchor, self.answer_anchor, *marked])
+        for part in self.parts:
+            yield from part.anchors()
+
+    def row_anchors(self) -> list[str]:
+        return [each for table in self.tables() for each in table.row_anchors.values()]
 
     def tables(self) -> list[Table]:
         own = [block for block in self.blocks if isinstance(block, Table)]
@@ -143,13 +187,13 @@ class Section:
 
 
 @dataclass
-class Verdict:
+class Line:
     """One line of the first screen."""
 
     badge: str
     subject: str
     detail: str = ""
-    section: str = ""  # The title of the section that it links to, if its card has no such link.
+    anchor: str = ""  # Of its evidence.
 
 
 @dataclass
@@ -157,8 +201,7 @@ class Card:
     """One box of the first screen."""
 
     title: str
-    section: str  # The title of the section that it links to, or empty.
-    verdicts: list[Verdict]
+    lines: list[Line]
     is_wide: bool = False
     opening: str = ""  # A sentence above its lines.
     lists_all: bool = False  # Otherwise report.md and verdicts.txt stop after the first few lines.
@@ -171,3 +214,9 @@ def file_stem(*names: str) -> str:
     if re.fullmatch(r"[a-z0-9_ -]{1,60}", text):
         return stem
     return f"{stem[:60]}-{content_key(text)[:6]}".lstrip("-")
+
+
+def anchor(*names: str) -> str:
+    """The id, in the page, of the place that these names stand for. The hash keeps similar names apart."""
+    words = re.findall(r"[a-z0-9]+", " ".join(names).lower())
+    return f"{'-'.join(words)[:60]}-{content_key(names)[:6]}"

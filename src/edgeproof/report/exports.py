@@ -6,16 +6,21 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from edgeproof.config.axes import AXES, Configuration
+from edgeproof.report.quality_section import weight_scores
+from edgeproof.report.release import counts
 from edgeproof.results.bench import MeasuredCell
 from edgeproof.results.migrate import SCHEMA_VERSION
 from edgeproof.system.files import MIB, Json
 from edgeproof.system.text import printable
 from edgeproof.verdicts import placement
 from edgeproof.verdicts.claims import ClaimVerdict
-from edgeproof.verdicts.items.recommendation import advice_status
+from edgeproof.verdicts.gate import Answer
 from edgeproof.verdicts.quality import worst_kl
 from edgeproof.verdicts.study import Study, Subject
 from edgeproof.wording.labels import work_label
+
+# The key of the winner. It holds no verdict, so that `dvc metrics diff` follows it when the verdict changes.
+RECOMMENDED = "recommended"
 
 
 def _escape_formula(value: object) -> object:
@@ -80,10 +85,18 @@ def _cell_key(cell: MeasuredCell, all_threads: int) -> str:
 def _keyed_cells(subject: Subject) -> Iterator[tuple[str, MeasuredCell]]:
     advice = subject.recommendation
     if advice and advice.winner:
-        yield "ship" if advice_status(advice) == "ship" else "unconfirmed", advice.winner
+        yield RECOMMENDED, advice.winner
     for result in subject.benchmarks:
         cells = (cell for cell in result.measured if placement.ran_as_asked(cell) and not cell.twin)
         yield from ((_cell_key(cell, subject.all_threads), cell) for cell in cells)
+
+
+def _perplexities(subject: Subject) -> Iterator[tuple[str, float]]:
+    """Of each weight type that was scored, and of the winner's."""
+    scores = weight_scores(subject)
+    if (advice := subject.recommendation) and advice.winner and advice.winner.quality.weights:
+        scores[RECOMMENDED] = advice.winner.quality.weights
+    yield from ((key, score.perplexity) for key, score in scores.items() if score.perplexity)
 
 
 def _cell_metrics(study: Study) -> Json:
@@ -105,10 +118,12 @@ def _cell_metrics(study: Study) -> Json:
             for measure, value in values.items():
                 if value is not None:
                     measures[measure][name].setdefault(key, value)
+        for key, perplexity in _perplexities(subject):
+            measures["perplexity"][name].setdefault(key, perplexity)
     return measures
 
 
-def metrics(study: Study, claims: Sequence[ClaimVerdict]) -> Json:
+def metrics(study: Study, claims: Sequence[ClaimVerdict], answer: Answer) -> Json:
     """The contents of metrics.json."""
     conformance = {}
     for tokenizer in study.tokenizers:
@@ -120,6 +135,7 @@ def metrics(study: Study, claims: Sequence[ClaimVerdict]) -> Json:
         }
     return {
         "schema_version": SCHEMA_VERSION,
+        "gate": counts(answer),
         **_cell_metrics(study),
         "mismatches": {each.name: each.mismatches for each in study.tokenizers if each.check},
         "conformance": conformance,

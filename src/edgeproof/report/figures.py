@@ -188,29 +188,37 @@ def request_times(rows: Sequence[tuple[str, Style, Sequence[float]]]) -> str:
     return svg.getvalue()
 
 
-def trade_off(points: Sequence[tuple[Style, float, float, float | None]]) -> str:
-    """Speed against memory, beside speed against quality. Points are (style, MiB, tokens/s, KL divergence)."""
+class TradeOff(NamedTuple):
+    style: Style
+    mib: float
+    tokens_per_s: float
+    settings_kl: float | None
+    weights_kl: float | None
+
+
+def trade_off(points: Sequence[TradeOff]) -> str:
+    """Speed against memory, beside speed against quality."""
     svg = io.StringIO()
     with _canvas(2.8 + 0.2 * len(points), svg) as memory:
         grid = memory.figure.add_gridspec(1, 2)
         memory.set_subplotspec(grid[0])
         quality = memory.figure.add_subplot(grid[1], sharey=memory)
-        for style, mib, rate, kl in points:
+        for style, mib, rate, settings_kl, weights_kl in points:
             memory.plot(mib, rate, marker=style.marker, color=style.colour, markersize=7)
-            if kl is not None:
-                quality.plot(kl, rate, marker=style.marker, color=style.colour, markersize=7)
-        memory.set(
-            xlabel="peak memory (MiB)", ylabel="speed (tokens/s)", ylim=(0, 1.15 * max(p[2] for p in points))
-        )
-        memory.set_xlim(0, 1.15 * max(point[1] for point in points))
-        quality.set(
-            xlabel="KL divergence (nats)", xlim=(0, 1.3 * max(1e-3, *(point[3] or 0 for point in points)))
-        )
+            for kl, fill in ((settings_kl, style.colour), (weights_kl, "white")):
+                if kl is not None:
+                    quality.plot(
+                        kl, rate, marker=style.marker, color=style.colour, mfc=fill, ms=7, clip_on=False
+                    )
+        memory.set(xlabel="peak memory (MiB)", xlim=(0, 1.15 * max(point.mib for point in points)))
+        memory.set(ylabel="speed (tokens/s)", ylim=(0, 1.15 * max(point.tokens_per_s for point in points)))
+        largest_kl = max(kl or 1e-3 for point in points for kl in (point.settings_kl, point.weights_kl))
+        quality.set(xlabel="KL divergence (nats)", xlim=(0, 1.3 * largest_kl))
         quality.tick_params(labelleft=False)
         for axes in (memory, quality):
             axes.grid(axis="y")
             axes.locator_params(axis="x", nbins=3)
-        _legend(memory, [point[0] for point in points])
+        _legend(memory, [point.style for point in points])
     return svg.getvalue()
 
 

@@ -24,15 +24,17 @@ from edgeproof.report.document import (
     Card,
     Difference,
     Figure,
+    Line,
     Note,
     Section,
     Table,
-    Verdict,
+    anchor,
 )
 from edgeproof.results.bench import BenchResult, RecommendResult, TimingResult
 from edgeproof.results.conformance import TokenizerResult
 from edgeproof.results.imported import ImportResult
 from edgeproof.results.record import Result
+from edgeproof.verdicts import gate
 from edgeproof.verdicts.outdated import job_of
 from edgeproof.verdicts.study import Study
 from edgeproof.wording import advice, plural, sentence
@@ -50,10 +52,14 @@ class Outdated(NamedTuple):
     evidence: list[Block]
     study: Study  # Holds only this result.
 
+    @property
+    def anchor(self) -> str:
+        return anchor(OUT_OF_DATE, self.name, self.summary)
+
 
 def _recommended(result: RecommendResult) -> str:
     if not result.winner:
-        return f"Nothing could be shipped. {advice.why_nothing(result)}"
+        return f"It had no winner. {advice.why_nothing(result)}"
     return f"The winner was {advice.whole_label(result.winner)}. {advice.cost(result)}"
 
 
@@ -66,17 +72,20 @@ def _quickest_request(alone: Study) -> str:
 
 def _what_it_found(result: Result, alone: Study) -> tuple[str, list[Section]]:
     """A sentence or two, and the sections that would show the result if it were current."""
+    answer = gate.Answer(gate.examine(alone))
     if isinstance(result, TokenizerResult):
         (tokenizer,) = alone.tokenizers
-        evidence = Section(tokenizer.name, blocks=list(tokenizer_section.evidence(tokenizer)))
+        evidence = Section(tokenizer.name, blocks=list(tokenizer_section.evidence(tokenizer, answer)))
         return tokenizer_section.found_by(result, tokenizer), [evidence]
     benchmarks = Benchmarks(alone)
     if isinstance(result, RecommendResult):
-        race = replace(ship_section.section(benchmarks), answer="")  # Its answer says to ship the winner.
+        race = replace(
+            ship_section.section(benchmarks, answer), answer=""
+        )  # Its answer recommends the winner.
         return _recommended(result), [race, quality_section.section(alone)]
     htp, _ = comparison_sections.htp(benchmarks)
     if isinstance(result, BenchResult):
-        rates, upgrade = rates_section.section(benchmarks), ship_section.section(benchmarks)
+        rates, upgrade = rates_section.section(benchmarks), ship_section.section(benchmarks, answer)
         found = upgrade.answer if result.upgrade else rates.answer + _quickest_request(alone)
         comparisons = [
             htp,
@@ -92,19 +101,21 @@ def _what_it_found(result: Result, alone: Study) -> tuple[str, list[Section]]:
 
 
 def _marked_blocks(section: Section) -> Iterator[Block]:
-    """The blocks of a section and of its parts, marked as out of date. Settings to copy are left out."""
+    """The blocks of a section and of its parts, marked as out of date. Settings to copy and anchors are left out."""
     if section.answer:
         yield Note(section.answer)
     for block in section.blocks:
         match block:
             case Table():
-                yield replace(block, name=f"outdated {block.name}", title=f"{TITLE}: {block.title}")
+                yield replace(
+                    block, name=f"outdated {block.name}", title=f"{TITLE}: {block.title}", row_anchors={}
+                )
             case Figure():
                 yield replace(block, title=f"{TITLE}: {block.title}")
             case Difference():
-                yield replace(block, status=OUT_OF_DATE)
+                yield replace(block, status=OUT_OF_DATE, anchor="")
             case Note():
-                yield block
+                yield replace(block, anchor="")
     for part in section.parts:
         yield from _marked_blocks(part)
 
@@ -138,15 +149,21 @@ def _answer(study: Study) -> str:
 
 
 def card(study: Study, outdated: list[Outdated]) -> Card:
-    lines = [Verdict(OUT_OF_DATE, each.name, each.summary) for each in outdated]
-    return Card("What is out of date", TITLE, lines, is_wide=True, opening=_answer(study), lists_all=True)
+    lines = [Line(OUT_OF_DATE, each.name, each.summary, each.anchor) for each in outdated]
+    return Card("What is out of date", lines, is_wide=True, opening=_answer(study), lists_all=True)
 
 
 def section(study: Study, outdated: list[Outdated]) -> Section:
     if not outdated:
         return Section(TITLE)
     parts = [
-        Section(f"{each.name} ({OUT_OF_DATE})", each.summary, each.evidence, folded=len(outdated) > 1)
+        Section(
+            f"{each.name} ({OUT_OF_DATE})",
+            each.summary,
+            each.evidence,
+            folded=len(outdated) > 1,
+            anchor=each.anchor,
+        )
         for each in outdated
     ]
     return Section(TITLE, _answer(study), parts=parts, is_outdated=True)

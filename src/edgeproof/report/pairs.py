@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 
 from edgeproof.config.axes import is_htp
 from edgeproof.report.document import Row, Table
+from edgeproof.report.quality_wording import kl_columns
 from edgeproof.results.bench import BenchResult, MeasuredCell, Ratio
 from edgeproof.system.files import MIB
 from edgeproof.verdicts import placement
-from edgeproof.verdicts.quality import worst_kl
 from edgeproof.verdicts.study import Study, Subject
-from edgeproof.wording.labels import Labeller, work_label
+from edgeproof.wording.labels import Labeller, work_label, work_phrase
 
 # The section that shows a pair.
 Topic = Literal["upgrade", "htp", "kv", "other"]
@@ -20,7 +20,7 @@ _SPEED_WORDS = {"equivalent": "as fast", "inconclusive": "not clearly different"
 
 
 class CellPair(NamedTuple):
-    """`speed` is the rate of `changed` divided by that of `base`. The CPU, or F16 KV, is always the base."""
+    """`speed` is the rate of `changed` divided by that of `base`. `_is_the_base` says which is which."""
 
     subject: Subject
     result: BenchResult
@@ -39,17 +39,34 @@ class CellPair(NamedTuple):
         return self.ran_as_asked and not any(map(placement.is_loopback, (self.base, self.changed)))
 
     @property
+    def is_against_cpu(self) -> bool:
+        return self.base.configuration.mode == "cpu" and self.changed.configuration.mode != "cpu"
+
+    @property
+    def is_self_check(self) -> bool:
+        return self.base.twin or self.changed.twin
+
+    @property
     def memory_change_mib(self) -> float:
         return (self.changed.peak_memory_bytes - self.base.peak_memory_bytes) / MIB
+
+
+def _is_the_base(cell: MeasuredCell, other: MeasuredCell, axis: str, result: BenchResult) -> bool:
+    """The base is the plainer side: the CPU, F16 KV, no flash attention, the larger weights."""
+    this, that = cell.configuration, other.configuration
+    return {
+        "mode": this.mode == "cpu",
+        "kv": this.kv == "f16",
+        "flash_attn": not this.flash_attn,
+        "weights": result.models[this.weights].bytes > result.models[that.weights].bytes,
+    }.get(axis, False)
 
 
 def _pairs_in(subject: Subject, result: BenchResult) -> Iterator[CellPair]:
     label = Labeller(result.cells)
     for comparison, a, b in result.compared():
         axis = comparison.kind
-        is_b_the_base = (axis == "mode" and b.configuration.mode == "cpu") or (
-            axis == "kv" and b.configuration.kv == "f16"
-        )
+        is_b_the_base = not result.upgrade and _is_the_base(b, a, axis, result)
         base, changed, speed = (b, a, comparison.reversed()) if is_b_the_base else (a, b, comparison)
         is_htp_against_cpu = base.configuration.mode == "cpu" and is_htp(changed.configuration.device)
         topic: Topic = "other"
@@ -97,20 +114,8 @@ def speed_word(speed: Ratio) -> str:
 
 
 def speed_phrase(pair: CellPair) -> str:
-    work, speed = pair.changed.work, pair.speed
-    what = f"a request of {work.prompt}+{work.output} tokens" if work.phase == "request" else work.phase
-    word = speed_word(speed)
-    return (
-        f"{what} at depth {work.depth} is {word}, at {speed.ratio:.2f}× ({speed.low:.2f} to {speed.high:.2f})"
-    )
-
-
-def quality_phrase(cell: MeasuredCell) -> str:
-    quality, kl = cell.quality, worst_kl(cell)
-    if quality.verdict == "pass" and kl is not None:
-        return f"its output passes the quality check, with a KL divergence of {kl:.4f}"
-    what = "its output fails the quality check" if quality.verdict == "fail" else "its quality is unknown"
-    return f"{what}: {quality.reason or 'it was not scored'}"
+    work, speed = work_phrase(pair.changed.work), pair.speed
+    return f"{work} is {speed_word(speed)}, at {speed.ratio:.2f}× ({speed.low:.2f} to {speed.high:.2f})"
 
 
 def ratio_columns(speed: Ratio) -> Row:
@@ -119,7 +124,6 @@ def ratio_columns(speed: Ratio) -> Row:
 
 def _row(pair: CellPair, names_subject: bool) -> Row:
     base, changed = pair.base, pair.changed
-    kv_sizes = f"{changed.kv_bytes_per_token:,} vs {base.kv_bytes_per_token:,}"
     return {
         "measured": pair.subject.name if names_subject else None,
         "work": work_label(changed.work),
@@ -128,9 +132,11 @@ def _row(pair: CellPair, names_subject: bool) -> Row:
         **ratio_columns(pair.speed),
         "verdict": pair.speed.verdict if pair.ran_as_asked else "mostly on CPU",
         "memory change (MiB)": pair.memory_change_mib,
-        "KV bytes per token": kv_sizes if pair.topic == "kv" else None,
+        "cache size ratio": changed.kv_bytes_per_token / base.kv_bytes_per_token
+        if pair.topic == "kv"
+        else None,
         "quality": changed.quality.verdict,
-        "KL (nats)": worst_kl(changed) if pair.topic != "other" else None,
+        **kl_columns(changed),
         "processes": pair.speed.replicates,
     }
 
@@ -138,4 +144,6 @@ def _row(pair: CellPair, names_subject: bool) -> Row:
 def pair_table(name: str, title: str, pairs: list[CellPair]) -> Table:
     names_subject = len({pair.subject.name for pair in pairs}) > 1
     rows = (_row(pair, names_subject) for pair in pairs)
-    return Table.of(name, title, rows, False, memory="+z.0f", processes="d", kl=".4f", **RATIO_FORMATS)
+    return Table.of(
+        name, title, rows, False, memory="+z.0f", processes="d", kl=".4f", cache=".2f", **RATIO_FORMATS
+    )

@@ -1,16 +1,16 @@
 """Where each result comes from, and how to repeat it."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 from edgeproof.report.document import Row, Section, Table
 from edgeproof.results.audit import AuditResult
-from edgeproof.results.bench import BenchResult, BuildInfo
+from edgeproof.results.bench import BenchResult, BuildInfo, TimingResult
 from edgeproof.results.conformance import ConformanceResult
 from edgeproof.results.impact import ImpactResult
 from edgeproof.results.imported import ImportResult
 from edgeproof.results.preflight import PreflightResult
 from edgeproof.results.study import Reported
-from edgeproof.system.commands import shareable
 from edgeproof.verdicts.study import Study
 from edgeproof.wording import plural
 
@@ -53,9 +53,18 @@ def _current_results(study: Study) -> list[Reported]:
 
 def _provenance_rows(study: Study) -> Iterator[Row]:
     for result in _current_results(study):
-        command = result.command and shareable(result.command)
         columns = dict.fromkeys(("kind", "of", "input", "software", "machine", "when"))  # Fixes their order.
-        yield columns | {"kind": result.kind, **_origin(result), "command that repeats it": command}
+        yield columns | {"kind": result.kind, **_origin(result), "command that repeats it": result.command}
+
+
+def date(study: Study) -> str:
+    """The days of the timings, in UTC. Other results have no date, so a report without timings gives its own."""
+    days = sorted(
+        {result.measured_at[:10] for result in study.record.results if isinstance(result, TimingResult)}
+    )
+    if not days:
+        return f"Report written on {datetime.now(UTC):%Y-%m-%d}."
+    return f"Timed on {days[0]}." if len(days) == 1 else f"Timed from {days[0]} to {days[-1]}."
 
 
 def section(study: Study) -> Section:

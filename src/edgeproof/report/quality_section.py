@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from edgeproof.report.document import Block, Row, Section, Table, Verdict
+from edgeproof.report.document import Block, Row, Section, Table
+from edgeproof.report.quality_wording import WEIGHTS_DEPTH, own_kl_of_weights, weights_sentence
 from edgeproof.report.subjects import by_subject, table_suffix
+from edgeproof.results.evidence import WeightScore
 from edgeproof.verdicts.quality import bits_per_byte
 from edgeproof.verdicts.study import Study, Subject
 from edgeproof.wording import plural
-from edgeproof.wording.advice import weights_cost
 
 TITLE = "Quality and placement"
 
@@ -17,35 +18,33 @@ def _failures(subject: Subject) -> str | None:
     failing = [cell for cell in subject.measured if cell.quality.verdict == "fail"]
     if not failing:
         return None
-    return f"{len(failing)} of {plural(len(subject.measured), 'cell')} fail quality: {failing[0].quality.reason}."
-
-
-def verdicts(study: Study) -> list[Verdict]:
-    """A line for each subject with cells that fail quality, unless it has a recommendation: that avoids such cells."""
-    unadvised = (subject for subject in study.subjects if not subject.recommendation)
-    return [
-        Verdict("fail", subject.name, text, TITLE) for subject in unadvised if (text := _failures(subject))
-    ]
+    count = f"{len(failing)} of {plural(len(subject.measured), 'cell')}"
+    return f"the quality check fails for {count}: {failing[0].quality.reason}."
 
 
 def _answer(subject: Subject) -> str:
     counts = Counter(cell.quality.verdict for cell in subject.measured)
     unknown = f", and the quality of {counts['unknown']} is unknown" if counts["unknown"] else ""
-    passing = f"{counts['pass']} of {plural(counts.total(), 'cell')} pass the quality check{unknown}."
-    return f"For {subject.name}, {_failures(subject) or passing}{weights_cost(subject.measured[-1])}"
+    passing = f"the quality check passes for {counts['pass']} of {plural(counts.total(), 'cell')}{unknown}."
+    weights = dict.fromkeys(map(weights_sentence, subject.measured))
+    return " ".join([f"For {subject.name}, {_failures(subject) or passing}", *weights])
+
+
+def weight_scores(subject: Subject) -> dict[str, WeightScore]:
+    """By weight type."""
+    results = [*subject.benchmarks, subject.recommendation] if subject.recommendation else subject.benchmarks
+    return {
+        weights: model.score for result in results for weights, model in result.models.items() if model.score
+    }
 
 
 def _weights_rows(subject: Subject) -> Iterator[Row]:
-    results = [*subject.benchmarks, subject.recommendation] if subject.recommendation else subject.benchmarks
-    scores = {
-        weights: model.score for result in results for weights, model in result.models.items() if model.score
-    }
     sanity = {
         cell.configuration.weights: bits_per_byte(cell.quality.sanity)
         for cell in subject.measured
         if cell.quality.sanity
     }
-    for weights, score in scores.items():
+    for weights, score in weight_scores(subject).items():
         yield {
             "weights": weights,
             "against": score.against or "no better weights",
@@ -64,7 +63,7 @@ def _settings_title(subject: Subject) -> str:
     inputs = "real text"
     if False in on_text:
         inputs = "real text or random tokens" if True in on_text else "random tokens"
-    return f"What the settings cost in quality, compared with the CPU and F16 KV, on {inputs}"
+    return f"What the settings cost in quality, compared with the same weights on the CPU with F16 KV, on {inputs}"
 
 
 def _evidence_rows(study: Study, subject: Subject) -> tuple[list[Row], list[Row]]:
@@ -79,11 +78,12 @@ def _evidence_rows(study: Study, subject: Subject) -> tuple[list[Row], list[Row]
                 "path": path,
                 "depth": scores.depth,
                 "quality": scores.verdict,
-                "KL (nats)": score.kl,
+                "KL of settings": score.kl,
                 "top-1 agreement": score.top1,
                 "perplexity": score.perplexity,
                 "perplexity ratio": score.perplexity_ratio,
                 "non-finite": score.non_finite,
+                "KL of weights": own_kl_of_weights(cell),
                 "weights' perplexity ratio": scores.weights and scores.weights.perplexity_ratio,
                 "bytes of KV per token": cell.kv_bytes_per_token,
             }
@@ -111,7 +111,7 @@ def _subject_section(study: Study, subject: Subject) -> Section | None:
     blocks: list[Block] = [
         Table.of(
             f"weights {name}",
-            "What each weight type costs",
+            f"What each weight type costs, on the CPU {WEIGHTS_DEPTH}",
             _weights_rows(subject),
             folded=False,
             **weights_formats,

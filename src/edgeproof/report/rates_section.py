@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from edgeproof.report.benchmarks import Benchmarks
-from edgeproof.report.document import Block, Row, Section, Table
+from edgeproof.report.document import Block, Row, Section, Table, anchor
 from edgeproof.report.pairs import CellPair, pair_table
 from edgeproof.report.subjects import by_subject, table_suffix
 from edgeproof.results.bench import MeasuredCell, Run
@@ -41,9 +41,9 @@ def _timing_columns(cell: MeasuredCell) -> Row:
     }
 
 
-def _cell_rows(subject: Subject) -> list[Row]:
-    """The cells that have a rate come first."""
-    measured, unmeasured = [], []
+def _cell_tables(name: str, subject: Subject) -> list[Table]:
+    """The cells that have a rate, and those that have none."""
+    timed, untimed = [], []
     for result in subject.benchmarks:
         label = Labeller(result.cells)
         for cell in result.cells:
@@ -51,13 +51,36 @@ def _cell_rows(subject: Subject) -> list[Row]:
                 "benchmark": result.benchmark,
                 "work": work_label(cell.work),
                 "configuration": label(cell),
-                "status": cell.status,
             }
             if cell.status == "ok":
-                measured.append(row | _timing_columns(cell))
+                timed.append(row | {"quality": cell.quality.verdict} | _timing_columns(cell))
             else:
-                unmeasured.append(row | {"reason": f"{cell.reason} {cell.log[-300:]}".strip()})
-    return measured + unmeasured
+                untimed.append(
+                    row | {"status": cell.status, "reason": f"{cell.reason} {cell.log[-300:]}".strip()}
+                )
+    return [
+        Table.of(f"cells {name}", "Every cell that was timed", timed, folded=False, **_FORMATS),
+        Table.of(f"untimed cells {name}", "Cells that were not timed", untimed),
+    ]
+
+
+def _add_anchors(subject: Subject, tables: list[Table]) -> None:
+    """A link to a benchmark goes to its first failed cell, or else to its first cell. An upgrade has its own evidence."""
+    rows = [
+        (table, number, row)
+        for table in tables
+        for number, row in enumerate(table.frame.head(table.max_rows).to_dict("records"))
+    ]
+    failed = [
+        (table, number, row)
+        for table, number, row in rows
+        if {"failed", "fail"} & {row.get("status"), row.get("quality")}
+    ]
+    unlinked = {result.benchmark for result in subject.benchmarks if not result.upgrade}
+    for table, number, row in failed + rows:
+        if row["benchmark"] in unlinked:
+            unlinked.remove(row["benchmark"])
+            table.row_anchors[number] = anchor(subject.name, row["benchmark"])
 
 
 def _sample_rows(subject: Subject) -> Iterator[Row]:
@@ -94,14 +117,16 @@ def _answer(study: Study, subject: Subject) -> str:
         for phase, cell in sorted(fastest_by_phase(subject).items())
         if phase != "request"
     )
-    count = f"For {subject.name}, {len(cells)} of {plural(total, 'cell')} have a rate."
+    count = f"For {subject.name}, a rate was measured for {len(cells)} of {plural(total, 'cell')}."
     return f"{count} The highest rates: {fastest}." if fastest else count
 
 
 def _subject_section(study: Study, subject: Subject, pairs: list[CellPair]) -> Section:
     name = table_suffix(study, subject)
+    cell_tables = _cell_tables(name, subject)
+    _add_anchors(subject, cell_tables)
     blocks: list[Block] = [
-        Table.of(f"cells {name}", "Every cell", _cell_rows(subject), folded=False, **_FORMATS),
+        *cell_tables,
         pair_table(f"comparisons {name}", "Every comparison", pairs).as_download(),
         Table.of(f"samples {name}", "Raw samples", _sample_rows(subject)).as_download(),
     ]

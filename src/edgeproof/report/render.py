@@ -20,7 +20,6 @@ from edgeproof.report.subjects import engine_file_name
 from edgeproof.results.bench import RecommendResult
 from edgeproof.results.store import sealed
 from edgeproof.results.study import StudyResult
-from edgeproof.system.commands import shareable
 from edgeproof.system.files import write_json, write_text
 from edgeproof.system.text import printable
 from edgeproof.verdicts import claims, gate
@@ -69,7 +68,6 @@ def _page(name: str, **content: object) -> str:
     environment.globals |= {
         "tone": tone,
         "stem": file_stem,
-        "shareable": shareable,
         "data_uri": _data_uri,
         "BADGE_COLUMNS": BADGE_COLUMNS,
         "group_by_type": _group_by_type,
@@ -87,7 +85,8 @@ def _markdown_page(title: str, report: Contents) -> str:
         report._replace(sections=[]),
         report._replace(sections=[], cards=short_cards),
     ):
-        page = _page("report.md", title=title, **version._asdict())
+        anchors_here = {each for section in version.sections for each in section.anchors()}
+        page = _page("report.md", title=title, anchors_here=anchors_here, **version._asdict())
         if len(page) <= PULL_REQUEST_CHARACTERS:
             break
     return page
@@ -109,24 +108,27 @@ def render(
     """
     study = Study(record)
     claim_verdicts = [claims.judge(claim, study) for claim in record.claims]
-    report = contents(study, claim_verdicts)
-    files = exports.plot_data(study) | {"junit.xml": junit(gate.examine(study))}
+    answer = gate.Answer(gate.examine(study))
+    report = contents(study, claim_verdicts, answer)
+    files = exports.plot_data(study) | {"junit.xml": junit(answer.items)}
     for table in (table for section in report.sections for table in section.tables()):
         stem = file_stem(table.name)
         if f"tables/{stem}.csv" in files:
             stem += f"-{len(files)}"
         table.name = f"tables/{stem}.csv"
-        files[table.name] = "\ufeff" + exports.to_csv(table.frame)  # Excel needs the byte-order mark.
+        files[table.name] = "\ufeff" + exports.to_csv(table.for_csv())  # Excel needs the byte-order mark.
     for subject in study.subjects:
         if (advice := subject.recommendation) and advice.engine_file:
             files[engine_file_name(subject)] = _engine_file(advice, folder, model_files or {})
     content = {"title": record.title, "files": files, **report._asdict()}
     files["report.md"] = _markdown_page(record.title, report)
     files["verdicts.txt"] = _page("verdicts.txt", **content)
-    files["results.json"] = json.dumps(sealed(record).to_dict(), allow_nan=False) + "\n"
+    files["results.json"] = (
+        json.dumps(sealed(gate.with_answer(record, answer)).to_dict(), allow_nan=False) + "\n"
+    )
     files["index.html"] = _page("index.html", **content)
     _remove_earlier_files(folder, files)
-    write_json(folder / "metrics.json", exports.metrics(study, claim_verdicts))
+    write_json(folder / "metrics.json", exports.metrics(study, claim_verdicts, answer))
     for name, text in files.items():
         write_text(folder / name, text)
 

@@ -1,78 +1,105 @@
-"""What to ship: each recommendation and each upgrade, with the race or run that its figures come from."""
+"""The best settings: each recommendation and each upgrade, with the race or run that its figures come from."""
 
 from collections.abc import Iterator
 
 from edgeproof.report import speed_figures
 from edgeproof.report.benchmarks import Benchmarks
-from edgeproof.report.document import Block, Listing, Note, Section, Table, Verdict
+from edgeproof.report.document import Block, Card, Line, Listing, Note, Section, Table, anchor
 from edgeproof.report.pairs import pair_table
+from edgeproof.report.quality_wording import kl_columns, quality_sentences
 from edgeproof.report.subjects import by_subject, engine_file_name, table_suffix
 from edgeproof.results.bench import BenchResult, MeasuredCell, RecommendResult, Run
 from edgeproof.system.files import MIB
-from edgeproof.verdicts.items.recommendation import advice_status
-from edgeproof.verdicts.quality import quality_fault
+from edgeproof.verdicts.gate import Answer
+from edgeproof.verdicts.items.recommendation import why_not_to_ship
 from edgeproof.verdicts.study import Study, Subject
 from edgeproof.verdicts.upgrade import upgrade_summary
 from edgeproof.wording import advice as wording
 from edgeproof.wording import sentence
 from edgeproof.wording.labels import Labeller
 
-TITLE = "What to ship"
+TITLE = "Best settings"
 MOST_TRADE_OFFS, MOST_TIES = 2, 3
 
 
-def _why_it_won(advice: RecommendResult) -> str:
-    if not advice.from_benchmarks:
-        return f"{wording.gain(advice)} {wording.confirmation(advice)}"
+def _outcome(
+    answer: Answer, subject: Subject, name: str = "recommendation", topic: str = "recommendation"
+) -> str:
+    return next(
+        item.outcome
+        for item in answer.items
+        if (item.suite, item.name, item.topic) == (subject.name, name, topic)
+    )
+
+
+def _rank(advice: RecommendResult) -> str:
     candidates = {each.configuration for each in advice.candidates}
     passing = len(candidates - {each.configuration for each in advice.excluded})
     if passing == 1:
-        rank = "The only one that passes"
-    elif advice.won_on_quality:
-        rank = f"The best output among the fastest of {passing} that pass"
+        return "The only one that passes quality and placement."
+    best = "The best output among the fastest" if advice.won_on_quality else "The fastest"
+    return f"{best} of {passing} that pass quality and placement."
+
+
+def _caveats(advice: RecommendResult, winner: MeasuredCell, is_confirmed: bool) -> str:
+    """`is_confirmed` is the gate's word, which takes more than winning the fresh run."""
+    text = _rank(advice) if advice.from_benchmarks else wording.gain(advice)
+    if is_confirmed:
+        text += f" {wording.confirmation(advice)}"
     else:
-        rank = f"The fastest of {passing} that pass"
-    if advice.confirmed:
-        return f"{rank} quality and placement, confirmed in a fresh run."
-    return f"{rank} quality and placement. {wording.confirmation(advice)}"
-
-
-def _caveats(advice: RecommendResult, winner: MeasuredCell) -> str:
-    text = _why_it_won(advice)
-    text += f" But {fault}." if (fault := quality_fault(winner)) else wording.weights_cost(winner)
+        text += f" It is unconfirmed, because {why_not_to_ship(advice)}."
+    text += wording.weights_cost(winner)
     if advice.ties:
         label = Labeller([winner, *advice.ties])
         text += f" Not clearly ahead of: {'; '.join(map(label, advice.ties[:MOST_TIES]))}."
     return text
 
 
-def _advice_verdict(subject: Subject, advice: RecommendResult) -> Verdict:
+def _concessions(benchmarks: Benchmarks, subject: Subject) -> list[str]:
+    """Why the winner has each setting that a benchmark found slower."""
+    own = (each for each in benchmarks.decisions if each.subject is subject)
+    return list(dict.fromkeys(each.why_recommended for each in own if each.why_recommended))
+
+
+def _advice_line(benchmarks: Benchmarks, answer: Answer, subject: Subject, advice: RecommendResult) -> Line:
+    link, outcome = anchor(subject.name, "recommendation"), _outcome(answer, subject)
     if not (winner := advice.winner):
-        return Verdict("nothing to ship", subject.name, wording.why_nothing(advice))
-    detail = (
-        f"{wording.cost(advice)} {_caveats(advice, winner)} Its settings are in {engine_file_name(subject)}."
-    )
-    return Verdict(advice_status(advice), f"{subject.name}: {wording.whole_label(winner)}", detail)
+        return Line("nothing to ship", subject.name, wording.why_nothing(advice), link)
+    sentences = [
+        wording.cost(advice),
+        _caveats(advice, winner, outcome == "pass"),
+        *_concessions(benchmarks, subject)[:MOST_TRADE_OFFS],
+        f"The settings are in {engine_file_name(subject)}.",
+    ]
+    badges = {"pass": "ship" if answer.passes else "best found", "fail": "fail"}
+    subject_text = f"{subject.name}: {wording.whole_label(winner)}"
+    return Line(badges.get(outcome, "unconfirmed"), subject_text, " ".join(sentences), link)
 
 
-def _upgrade_verdict(subject: Subject, result: BenchResult) -> Verdict:
-    found = result.faults
-    sentences = [upgrade_summary(result, bool(found)), *map(sentence, found[:2])]
-    return Verdict("fail" if found else "pass", f"{subject.name}: {result.benchmark}", " ".join(sentences))
+def _upgrade_line(answer: Answer, subject: Subject, result: BenchResult) -> Line:
+    outcome = _outcome(answer, subject, result.benchmark, "upgrade")
+    sentences = [upgrade_summary(result, outcome == "fail"), *map(sentence, result.faults[:2])]
+    name = f"{subject.name}: {result.benchmark}"
+    return Line(outcome, name, " ".join(sentences), anchor(subject.name, result.benchmark))
 
 
-def _upgrade_verdicts(study: Study) -> list[Verdict]:
+def _upgrade_lines(study: Study, answer: Answer) -> list[Line]:
     return [
-        _upgrade_verdict(subject, each)
+        _upgrade_line(answer, subject, each)
         for subject in study.subjects
         for each in subject.benchmarks
         if each.upgrade
     ]
 
 
-def verdicts(study: Study) -> list[Verdict]:
-    advised = [_advice_verdict(each, each.recommendation) for each in study.subjects if each.recommendation]
-    return advised + _upgrade_verdicts(study)
+def card(benchmarks: Benchmarks, answer: Answer) -> Card:
+    study = benchmarks.study
+    advised = [
+        _advice_line(benchmarks, answer, each, each.recommendation)
+        for each in study.subjects
+        if each.recommendation
+    ]
+    return Card(TITLE, advised + _upgrade_lines(study, answer), is_wide=True)
 
 
 def _trade_offs(race: Run, winner: MeasuredCell) -> Iterator[str]:
@@ -106,13 +133,16 @@ def _race_table(name: str, title: str, race: Run, winner: MeasuredCell, folded: 
             "first request (s)": cell.first_request_s,
             "peak (MiB)": cell.peak_memory_bytes / MIB,
             "quality": cell.quality.verdict,
+            **kl_columns(cell),
         }
         for cell in sorted(race.measured, key=lambda cell: -cell.tokens_per_s)
     )
-    return Table.of(name, title, rows, folded, request=".2f", first=".2f", load=".2f", peak=".0f")
+    return Table.of(name, title, rows, folded, request=".2f", first=".2f", load=".2f", peak=".0f", kl=".4f")
 
 
-def _winner_blocks(benchmarks: Benchmarks, subject: Subject, advice: RecommendResult) -> Iterator[Block]:
+def _winner_blocks(
+    benchmarks: Benchmarks, subject: Subject, advice: RecommendResult, is_confirmed: bool
+) -> Iterator[Block]:
     winner, name = advice.winner, table_suffix(benchmarks.study, subject)
     assert winner
     fresh, title = advice.confirmation, "The fresh run"
@@ -121,7 +151,9 @@ def _winner_blocks(benchmarks: Benchmarks, subject: Subject, advice: RecommendRe
     yield from speed_figures.requests(benchmarks.palette, title, raced, advice)
     yield from speed_figures.trade_off(benchmarks.palette, raced, advice)
     yield _race_table(f"fresh run {name}", title, fresh, winner, folded=False)
-    yield Note(" ".join(filter(None, [_caveats(advice, winner), wording.starting(winner)])))
+    yield Note(" ".join(filter(None, [_caveats(advice, winner, is_confirmed), wording.starting(winner)])))
+    yield Note(quality_sentences(winner))
+    yield from map(Note, _concessions(benchmarks, subject))
     if trade_offs := list(_trade_offs(advice.first_race, winner))[:MOST_TRADE_OFFS]:
         yield Note(
             " ".join(["The first race shows why.", *trade_offs] if advice.selection.cells else trade_offs)
@@ -143,32 +175,35 @@ def _winner_blocks(benchmarks: Benchmarks, subject: Subject, advice: RecommendRe
         yield _race_table(f"first race {name}", title, advice.selection, winner, folded=True)
 
 
-def _subject_section(benchmarks: Benchmarks, subject: Subject) -> Section | None:
+def _subject_section(benchmarks: Benchmarks, answer: Answer, subject: Subject) -> Section | None:
     if not (advice := subject.recommendation):
         return None
-    study = benchmarks.study
+    study, link = benchmarks.study, anchor(subject.name, "recommendation")
     excluded = ({"configuration": study.label(c.configuration), "why": c.reason} for c in advice.excluded)
     ruled_out = Table.of(
         f"excluded {table_suffix(study, subject)}", "Ruled out", excluded, folded=bool(advice.winner)
     )
     if not advice.winner:
-        return Section(
-            subject.name,
-            f"Nothing can be shipped for {subject.name}. {wording.why_nothing(advice)}",
-            [ruled_out],
-        )
-    opening = "ship" if advice_status(advice) == "ship" else "the unconfirmed choice is"
-    answer = f"For {subject.name}, {opening} {wording.whole_label(advice.winner)}. {wording.cost(advice)}"
-    return Section(subject.name, answer, [*_winner_blocks(benchmarks, subject, advice), ruled_out])
+        text = f"No settings can be recommended for {subject.name}. {wording.why_nothing(advice)}"
+        return Section(subject.name, text, [ruled_out], answer_anchor=link)
+    is_confirmed = _outcome(answer, subject) == "pass"
+    opening = "the best settings are" if is_confirmed else "the unconfirmed choice is"
+    text = f"For {subject.name}, {opening} {wording.whole_label(advice.winner)}. {wording.cost(advice)}"
+    blocks = [*_winner_blocks(benchmarks, subject, advice, is_confirmed), ruled_out]
+    return Section(subject.name, text, blocks, answer_anchor=link)
 
 
-def section(benchmarks: Benchmarks) -> Section:
-    found = by_subject(TITLE, benchmarks.study, lambda subject: _subject_section(benchmarks, subject))
-    upgrades = [f"{each.subject}: {each.detail}" for each in _upgrade_verdicts(benchmarks.study)]
+def section(benchmarks: Benchmarks, answer: Answer) -> Section:
+    study = benchmarks.study
+    found = by_subject(TITLE, study, lambda subject: _subject_section(benchmarks, answer, subject))
+    upgrades = [
+        Note(f"{each.subject}: {each.detail}", anchor=each.anchor) for each in _upgrade_lines(study, answer)
+    ]
     if upgrades and not found.answer:
-        found.answer = upgrades.pop(0)
+        first = upgrades.pop(0)
+        found.answer, found.answer_anchor = first.text, first.anchor
     found.blocks += [
-        *map(Note, upgrades),
+        *upgrades,
         *benchmarks.ratio_figures("upgrade"),
         *benchmarks.figures("upgrade"),
         pair_table("upgrades", "The new side against the old", benchmarks.about("upgrade")),

@@ -27,4 +27,5 @@ def by_subject(title: str, study: Study, part_of: Callable[[Subject], Section | 
     first, *others = parts
     folded = [replace(part, folded=len(parts) > 2) for part in others]
     answer = f"{first.answer} The other models and machines follow."
-    return Section(title, answer, parts=[replace(first, answer=""), *folded])
+    parts = [replace(first, answer="", answer_anchor=""), *folded]
+    return Section(title, answer, parts=parts, answer_anchor=first.answer_anchor)

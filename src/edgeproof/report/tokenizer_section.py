@@ -5,17 +5,18 @@ from collections.abc import Iterator
 from textwrap import shorten
 
 from edgeproof.report import figures
-from edgeproof.report.document import Block, Difference, Figure, Note, Row, Section, Table, Verdict
+from edgeproof.report.document import Block, Card, Difference, Figure, Line, Note, Row, Section, Table, anchor
 from edgeproof.results.audit import AuditResult
 from edgeproof.results.conformance import CheckResult, Counts, Finding, HuntResult, Mismatch, TokenizerResult
-from edgeproof.results.impact import ImpactResult
+from edgeproof.results.impact import Harm, ImpactResult
+from edgeproof.verdicts.gate import Answer
 from edgeproof.verdicts.study import Study
 from edgeproof.verdicts.tokenizer import Tokenizer
 from edgeproof.wording import conformance as wording
 from edgeproof.wording import first_few, plural, sentence
 from edgeproof.wording.audit import audit_conclusion, audit_detail
 from edgeproof.wording.bug_report import bug_report
-from edgeproof.wording.impact import changes, headline, notes, rows
+from edgeproof.wording.impact import changes, headline, notes
 
 TITLE = "Tokenizers"
 MATRIX_COLUMNS = 8
@@ -23,9 +24,42 @@ MATRIX_COLUMNS = 8
 _STATUSES = ("differs", "incomplete", "partly checked", "accepted", "identical")
 
 
-def worst_first(study: Study) -> list[Tokenizer]:
-    by_harm = sorted(study.tokenizers, key=lambda tokenizer: tokenizer.severity, reverse=True)
-    return sorted(by_harm, key=lambda tokenizer: _STATUSES.index(tokenizer.status))
+def _status(tokenizer: Tokenizer, answer: Answer) -> str:
+    """One word for the worst of its items. That no hunt was asked for does not lower it."""
+    items = [item for item in answer.items if item.suite == tokenizer.name and item.topic != "claim"]
+    if failing := [item for item in items if item.outcome == "fail"]:
+        return "differs" if any(item.topic == "cause" for item in failing) else "incomplete"
+    if any(item.outcome == "accepted" for item in items):
+        return "accepted"
+    has_gaps = any(item.outcome == "unchecked" and item.name != "hunt" for item in items)
+    return "partly checked" if has_gaps else "identical"
+
+
+def _causes_to_fix(tokenizer: Tokenizer, answer: Answer) -> list[str]:
+    """Their ids, the most harmful first."""
+    return [item.name for item in answer.to_fix if (item.suite, item.topic) == (tokenizer.name, "cause")]
+
+
+def worst_first(study: Study, answer: Answer) -> list[Tokenizer]:
+    """In the order of their worst failing items, and then of their statuses."""
+    failing = list(dict.fromkeys(item.suite for item in answer.to_fix))
+
+    def rank(tokenizer: Tokenizer) -> tuple[int, int]:
+        place = failing.index(tokenizer.name) if tokenizer.name in failing else len(failing)
+        return place, _STATUSES.index(_status(tokenizer, answer))
+
+    return sorted(study.tokenizers, key=rank)
+
+
+def _finders(tokenizer: Tokenizer) -> str:
+    """The searches that found the causes of a tokenizer whose reference cases are all identical."""
+    hunt, audit, impact = tokenizer.hunt, tokenizer.audit, tokenizer.impact
+    finders = [f"a hunt through {plural(hunt.cases, 'more input')}"] if hunt and hunt.findings else []
+    if audit and _audit_word(audit) == "differs":
+        finders.append("the audit of its file")
+    if impact and impact.differing:
+        finders.append("the impact's queries")
+    return " and ".join(finders) or "other checks"
 
 
 def _facts(tokenizer: Tokenizer) -> Iterator[str]:
@@ -34,7 +68,11 @@ def _facts(tokenizer: Tokenizer) -> Iterator[str]:
         yield f"{check.identical:,} of {check.total:,} cases identical"
     if tokenizer.causes:
         accepted = len(tokenizer.causes) - len(tokenizer.new_causes)
-        yield plural(len(tokenizer.causes), "cause") + (f", {accepted} accepted" if accepted else "")
+        causes = plural(len(tokenizer.causes), "cause") + (f" ({accepted} accepted)" if accepted else "")
+        if check and not tokenizer.mismatches:  # Otherwise the count above would seem to contradict them.
+            yield f"but {_finders(tokenizer)} found {causes} of differences"
+        else:
+            yield causes
     if tokenizer.ordinary_share:
         yield f"wrong on {tokenizer.ordinary_share:.0%} of ordinary sentences"
     elif hunt and not tokenizer.findings:
@@ -47,9 +85,11 @@ def _facts(tokenizer: Tokenizer) -> Iterator[str]:
         yield "segment ids were not checked"
 
 
-def _answer(tokenizer: Tokenizer) -> str:
+def _summary(tokenizer: Tokenizer, answer: Answer) -> str:
     harm = f"{headline(tokenizer.impact)} " if tokenizer.impact else ""
-    return harm + sentence("; ".join(_facts(tokenizer)))
+    to_fix = _causes_to_fix(tokenizer, answer)
+    worst = f" The worst is {to_fix[0]}." if len(to_fix) > 1 else ""
+    return harm + sentence("; ".join(_facts(tokenizer)).replace("; but ", ", but ")) + worst
 
 
 def found_by(result: TokenizerResult, tokenizer: Tokenizer) -> str:
@@ -71,8 +111,12 @@ def _with_extent(text: str, tokenizer: Tokenizer) -> str:
     return f"{text}, {tokenizer.extent}" if tokenizer.extent else text
 
 
-def verdicts(study: Study) -> list[Verdict]:
-    return [Verdict(each.status, _with_extent(each.name, each), _answer(each)) for each in worst_first(study)]
+def card(study: Study, answer: Answer) -> Card:
+    lines = [
+        Line(_status(each, answer), _with_extent(each.name, each), _summary(each, answer), anchor(each.name))
+        for each in worst_first(study, answer)
+    ]
+    return Card("Which tokenizers are safe", lines, is_wide=True)
 
 
 def _audit_word(audit: AuditResult) -> str:
@@ -81,12 +125,12 @@ def _audit_word(audit: AuditResult) -> str:
     return "matches" if audit.identical else "incomplete"
 
 
-def _overview_row(tokenizer: Tokenizer) -> Row:
+def _overview_row(tokenizer: Tokenizer, answer: Answer) -> Row:
     check, hunt, audit = tokenizer.check, tokenizer.hunt, tokenizer.audit
     described = next(iter(tokenizer.results), None)
     return {
         "check": tokenizer.name,
-        "status": tokenizer.status,
+        "status": _status(tokenizer, answer),
         "extent": tokenizer.extent,
         "identical": check and check.identical,
         "cases": check and check.total,
@@ -145,15 +189,17 @@ def _cause_status(tokenizer: Tokenizer, id: str) -> str:
     return "new" if id in tokenizer.new_causes else "accepted"
 
 
-def _difference(finding: Finding, tokenizer: Tokenizer) -> Difference:
+def _difference(finding: Finding, tokenizer: Tokenizer, to_fix: list[str]) -> Difference:
     remarks = _why_not_accepted(tokenizer, finding.id)
     if tokenizer.impact and (harm := tokenizer.harm_of(finding)):
         remarks.append(f"This fault alone changes {changes(harm, tokenizer.impact)}.")
+    is_the_worst = len(to_fix) > 1 and finding.id == to_fix[0]
+    heading = f"{finding.stage} · {plural(finding.count, 'failing input')}"
     expected, actual, first = wording.aligned(finding)
     return Difference(
         id=finding.id,
         status=_cause_status(tokenizer, finding.id),
-        heading=f"{finding.stage} · {plural(finding.count, 'failing input')}",
+        heading=f"the worst of {len(to_fix)} · {heading}" if is_the_worst else heading,
         cause=sentence(finding.cause),
         input=finding.description,
         code_points=", ".join(finding.code_points),
@@ -164,23 +210,47 @@ def _difference(finding: Finding, tokenizer: Tokenizer) -> Difference:
         remedy=finding.remedy,
         prompts=wording.marked_prompts(finding),
         bug_report=bug_report(tokenizer.hunt, finding) if tokenizer.hunt else "",
+        anchor=anchor(tokenizer.name, finding.id),
     )
 
 
-def _findings_by_harm(tokenizer: Tokenizer) -> list[Finding]:
-    def rank(finding: Finding) -> tuple[bool, tuple[int, float]]:
-        harm = tokenizer.harm_of(finding)
-        return finding.id in tokenizer.new_causes, harm.rank if harm else (0, 0)
+def _findings_by_harm(tokenizer: Tokenizer, answer: Answer) -> list[Finding]:
+    """In the gate's order. Those that are accepted come last."""
+    places = {id: place for place, id in enumerate(_causes_to_fix(tokenizer, answer))}
+    return sorted(tokenizer.findings, key=lambda finding: places.get(finding.id, len(places)))
 
-    return sorted(tokenizer.findings, key=rank, reverse=True)
+
+def _harm_row(fault: str, harm: Harm) -> Row:
+    return {
+        "fault": fault,
+        "encodings that differ": harm.differing,
+        "greedy replies changed" if harm.top1_changed is None else "first results changed": harm.changed,
+        "share": harm.changed_share,
+        "rank agreement": harm.rank_agreement,
+        "score shift": harm.score_shift,
+        "MRR change": harm.mrr_change,
+        "nDCG change": harm.ndcg_change,
+        "likelihood lost (nats a token)": harm.likelihood_loss,
+    }
 
 
 def _impact_blocks(impact: ImpactResult) -> Iterator[Block]:
-    yield Table.of(
-        f"impact {impact.check}",
-        f"How it changes the output of {impact.model.partition('@')[0]}",
-        rows(impact),
-    )
+    size = f"{impact.queries:,} queries and {plural(impact.encodings, 'encoding')}"
+    title = f"How it changes the output of {impact.model.partition('@')[0]}, over {size}"
+    rows = [
+        _harm_row("the candidate", impact),
+        *(_harm_row(f"{each.id} alone", each) for each in impact.causes),
+    ]
+    counts = dict.fromkeys(("encodings", "greedy", "first"), ",")
+    estimates = {
+        "share": ".0%",
+        "rank": ".2f",
+        "score": ".2f",
+        "mrr": "+.3f",
+        "ndcg": "+.3f",
+        "likelihood": ".3f",
+    }
+    yield Table.of(f"impact {impact.check}", title, rows, False, **counts, **estimates)
     yield Note(" ".join(notes(impact)))
     replies = (example.to_dict() for example in impact.examples)
     yield Table.of(f"replies {impact.check}", "Replies that change", replies, folded=True)
@@ -199,20 +269,25 @@ def _mismatch_row(mismatch: Mismatch) -> Row:
     }
 
 
-def _cause_blocks(tokenizer: Tokenizer) -> Iterator[Block]:
+def _cause_blocks(tokenizer: Tokenizer, answer: Answer) -> Iterator[Block]:
     """A hunt's findings come with an example. The causes that only a check or an audit saw get a note."""
     seen = {name for cause in tokenizer.causes.values() for name in cause.names}
     if unseen := [id for id in [*tokenizer.accept, *tokenizer.pinned] if id not in seen]:
         yield Note(f"Accepted, but not seen in this run: {', '.join(unseen)}.")
-    yield from (_difference(finding, tokenizer) for finding in _findings_by_harm(tokenizer))
+    yield from (
+        _difference(finding, tokenizer, _causes_to_fix(tokenizer, answer))
+        for finding in _findings_by_harm(tokenizer, answer)
+    )
     hunted = {finding.id for finding in tokenizer.findings}
     for id, cause in tokenizer.causes.items():
         if id not in hunted:
             sentences = [f"{id}: {cause.text.removesuffix('.')}.", *_why_not_accepted(tokenizer, id)]
-            yield Note(" ".join(sentences), warning=id in tokenizer.new_causes)
+            yield Note(
+                " ".join(sentences), warning=id in tokenizer.new_causes, anchor=anchor(tokenizer.name, id)
+            )
 
 
-def evidence(tokenizer: Tokenizer) -> Iterator[Block]:
+def evidence(tokenizer: Tokenizer, answer: Answer) -> Iterator[Block]:
     """Its impact, findings, mismatches and audit, with no verdict on the tokenizer."""
     if tokenizer.impact:
         yield from _impact_blocks(tokenizer.impact)
@@ -220,7 +295,7 @@ def evidence(tokenizer: Tokenizer) -> Iterator[Block]:
         yield Note(wording.coverage(tokenizer.hunt))
     if caveat := wording.segment_caveat(tokenizer.segment_ids):
         yield Note(caveat, warning=True)
-    yield from _cause_blocks(tokenizer)
+    yield from _cause_blocks(tokenizer, answer)
     if check := tokenizer.check:
         mismatches = map(_mismatch_row, check.examples)
         yield Table.of(
@@ -236,10 +311,15 @@ def evidence(tokenizer: Tokenizer) -> Iterator[Block]:
         )
 
 
-def _details(tokenizer: Tokenizer, is_one_of_many: bool) -> Section:
-    title = _with_extent(f"{tokenizer.name}: {tokenizer.status}", tokenizer)
-    folded = is_one_of_many or not tokenizer.new_causes
-    return Section(title, _answer(tokenizer), list(evidence(tokenizer)), folded=folded)
+def _details(tokenizer: Tokenizer, answer: Answer, is_one_of_many: bool) -> Section:
+    status = _status(tokenizer, answer)
+    return Section(
+        _with_extent(f"{tokenizer.name}: {status}", tokenizer),
+        _summary(tokenizer, answer),
+        list(evidence(tokenizer, answer)),
+        folded=is_one_of_many or status != "differs",
+        anchor=anchor(tokenizer.name),
+    )
 
 
 def _counted(status: str, count: int) -> str:
@@ -248,20 +328,20 @@ def _counted(status: str, count: int) -> str:
     return f"{count} {'is' if count == 1 else 'are'} {status}"
 
 
-def _overall(tokenizers: list[Tokenizer]) -> str:
-    counts = Counter(tokenizer.status for tokenizer in tokenizers)
+def _overall(tokenizers: list[Tokenizer], answer: Answer) -> str:
+    counts = Counter(_status(tokenizer, answer) for tokenizer in tokenizers)
     outcomes = ", ".join(_counted(status, count) for status, count in counts.items())
     worst = tokenizers[0]
-    verdict = _with_extent(f"{worst.name}: {worst.status}", worst)
+    verdict = _with_extent(f"{worst.name}: {_status(worst, answer)}", worst)
     if len(tokenizers) == 1:
         return f"{verdict}."
-    answer = f"Of {len(tokenizers)} checks, {outcomes}."
-    return answer if worst.status == "identical" else f"{answer} The worst is {verdict}."
+    total = f"Of {len(tokenizers)} checks, {outcomes}."
+    return total if counts.keys() == {"identical"} else f"{total} The worst is {verdict}."
 
 
-def _cause_rows(tokenizers: list[Tokenizer]) -> Iterator[Row]:
+def _cause_rows(tokenizers: list[Tokenizer], answer: Answer) -> Iterator[Row]:
     for tokenizer in tokenizers:
-        for finding in _findings_by_harm(tokenizer):
+        for finding in _findings_by_harm(tokenizer, answer):
             yield {
                 "check": tokenizer.name,
                 "id": finding.id,
@@ -273,22 +353,25 @@ def _cause_rows(tokenizers: list[Tokenizer]) -> Iterator[Row]:
             }
 
 
-def section(study: Study) -> Section:
-    tokenizers = worst_first(study)
+def section(study: Study, answer: Answer) -> Section:
+    tokenizers = worst_first(study, answer)
     if not tokenizers:
         return Section(TITLE)
     overview = Table.of(
         "conformance",
         "Each candidate against its reference",
-        map(_overview_row, tokenizers),
+        (_overview_row(tokenizer, answer) for tokenizer in tokenizers),
         identical=",",
         cases=",",
         hunted=",",
         new="d",
         accepted="d",
     )
-    causes = Table.of("causes", "Every cause", _cause_rows(tokenizers), count=",").as_download()
-    details = [_details(tokenizer, is_one_of_many=len(tokenizers) > 8) for tokenizer in tokenizers]
+    causes = Table.of("causes", "Every cause", _cause_rows(tokenizers, answer), count=",").as_download()
+    details = [_details(tokenizer, answer, is_one_of_many=len(tokenizers) > 8) for tokenizer in tokenizers]
     return Section(
-        TITLE, _overall(tokenizers), [*_matrices(study), overview, _by_category(study), causes], details
+        TITLE,
+        _overall(tokenizers, answer),
+        [*_matrices(study), overview, _by_category(study), causes],
+        details,
     )

@@ -64,9 +64,13 @@ class Labeller:
 
     def contrast(self, this: Labelled, that: Labelled) -> str:
         """Such as "CPU, q8_0 KV vs f16 KV": the whole label of `this`, then only what differs in `that`."""
-        shown = self(this).split(", ")
-        differing = [part for part in self(that).split(", ") if part not in shown]
-        return f"{self(this)} vs {', '.join(differing) or self(that)}"
+        return f"{self(this)} vs {differing_parts(self(that), self(this))}"
+
+
+def differing_parts(label: str, other_label: str) -> str:
+    """The parts of a label that the other one lacks. If there are none, the whole label."""
+    others = other_label.split(", ")
+    return ", ".join(part for part in label.split(", ") if part not in others) or label
 
 
 def work_label(work: Work | ImportedWork) -> str:
@@ -74,3 +78,12 @@ def work_label(work: Work | ImportedWork) -> str:
     sizes = {"prefill": [work.prompt], "request": [work.prompt, work.output]}.get(work.phase, [])
     size = "" if None in sizes else "+".join(map(str, sizes))
     return f"{work.phase} {size}".rstrip() + f", depth {UNKNOWN if work.depth is None else work.depth}"
+
+
+def work_phrase(work: Work) -> str:
+    """For use in a sentence, such as "decode at depth 2048"."""
+    if work.phase == "request":
+        depth = f" at depth {work.depth}" if work.depth else ""
+        return f"a request of {work.prompt}+{work.output} tokens{depth}"
+    size = f" of {work.prompt} tokens" if work.phase == "prefill" else ""
+    return f"{work.phase}{size} at depth {work.depth}"
