@@ -29,6 +29,7 @@ from edgeproof.config.values import KV_TYPES
 from edgeproof.results.advice import Probe
 from edgeproof.results.bench import BuildInfo
 from edgeproof.verdicts.items.recommendation import advice_status
+from edgeproof.verdicts.judge import judge
 from edgeproof.wording.advice import commands
 from edgeproof.wording.flags import GGML_TYPES, flags_for
 
@@ -156,11 +157,14 @@ def test_the_gain_is_over_llama_cpps_defaults(tuned, tiny):
     assert slower.winner.configuration.kv == "q8_0", "the defaults lie outside what was asked for"
 
 
-def test_a_winner_that_the_fresh_race_overturns_is_not_confirmed(tuned, tiny):
+def test_a_winner_that_the_fresh_race_overturns_needs_a_second_race(tuned, tiny):
     advice = tuned(
         lambda each, is_fresh: 10 if (each.ubatch == 64) != is_fresh else 20, [tiny], ubatch="64,512"
     )
-    assert (advice.winner.configuration.ubatch, advice_status(advice)) == (512, "unconfirmed")
+    assert (advice.winner.configuration.ubatch, advice_status(advice)) == (512, "ship")
+    no_race = advice.selection.replace(cells=[], comparisons=[])
+    cut_short = judge(advice.replace(selection=no_race, confirmation=advice.selection))
+    assert (cut_short.winner.configuration.ubatch, advice_status(cut_short)) == (512, "unconfirmed")
 
 
 def test_the_fastest_is_not_shipped_if_it_fails_quality_or_crashes(tuned, models, tmp_path):

@@ -11,7 +11,7 @@ Terms:
 - The *leader* is the probed configuration that is estimated to be the fastest within the limits.
 - A *race* times a few configurations on the whole workload, interleaved, as a benchmark does.
 - The *first choice* is the eligible configuration that seemed fastest before the last race, the *confirmation* race.
-  It is *confirmed* if nothing beats it there.
+  It is *confirmed* if nothing beats it there, and it raced against a rival or has none left.
 - The *winner* is what to ship: the first choice, a configuration that beat it, or one as fast with better output.
 
 Steps, which tuner.py runs:
@@ -20,8 +20,8 @@ Steps, which tuner.py runs:
    verdicts/estimates.py estimates the whole space from the probes. Unless benchmarks have checked the space already,
    the search also checks the few configurations that might win.
 2. The first choice races against its nearest rivals.
-3. With candidates from benchmarks, a race that does not confirm the first choice becomes the *selection* race. Its
-   fastest configuration is the new first choice, and a second race is run to confirm that.
+3. A race that does not confirm the first choice becomes the *selection* race. Its fastest configuration is the new first
+   choice, and a second race is run to confirm that, if there is time.
 
 A search of its own space stops at its time budget. With candidates from benchmarks the budget is not a hard limit: each
 is probed, and the races finish, however short it is.

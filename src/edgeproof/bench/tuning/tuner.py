@@ -224,17 +224,30 @@ class _Tuner:
         seconds = min(0.9 * searcher.seconds_left, LONGEST_RACE * len(evidence) * seconds_each)
         return race(self._deployment, self._workload, evidence, seconds)
 
+    def _for_a_second_race(self, result: RecommendResult, first_race: Run) -> list[Configuration]:
+        """Empty if the first race confirmed the first choice."""
+        if Choice(result.replace(confirmation=first_race)).recommendation().confirmed:
+            return []
+        choice = Choice(result.replace(selection=first_race))
+        # If none passed the first race, the probes were misleading about the limits, so all the others race.
+        return self._worth_racing(choice) if choice.selection.cells else choice.fastest_first
+
     def within_budget(self, seconds: float | None) -> RecommendResult:
         """Work that is still running when the budget is spent is ended, and what was measured by then is kept."""
-        confirmation, is_finished = None, False
+        races: dict[str, Run | None] = {"confirmation": None}
+        is_finished, searcher = False, self._searcher
         with suppress(BudgetSpent):
             self._search_own_space(seconds)
             wanted = self._worth_racing(Choice(self._result_so_far()))
-            confirmation = self._race_in_the_time_left(wanted) if wanted else None
-            is_finished = confirmation is not None or not wanted
+            first_race = races["confirmation"] = self._race_in_the_time_left(wanted) if wanted else None
+            is_finished = first_race is not None or not wanted
+            again = self._for_a_second_race(self._result_so_far(), first_race) if first_race else []
+            has_time = bool(again) and searcher.seconds_left > 2 * searcher.race_seconds(again[0])
+            if has_time and (second_race := self._race_in_the_time_left(again)):
+                races = {"selection": first_race, "confirmation": second_race}
         if not is_finished:
-            self._searcher.is_settled = False
-        return self._result_so_far().replace(confirmation=confirmation)
+            searcher.is_settled = False
+        return self._result_so_far().replace(**races)
 
     def _search_candidates(self, journal: Path | None) -> None:
         planner, searcher = self._planner, self._searcher
@@ -268,12 +281,9 @@ class _Tuner:
         result = self._result_so_far()
         first_race = self._race_candidates(self._worth_racing(Choice(result)), journals[0])
         races = {"confirmation": first_race}
-        if first_race and not Choice(result.replace(**races)).recommendation().confirmed:
-            choice = Choice(result.replace(selection=first_race))
-            # If none passed the first race, the probes were misleading about the limits, so all the others race.
-            wanted = self._worth_racing(choice) if choice.selection.cells else choice.fastest_first
-            if second_race := self._race_candidates(wanted, journals[1]):
-                races = {"selection": first_race, "confirmation": second_race}
+        again = self._for_a_second_race(result, first_race) if first_race else []
+        if second_race := self._race_candidates(again, journals[1]):
+            races = {"selection": first_race, "confirmation": second_race}
         for path in filter(None, journals):
             path.unlink(missing_ok=True)
         return self._result_so_far().replace(**races)
