@@ -55,7 +55,7 @@ def compare(
     threshold: float = 0.1,
     noise: float = 0.1,
     quality_threshold: float = comparing.QUALITY_THRESHOLD,
-    allow_changed: Sequence[str] = (),
+    allow_changed: str | Sequence[str] = (),
 ) -> CompareResult:
     """Find what got worse between two sets of results.
 
@@ -69,4 +69,7 @@ def compare(
     """
     before = shareable_study(old) if isinstance(old, Result) else _baseline(str(old))
     after = shareable_study(new) if isinstance(new, Result) else _as_it_stands(str(new))
-    return comparing.compare(before, after, threshold, noise, quality_threshold, allow_changed)
+    keys = allow_changed if isinstance(allow_changed, str) else ",".join(allow_changed)
+    return comparing.compare(
+        before, after, threshold, noise, quality_threshold, keys.replace(",", " ").split()
+    )
