@@ -261,3 +261,9 @@ def test_a_pocketpal_run_on_an_iphones_gpu(read):
     run = {"model_id": "m", "requested_backend": "GPU ", "status": "OK ", "pp_avg": 9, "tg_avg": 3}
     result = read([json.dumps({"platform": "ios", "runs": [run]})])
     assert rates(result) == [(0, 9), (0, 3)] and result.cells[0].configuration.device == "Metal"
+
+
+def test_the_list_of_cpu_features_is_no_row(read):
+    features = "system_info: CPU : " + "".join(f"FEATURE_{n} = 1 | " for n in range(9))
+    result = read([*ON_HTP, features, *REPLY, *HEADER, features, TABLE[2]])
+    assert shares(result) == [0.75, 0.75, None] and not result.skipped

@@ -67,7 +67,8 @@ class ModelLoad:
             return bool(self.weights or self.has_ended or is_second_count)
         if found := _WEIGHTS.search(text):
             # A model in several files has one line for each, in a row and with the same name.
-            return self.has_ended or (not self.has_opening and found["name"] in list(self.weights)[:-1])
+            is_repeated = found["name"] in self.weights and found["name"] != next(reversed(self.weights))
+            return self.has_ended or (is_repeated and not self.has_opening)
         return self.has_ended and bool(_PART_OF_WEIGHTS.search(text))
 
     def read(self, text: str) -> None:

@@ -114,6 +114,7 @@ _HORIZONTAL_RULE = re.compile(r"[\s|:+]*-[-\s|:+]*")
 _TEST_NAME = re.compile(r"[|\t,;][ *`\"]{0,40}(?:pp|tg) ?\d", re.I)  # A column such as pp512 or tg128.
 # A test's name before a rate with its deviation, or the time of a test before its duration.
 _END_OF_A_ROW = re.compile(r'\b(?:pp|tg) ?\d.{0,60}\d *(?:±|\+/-) *\d|:\d\dZ"?[,;\t]"?\d{4}')
+_SYSTEM_INFO = re.compile(r" = \d \| \w+ = \d \|")  # Such as "NEON = 1 | DOTPROD = 1 |".
 _ONLY_NUMBERS = re.compile(r"[\d\s.,|]+")
 _BUILD_LINE = re.compile(r"\bbuild: *(\w[\w-]*) *(?:\(\d+\)(?! with)|$)", re.I)
 _JSON_OR_SQL = re.compile(r'^\s*(?:\[?\{|"\w+":)|"(?:avg_ts|speed_pp)":|INSERT INTO')
@@ -228,6 +229,7 @@ def table_rows(lines: Sequence[str]) -> Iterator[RowOrSkipped]:
             or not line.strip()
             or _HORIZONTAL_RULE.fullmatch(line)
             or _JSON_OR_SQL.search(line)
+            or _SYSTEM_INFO.search(line)
         ):
             continue
         if build := _BUILD_LINE.search(line):

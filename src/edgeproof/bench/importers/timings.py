@@ -10,13 +10,13 @@ from edgeproof.bench.importers.loads import is_about_a_load
 from edgeproof.bench.importers.rows import Row, RowOrSkipped
 from edgeproof.results.imported import ImportedWork, SkippedRow
 
-_START = re.compile(r"prompt eval\b|\beval time|\[ *Prompt: *\d|Generation: *\S+ t/s *\]", re.I)
+_START = re.compile(r"prompt eval\b|\beval time|\[ *Prompt: *\d|Generation: *\S{1,40} t/s *\]", re.I)
 _EVAL_TIME = re.compile(
-    r"(?P<prompt>prompt )?eval time *= *\S+ ms */ *(?P<count>\d{1,9}) (?P<unit>tokens|runs) *"
-    r"\( *\S+ ms per token, +(?P<rate>\S+) tokens per second",
+    r"(?P<prompt>prompt )?eval time *= *\S{1,40} ms */ *(?P<count>\d{1,9}) (?P<unit>tokens|runs) *"
+    r"\( *\S{1,40} ms per token, +(?P<rate>\S{1,40}) tokens per second",
     re.I,
 )
-_SHORT_TIMING = re.compile(r"\[ *Prompt: *(\S+) t/s *\| *Generation: *(\S+) t/s *\]", re.I)
+_SHORT_TIMING = re.compile(r"\[ *Prompt: *(\S{1,40}) t/s *\| *Generation: *(\S{1,40}) t/s *\]", re.I)
 # A timing line within this many lines after a sweep's table holds that table's totals.
 _SWEEP_TOTALS_LINES = 4
 
