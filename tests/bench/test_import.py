@@ -210,6 +210,11 @@ def test_an_unknown_column_is_a_setting(read):
     assert Labeller(result.cells)(result.cells[1]) == "CPU, f16 KV, xyz 1"
 
 
+def test_no_cell_of_a_long_series_goes_without_a_comparison(read):
+    result = read("| threads | test | t/s |\n" + "".join(f"| {n} | tg8 | {n} |\n" for n in range(1, 21)))
+    assert {each.b for each in result.comparisons} == {cell.id for cell in result.cells[1:]}
+
+
 def test_a_setting_that_the_table_lacks_is_unknown(read):
     table = "| threads | test | t/s |\n| 2 | tg8@pp256 | 10 |\n| 4 | tg8@pp256 | 20 |\n"
     result = read(table + table.replace("| 4", "| 8"))

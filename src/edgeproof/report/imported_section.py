@@ -67,8 +67,8 @@ def _matrices(device: str, work: str, pairs: list[ImportedPair], result: ImportR
     columns, models = all_columns[:MAX_FIGURE_COLUMNS], sorted({model for model, _ in entries})
     caption = (
         "Each number is the ratio of two single runs. Blue is over 5% faster than the CPU, and orange is over 5% slower. "
-        f"* The run used {device}, and counts for it, but the share of weights that is proven to be there is under a half. "
-        f"† Under 5% were there, and ? nothing shows where they were: these do not count for {device}."
+        f"A run marked * counts for {device}, though under half of its weights are proven to be there. "
+        "One marked † or ? does not: under 5% were there (†), or nothing shows where they were (?)."
     )
     for start in range(0, len(models), MAX_FIGURE_ROWS):
         rows = models[start : start + MAX_FIGURE_ROWS]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +18,8 @@ from edgeproof.results.imported import (
 from edgeproof.system.files import content_key
 from edgeproof.verdicts import placement
 
-MAX_CELLS_PER_GROUP = 12  # The number of pairs grows with the square of this.
+# The number of pairs grows with the square of this. Later cells are compared only with the first.
+MAX_CELLS_PER_GROUP = 12
 _SWITCH_VALUES = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
 # For each axis of a comparison, the settings in which the two cells may differ.
 # Flash attention may differ along with the mode, because some backends cannot run it.
@@ -109,7 +110,8 @@ def _pairs(cells: Sequence[ImportedCell], axis: str) -> Iterator[tuple[ImportedC
     for group in _groups_equal_apart_from(cells, axis):
         group.sort(key=lambda cell: (cell.configuration.mode != "cpu", cell.configuration.kv != "f16"))
         flash_on_cpu = {cell.configuration.flash_attn for cell in group if cell.configuration.mode == "cpu"}
-        for a, b in combinations(group[:MAX_CELLS_PER_GROUP], 2):
+        with_the_first = product(group[:1], group[MAX_CELLS_PER_GROUP:])
+        for a, b in (*combinations(group[:MAX_CELLS_PER_GROUP], 2), *with_the_first):
             first, second = a.configuration, b.configuration
             if axis == "mode":
                 # Flash attention may differ only if no CPU cell has the same setting as the accelerated one.
