@@ -49,7 +49,7 @@ def private(tmp_path, tiny_folder):
     folder = tmp_path / f"a {CANARY}"
     shutil.copytree(tiny_folder, folder / "tokenizer")
     (folder / "port.py").write_text(TALKATIVE_PORT)
-    (folder / "corpus.txt").write_text(f"the\nerror\nrubbish\ncrash\n{PRIVATE_LOOKING_INPUT}\n")
+    (folder / "corpus.txt").write_text(f"the\nerror\nrubbish\ncrash\n{PRIVATE_LOOKING_INPUT}\na\nb\nc\nd\n")
     return folder
 
 
@@ -88,16 +88,20 @@ def test_a_study(private, tiny, tmp_path):
     shutil.copy(SAMPLES / "v1/check.json", private)
     inputs = {"tokenizer": private / "tokenizer", "corpus": private / "corpus.txt", "hunt_seconds": 0}
     environment = {"API_KEY": CANARY, "OTHER": CANARY, "GGML_EXAMPLE": "kept", "GGML_FILE": private / "x"}
+    (private / "prose.txt").write_text("The ferry left at dawn. " * 30)
+    (private / "ones.py").write_text("import sys\nfor line in sys.stdin: print(1, flush=True)")
+    reference = python_command(private / "ones.py", "--token", CANARY)
     study = write_params(
         tmp_path / "study",
         models={"m": {"source": private / "m.gguf"}},
         checks={
             "port": {"command": port_command(private), **inputs},
+            "by a program": {**inputs, "model": private / "m.gguf", "tokenizer": f"command:{reference}"},
             "gguf": {"model": private / "m.gguf", **inputs},
         },
         targets={"local": {"environment": environment}},
         benchmarks={"b": QUICK | {"variables": [f"API_KEY={CANARY}1", f"API_KEY={CANARY}2"]}},
-        quality=LENIENT | {"text": private / "port.py"},
+        quality=LENIENT | {"text": private / "prose.txt"},
         workload={"prompt_tokens": 4, "output_tokens": 2, "context": 16, "seconds": 0},
         imports=[private / "phone.md"],
         merge=[private / "check.json"],
@@ -111,6 +115,9 @@ def test_a_study(private, tiny, tmp_path):
     assert "older than its study" not in edgeproof("compare", study, study, status=None).stdout
     (private / "port.py").write_text("import sys; sys.exit(str(sys.argv))")
     assert_prints_no_canary("gate", cwd=study)
+    edgeproof("run", cwd=study, status=2)
+    assert load(study / "reports/results.json")["missing"]
+    assert_no_canary(study / "reports")
     (study / "params.yaml").write_text(f"checks: {{a: {{tokenizer: {private}/no.json, command: x}}}}")
     edgeproof("run", cwd=study, status=2)
     assert_no_canary(study / "reports")

@@ -107,13 +107,17 @@ def _field(name: str, value: Any, rules: Rules) -> Any:
 
 
 def _record(record: Json, rules: Rules) -> Json:
-    if "schema_version" not in record:
-        return {name: _field(name, value, rules) for name, value in record.items()}
-    rules = _rules(record)
+    if "schema_version" in record:
+        rules = _rules(record)
     shown = {name: _field(name, value, rules) for name, value in record.items()}
-    # Deeper in a result, a `candidate` is a reply of the model.
-    names = (name for name in ("candidate", "candidate_name") if isinstance(record.get(name), str))
-    return shown | {name: _candidate(record[name]) for name in names}
+    # A result or a missing job has a `kind`. In any other record, a `candidate` is a reply of the model.
+    for name in ("candidate", "candidate_name"):
+        if "kind" in record and isinstance(record.get(name), str):
+            shown[name] = _candidate(record[name])
+    # A study names a reference's TSV after the program that wrote it.
+    if record.get("file") and shown.get("library") != record.get("library"):
+        shown["file"] = HIDDEN
+    return shown
 
 
 def shareable(record: R) -> R:
