@@ -21,6 +21,7 @@ def runner_environment() -> dict[str, str]:
     ignored = tuple(
         sorted(name for name in os.environ if name.startswith(SETTING_PREFIXES) and name not in kept)
     )
-    if ignored:
-        _announce(ignored)
+    # Snakemake sets OMP_NUM_THREADS for every job, and ggml is told its number of threads anyway.
+    if surprising := tuple(name for name in ignored if name != "OMP_NUM_THREADS"):
+        _announce(surprising)
     return {name: value for name, value in os.environ.items() if name not in ignored}
