@@ -7,6 +7,7 @@ import edgeproof as api
 from edgeproof.config.schema import Workload
 from edgeproof.jobs.tune import why_too_long
 from edgeproof.models.convert import convert
+from edgeproof.pipeline.new_study import model_params
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +40,11 @@ def test_a_study_refuses_before_any_work_and_still_opens(short, tmp_path):
     assert "20,000 tokens, and short.gguf was trained on 200" in done.stdout + done.stderr
     assert not list(tmp_path.glob("data/results/*/*/*.json"))
     assert "was trained on 200" in edgeproof("gate", tmp_path, status=1).stdout
+
+
+def test_a_new_study_asks_for_no_more_than_its_model_holds(tmp_path):
+    convert(str(write_tiny_llama(tmp_path / "m", max_position_embeddings=1024)), tmp_path / "m.gguf")
+    assert "context: 1024\n" in model_params(tmp_path, str(tmp_path / "m.gguf"), None)
 
 
 def test_preflight_cuts_its_defaults_and_refuses_what_was_asked_for(short):

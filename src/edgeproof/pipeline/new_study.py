@@ -5,18 +5,22 @@ import os
 import shlex
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import jinja2
 
+from edgeproof.bench.plan import trained_context
 from edgeproof.config.load import from_options
 from edgeproof.config.schema import BuildSettings
 from edgeproof.conformance.candidates import split_command
 from edgeproof.errors import EdgeproofError, require_installed
+from edgeproof.llama.gguf_header import read_metadata
 from edgeproof.llama.release import latest_tag
-from edgeproof.models.locate import HUB, SHIPPED
+from edgeproof.models.locate import HUB, SHIPPED, local_gguf
 from edgeproof.system.files import BUNDLE, read_text, write_text
 
+_CONTEXT = 2048
 _IGNORE_FILES = {
     ".gitignore": ["/.snakemake/", "/logs/", "/data/*", "/reports/*"],
     ".dvcignore": [".*.partial"],
@@ -93,12 +97,23 @@ def _is_gguf(model: str) -> bool:
     return is_gguf
 
 
+def _context_for(model: str) -> int:
+    """The workload's context. Only a GGUF on this machine can be asked whether it holds that much."""
+    with suppress(EdgeproofError, OSError):
+        return min(_CONTEXT, trained_context(read_metadata(local_gguf(Path(model).expanduser()))))
+    return _CONTEXT
+
+
 def phone_params(model: str, release: str | None) -> str:
     """params.yaml for `init --phone`. It names one llama.cpp release, so that later runs use the same one."""
     is_gguf, path = _is_gguf(model), Path(model).expanduser()
     tag = from_options(BuildSettings, {"release": release or latest_tag()}).release
     return _render(
-        "phone", source=str(path.absolute()) if path.exists() else model, release=tag, is_gguf=is_gguf
+        "phone",
+        source=str(path.absolute()) if path.exists() else model,
+        release=tag,
+        is_gguf=is_gguf,
+        context=_context_for(model),
     )
 
 
@@ -116,6 +131,7 @@ def model_params(folder: Path, model: str, tokenizer: str | None) -> str:
         source=_relative_to_study(model, folder),
         tokenizer=_relative_to_study(reference, folder),
         is_gguf=is_gguf,
+        context=_context_for(model),
     )
 
 
