@@ -140,6 +140,17 @@ def test_what_is_unchecked_or_accepted_is_on_the_first_screen():
     assert answer.unchecked and all(item.name in listed for item in answer.unchecked)
 
 
+def test_a_tokenizers_gaps_stand_in_its_own_part():
+    record = sample()
+    check = of_kind(record, "check")[0]
+    report = contents_of(record | {"results": [check | {"segment_ids": "unchecked"}], "claims": []})
+    tokenizers, unchecked = report.cards
+    assert tokenizers.lines[0].badge == "partly checked"
+    notes = {block.anchor: block.text for block in report.sections[0].parts[0].blocks if block.type == "note"}
+    assert any("segment ids" in line.subject for line in unchecked.lines)
+    assert all(line.detail in notes[line.anchor] for line in unchecked.lines)
+
+
 def test_identical_cases_beside_a_failure_name_the_hunt():
     (card,) = (card for card in contents_of(sample()).cards if "tokenizers" in card.title)
     line = next(line for line in card.lines if line.subject.startswith("gpt2"))

@@ -10,6 +10,7 @@ from edgeproof.results.audit import AuditResult
 from edgeproof.results.conformance import CheckResult, Counts, Finding, HuntResult, Mismatch, TokenizerResult
 from edgeproof.results.impact import Harm, ImpactResult
 from edgeproof.verdicts.gate import Answer
+from edgeproof.verdicts.items.item import Item
 from edgeproof.verdicts.study import Study
 from edgeproof.verdicts.tokenizer import Tokenizer
 from edgeproof.wording import conformance as wording
@@ -24,9 +25,13 @@ MATRIX_COLUMNS = 8
 _STATUSES = ("differs", "incomplete", "partly checked", "accepted", "identical")
 
 
+def _items(tokenizer: Tokenizer, answer: Answer) -> list[Item]:
+    return [item for item in answer.items if item.suite == tokenizer.name and item.topic != "claim"]
+
+
 def _status(tokenizer: Tokenizer, answer: Answer) -> str:
     """One word for the worst of its items. That no hunt was asked for does not lower it."""
-    items = [item for item in answer.items if item.suite == tokenizer.name and item.topic != "claim"]
+    items = _items(tokenizer, answer)
     if failing := [item for item in items if item.outcome == "fail"]:
         return "differs" if any(item.topic == "cause" for item in failing) else "incomplete"
     if any(item.outcome == "accepted" for item in items):
@@ -64,32 +69,35 @@ def _finders(tokenizer: Tokenizer) -> str:
 
 def _facts(tokenizer: Tokenizer) -> Iterator[str]:
     check, hunt = tokenizer.check, tokenizer.hunt
-    if check:
-        yield f"{check.identical:,} of {check.total:,} cases identical"
-    if tokenizer.causes:
-        accepted = len(tokenizer.causes) - len(tokenizer.new_causes)
-        causes = plural(len(tokenizer.causes), "cause") + (f" ({accepted} accepted)" if accepted else "")
-        if check and not tokenizer.mismatches:  # Otherwise the count above would seem to contradict them.
-            yield f"but {_finders(tokenizer)} found {causes} of differences"
-        else:
-            yield causes
+    cases = check and f"{check.identical:,} of {check.total:,} cases identical"
+    accepted = len(tokenizer.causes) - len(tokenizer.new_causes)
+    causes = plural(len(tokenizer.causes), "cause") + (f" ({accepted} accepted)" if accepted else "")
+    if (
+        cases and tokenizer.causes and not tokenizer.mismatches
+    ):  # The two counts would seem to contradict each other.
+        yield f"{cases}, but {_finders(tokenizer)} found {causes} of differences"
+    else:
+        yield from filter(None, [cases, causes if tokenizer.causes else None])
     if tokenizer.ordinary_share:
         yield f"wrong on {tokenizer.ordinary_share:.0%} of ordinary sentences"
     elif hunt and not tokenizer.findings:
         yield f"a hunt found no disagreement in {plural(hunt.cases, 'input')}"
     if tokenizer.missing:
         yield f"no current result for: {', '.join(tokenizer.missing)}"
-    elif not tokenizer.has_compared_ids:
-        yield "no ids were compared"
     if tokenizer.lacks_segment_ids:
         yield "segment ids were not checked"
 
 
 def _summary(tokenizer: Tokenizer, answer: Answer) -> str:
-    harm = f"{headline(tokenizer.impact)} " if tokenizer.impact else ""
     to_fix = _causes_to_fix(tokenizer, answer)
-    worst = f" The worst is {to_fix[0]}." if len(to_fix) > 1 else ""
-    return harm + sentence("; ".join(_facts(tokenizer)).replace("; but ", ", but ")) + worst
+    failures = [item for item in answer.to_fix if (item.suite, item.topic) == (tokenizer.name, "tokenizer")]
+    sentences = [
+        headline(tokenizer.impact) if tokenizer.impact else "",
+        "; ".join(_facts(tokenizer)),
+        f"The worst is {to_fix[0]}" if len(to_fix) > 1 else "",
+        *(item.message for item in failures[:1]),
+    ]
+    return " ".join(sentence(each) for each in sentences if each)
 
 
 def found_by(result: TokenizerResult, tokenizer: Tokenizer) -> str:
@@ -287,14 +295,27 @@ def _cause_blocks(tokenizer: Tokenizer, answer: Answer) -> Iterator[Block]:
             )
 
 
+def _gap_notes(tokenizer: Tokenizer, answer: Answer) -> Iterator[Note]:
+    """Its items that are not causes, and that fail or were not checked."""
+    gaps = {
+        item.name: item
+        for item in _items(tokenizer, answer)
+        if item.topic != "cause" and item.outcome in ("fail", "unchecked")
+    }
+    for name, item in gaps.items():
+        opening = "Fails" if item.outcome == "fail" else "Not checked"
+        yield Note(
+            f"{opening}: {name}. {sentence(item.message)}", warning=True, anchor=anchor(item.suite, name)
+        )
+
+
 def evidence(tokenizer: Tokenizer, answer: Answer) -> Iterator[Block]:
     """Its impact, findings, mismatches and audit, with no verdict on the tokenizer."""
     if tokenizer.impact:
         yield from _impact_blocks(tokenizer.impact)
     if tokenizer.hunt:
         yield Note(wording.coverage(tokenizer.hunt))
-    if caveat := wording.segment_caveat(tokenizer.segment_ids):
-        yield Note(caveat, warning=True)
+    yield from _gap_notes(tokenizer, answer)
     yield from _cause_blocks(tokenizer, answer)
     if check := tokenizer.check:
         mismatches = map(_mismatch_row, check.examples)
@@ -317,7 +338,7 @@ def _details(tokenizer: Tokenizer, answer: Answer, is_one_of_many: bool) -> Sect
         _with_extent(f"{tokenizer.name}: {status}", tokenizer),
         _summary(tokenizer, answer),
         list(evidence(tokenizer, answer)),
-        folded=is_one_of_many or status != "differs",
+        folded=is_one_of_many or status in ("identical", "accepted"),
         anchor=anchor(tokenizer.name),
     )
 
