@@ -76,6 +76,32 @@ def test_without_a_request_a_decision_names_its_work(decode, prefill, saved_mib,
     assert decision.headline == headline and words in decision.reason
 
 
+def test_a_gain_at_one_depth_and_a_loss_at_another_depends_on_the_work():
+    record = kv_benchmarks("faster")
+    set_speed(
+        {"comparisons": [each for each in record["results"][0]["comparisons"] if each["depth"] == 0]},
+        "slower",
+    )
+    decision = about(record, "q8_0 KV")
+    assert decision.outcome == "depends" and "decode at depth 0 take 25% longer" in decision.reason
+
+
+def test_a_benchmark_of_the_workloads_own_request_outranks_a_longer_one():
+    record = sample()
+    (split,) = (each for each in of_kind(record, "bench") if each["benchmark"] == "split")
+    for cell in (cell for cell in split["cells"] if cell["device"] == "rpc-loopback"):
+        cell["device"] = "HTP1"
+    shortest = min(split["comparisons"], key=lambda each: each["prompt"])
+    set_speed(split, "faster")
+    set_speed({"comparisons": [shortest]}, "slower")
+    assert about(record, "on HTP1").outcome == "depends"
+    of_kind(record, "recommend")[0]["workload"] |= {
+        "prompt_tokens": shortest["prompt"],
+        "output_tokens": shortest["output"],
+    }
+    assert about(record, "on HTP1").headline == "Split on HTP1 is not worth it here"
+
+
 @pytest.mark.parametrize(
     ("kv", "quality", "speed", "outcome"),
     [

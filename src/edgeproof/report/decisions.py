@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from edgeproof.config.axes import AXES, Configuration, is_htp
 from edgeproof.report.document import Line, anchor
-from edgeproof.report.pairs import CellPair, Topic, headline_pairs
+from edgeproof.report.pairs import CellPair, Topic, by_configurations, headline_pairs
 from edgeproof.report.timings import Timing, of_pair, of_workload, time_phrase, winning_phase
 from edgeproof.results.bench import AnyCell, MeasuredCell, RecommendResult
 from edgeproof.system.files import MIB
@@ -65,8 +65,21 @@ def _listed(phrases: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(phrases[:-1]), *phrases[-1:]]))
 
 
+def _worth_quoting(pairs: list[CellPair]) -> list[CellPair]:
+    """The largest work of each phase, and a smaller one if its verdict is the opposite."""
+    (largest,) = headline_pairs(pairs)
+    opposites = {
+        pair.changed.work.phase: pair
+        for pair in pairs
+        for quoted in largest
+        if pair.changed.work.phase == quoted.changed.work.phase
+        and {pair.speed.verdict, quoted.speed.verdict} == {"faster", "slower"}
+    }
+    return [*largest, *opposites.values()]
+
+
 class _Comparison:
-    """Two configurations of one subject, with one benchmarked pair of cells for each phase."""
+    """Two configurations of one subject, with every pair of their cells that a benchmark timed."""
 
     def __init__(self, pairs: list[CellPair]) -> None:
         self.pair = pair = pairs[0]
@@ -76,8 +89,8 @@ class _Comparison:
         if "threads" in differing:  # Prefill's threads follow them.
             differing = [name for name in differing if name != "prefill_threads"]
         self.settings = tuple(differing)
-        self.benchmarked = list(map(of_pair, pairs))
-        self.workload = of_workload(self.advice, self.base, self.changed) if self.advice else None
+        self.benchmarked = list(map(of_pair, _worth_quoting(pairs)))
+        self.workload = of_workload(self.advice, pairs) if self.advice else None
         requests = [each for each in self.benchmarked if each.phase == "request"]
         self.deciding = [self.workload] if self.workload else requests or self.benchmarked
         self._cells = {
@@ -179,7 +192,7 @@ class _Comparison:
                 "",
                 f"{reason} But its quality is unknown ({gap}). Scoring it would settle this.",
             )
-        phases = [each.phase for each in timings if each.phase != "request"]
+        phases = list(dict.fromkeys(each.phase for each in timings if each.phase != "request"))
         return outcome, f"for {_listed(phases)}" if phases else "here", reason
 
     def _why_it_is_recommended(self, advice: RecommendResult, used: Configuration) -> str:
@@ -250,7 +263,7 @@ def _devices_without_evidence(subject: Subject, pairs: list[CellPair]) -> Iterat
 
 def decide(study: Study, pairs: list[CellPair]) -> list[Decision]:
     """Those that were measured come first. An upgrade gets none, since the gate judges it."""
-    groups = headline_pairs(pair for pair in pairs if pair.topic != "upgrade" and not pair.is_self_check)
+    groups = by_configurations(pair for pair in pairs if pair.topic != "upgrade" and not pair.is_self_check)
     comparisons = list(map(_Comparison, groups))
     repeats = Counter((each.pair.subject.name, each.change) for each in comparisons)
     measured = [each.decision(repeats[each.pair.subject.name, each.change] > 1) for each in comparisons]

@@ -92,18 +92,25 @@ def _work_size(pair: CellPair) -> tuple[int, int]:
     return pair.changed.work.depth, pair.changed.work.prompt
 
 
+def by_configurations(pairs: Iterable[CellPair]) -> list[list[CellPair]]:
+    """The pairs that ran on real devices, grouped by the two configurations that they compare."""
+    groups = defaultdict(list)
+    for pair in pairs:
+        if pair.ran_on_real_devices:
+            groups[pair.subject.name, pair.base.configuration, pair.changed.configuration].append(pair)
+    return list(groups.values())
+
+
 def headline_pairs(pairs: Iterable[CellPair]) -> list[list[CellPair]]:
-    """The pairs that an answer quotes, grouped by the two configurations that they compare.
+    """The pairs that an answer quotes, grouped in the same way.
 
     A group has one pair for each phase, decode first: the one with the greatest depth, then the longest prompt.
     """
-    groups: dict[object, dict[str, CellPair]] = defaultdict(dict)
-    for pair in pairs:
-        if pair.ran_on_real_devices:
-            phases = groups[pair.subject.name, pair.base.configuration, pair.changed.configuration]
-            phase = pair.changed.work.phase
-            phases[phase] = max(phases.get(phase, pair), pair, key=_work_size)
-    return [[phases[name] for name in sorted(phases)] for phases in groups.values()]
+    largest = (
+        {pair.changed.work.phase: pair for pair in sorted(group, key=_work_size)}
+        for group in by_configurations(pairs)
+    )
+    return [[by_phase[name] for name in sorted(by_phase)] for by_phase in largest]
 
 
 def speed_word(speed: Ratio) -> str:

@@ -74,15 +74,17 @@ def _of_probes(advice: RecommendResult, base: Configuration, changed: Configurat
     )
 
 
-def of_workload(advice: RecommendResult, base: Configuration, changed: Configuration) -> Timing | None:
-    """The workload's request: from the fresh run, or else from the first race, or else from the probes."""
+def of_workload(advice: RecommendResult, pairs: list[CellPair]) -> Timing | None:
+    """The workload's request in the pairs' two configurations: from a race, or else a benchmark, or else the probes."""
+    base, changed = pairs[0].base.configuration, pairs[0].changed.configuration
     for race in filter(None, (advice.confirmation, advice.selection)):
         for comparison, a, b in race.compared():
             is_wanted = {a.configuration, b.configuration} == {base, changed}
             if is_wanted and placement.ran_as_asked(a) and placement.ran_as_asked(b):
                 sides = (a, b, comparison) if a.configuration == base else (b, a, comparison.reversed())
                 return _of_cells(*sides, "the workload")
-    return _of_probes(advice, base, changed)
+    benchmarked = (of_pair(pair) for pair in pairs if pair.changed.work == advice.workload.work)
+    return next(benchmarked, None) or _of_probes(advice, base, changed)
 
 
 def time_phrase(timing: Timing) -> str:
