@@ -31,7 +31,7 @@ from edgeproof.config.schema import Claim
 from edgeproof.report import figures
 from edgeproof.report.break_even import Curve, Point
 from edgeproof.report.pairs import speed_word
-from edgeproof.report.tokenizer_section import worst_first
+from edgeproof.report.tokenizer_summary import worst_first
 from edgeproof.results.bench import Ratio
 from edgeproof.results.study import StudyResult
 from edgeproof.system.text import escape

@@ -14,6 +14,7 @@ from edgeproof.report import (
     release,
     ship_section,
     tokenizer_section,
+    tokenizer_summary,
 )
 from edgeproof.report.benchmarks import Benchmarks
 from edgeproof.report.document import Card, Line, Section, Table, file_stem
@@ -128,7 +129,7 @@ def contents(study: Study, claims: Sequence[ClaimVerdict], answer: Answer) -> Co
         outdated_section.card(study, outdated),
         ship_section.card(benchmarks, answer),
         Card("What is worth it" if benchmarks.decisions else "What was found", findings, is_wide=True),
-        tokenizer_section.card(study, answer),
+        tokenizer_summary.card(study, answer),
         claims_section.card(benchmarks, claims),
         *release.cards(answer, anchors),
     ]

@@ -16,6 +16,7 @@ from edgeproof.report import (
     rates_section,
     ship_section,
     tokenizer_section,
+    tokenizer_summary,
 )
 from edgeproof.report.benchmarks import Benchmarks
 from edgeproof.report.document import (
@@ -76,7 +77,7 @@ def _what_it_found(result: Result, alone: Study) -> tuple[str, list[Section]]:
     if isinstance(result, TokenizerResult):
         (tokenizer,) = alone.tokenizers
         evidence = Section(tokenizer.name, blocks=list(tokenizer_section.evidence(tokenizer, answer)))
-        return tokenizer_section.found_by(result, tokenizer), [evidence]
+        return tokenizer_summary.found_by(result, tokenizer), [evidence]
     benchmarks = Benchmarks(alone)
     if isinstance(result, RecommendResult):
         race = replace(

@@ -5,132 +5,29 @@ from collections.abc import Iterator
 from textwrap import shorten
 
 from edgeproof.report import figures
-from edgeproof.report.document import Block, Card, Difference, Figure, Line, Note, Row, Section, Table, anchor
-from edgeproof.results.audit import AuditResult
-from edgeproof.results.conformance import CheckResult, Counts, Finding, HuntResult, Mismatch, TokenizerResult
+from edgeproof.report.document import Block, Difference, Figure, Note, Row, Section, Table, anchor
+from edgeproof.report.tokenizer_summary import (
+    audit_word,
+    causes_to_fix,
+    items_of,
+    status_of,
+    summary,
+    with_extent,
+    worst_first,
+)
+from edgeproof.results.conformance import Counts, Finding, Mismatch
 from edgeproof.results.impact import Harm, ImpactResult
 from edgeproof.verdicts.gate import Answer
-from edgeproof.verdicts.items.item import Item
 from edgeproof.verdicts.study import Study
 from edgeproof.verdicts.tokenizer import Tokenizer
 from edgeproof.wording import conformance as wording
-from edgeproof.wording import first_few, plural, sentence
-from edgeproof.wording.audit import audit_conclusion, audit_detail
+from edgeproof.wording import plural, sentence
+from edgeproof.wording.audit import audit_detail
 from edgeproof.wording.bug_report import bug_report
-from edgeproof.wording.impact import changes, headline, notes
+from edgeproof.wording.impact import changes, notes
 
 TITLE = "Tokenizers"
 MATRIX_COLUMNS = 8
-# The worst first.
-_STATUSES = ("differs", "incomplete", "partly checked", "accepted", "identical")
-
-
-def _items(tokenizer: Tokenizer, answer: Answer) -> list[Item]:
-    return [item for item in answer.items if item.suite == tokenizer.name and item.topic != "claim"]
-
-
-def _status(tokenizer: Tokenizer, answer: Answer) -> str:
-    """One word for the worst of its items. That no hunt was asked for does not lower it."""
-    items = _items(tokenizer, answer)
-    if failing := [item for item in items if item.outcome == "fail"]:
-        return "differs" if any(item.topic == "cause" for item in failing) else "incomplete"
-    if any(item.outcome == "accepted" for item in items):
-        return "accepted"
-    has_gaps = any(item.outcome == "unchecked" and item.name != "hunt" for item in items)
-    return "partly checked" if has_gaps else "identical"
-
-
-def _causes_to_fix(tokenizer: Tokenizer, answer: Answer) -> list[str]:
-    """Their ids, the most harmful first."""
-    return [item.name for item in answer.to_fix if (item.suite, item.topic) == (tokenizer.name, "cause")]
-
-
-def worst_first(study: Study, answer: Answer) -> list[Tokenizer]:
-    """In the order of their worst failing items, and then of their statuses."""
-    failing = list(dict.fromkeys(item.suite for item in answer.to_fix))
-
-    def rank(tokenizer: Tokenizer) -> tuple[int, int]:
-        place = failing.index(tokenizer.name) if tokenizer.name in failing else len(failing)
-        return place, _STATUSES.index(_status(tokenizer, answer))
-
-    return sorted(study.tokenizers, key=rank)
-
-
-def _finders(tokenizer: Tokenizer) -> str:
-    """The searches that found the causes of a tokenizer whose reference cases are all identical."""
-    hunt, audit, impact = tokenizer.hunt, tokenizer.audit, tokenizer.impact
-    finders = [f"a hunt through {plural(hunt.cases, 'more input')}"] if hunt and hunt.findings else []
-    if audit and _audit_word(audit) == "differs":
-        finders.append("the audit of its file")
-    if impact and impact.differing:
-        finders.append("the impact's queries")
-    return " and ".join(finders) or "other checks"
-
-
-def _facts(tokenizer: Tokenizer) -> Iterator[str]:
-    check, hunt = tokenizer.check, tokenizer.hunt
-    cases = check and f"{check.identical:,} of {check.total:,} cases identical"
-    accepted = len(tokenizer.causes) - len(tokenizer.new_causes)
-    causes = plural(len(tokenizer.causes), "cause") + (f" ({accepted} accepted)" if accepted else "")
-    if (
-        cases and tokenizer.causes and not tokenizer.mismatches
-    ):  # The two counts would seem to contradict each other.
-        yield f"{cases}, but {_finders(tokenizer)} found {causes} of differences"
-    else:
-        yield from filter(None, [cases, causes if tokenizer.causes else None])
-    if tokenizer.ordinary_share:
-        yield f"wrong on {tokenizer.ordinary_share:.0%} of ordinary sentences"
-    elif hunt and not tokenizer.findings:
-        yield f"a hunt found no disagreement in {plural(hunt.cases, 'input')}"
-    if tokenizer.missing:
-        yield f"no current result for: {', '.join(tokenizer.missing)}"
-    if tokenizer.lacks_segment_ids:
-        yield "segment ids were not checked"
-
-
-def _summary(tokenizer: Tokenizer, answer: Answer) -> str:
-    to_fix = _causes_to_fix(tokenizer, answer)
-    failures = [item for item in answer.to_fix if (item.suite, item.topic) == (tokenizer.name, "tokenizer")]
-    sentences = [
-        headline(tokenizer.impact) if tokenizer.impact else "",
-        "; ".join(_facts(tokenizer)),
-        f"The worst is {to_fix[0]}" if len(to_fix) > 1 else "",
-        *(item.message for item in failures[:1]),
-    ]
-    return " ".join(sentence(each) for each in sentences if each)
-
-
-def found_by(result: TokenizerResult, tokenizer: Tokenizer) -> str:
-    """What one result found, with no verdict on the tokenizer. `tokenizer` holds only that result."""
-    ids = list(tokenizer.causes)
-    causes = f" {plural(len(ids), 'cause')}: {first_few(ids, 8)}." if ids else ""
-    if isinstance(result, CheckResult):
-        return f"{result.identical:,} of {result.total:,} cases identical.{causes}"
-    if isinstance(result, HuntResult):
-        return f"{plural(result.cases, 'input')} tried.{causes or ' No disagreement.'}"
-    if isinstance(result, AuditResult):
-        return audit_conclusion(result) + causes
-    assert isinstance(result, ImpactResult)
-    return headline(result)
-
-
-def _with_extent(text: str, tokenizer: Tokenizer) -> str:
-    """Adds how far the tokenizer's faults reach, such as "rare inputs only"."""
-    return f"{text}, {tokenizer.extent}" if tokenizer.extent else text
-
-
-def card(study: Study, answer: Answer) -> Card:
-    lines = [
-        Line(_status(each, answer), _with_extent(each.name, each), _summary(each, answer), anchor(each.name))
-        for each in worst_first(study, answer)
-    ]
-    return Card("Which tokenizers are safe", lines, is_wide=True)
-
-
-def _audit_word(audit: AuditResult) -> str:
-    if any(item.status == "different" for item in audit.items):
-        return "differs"
-    return "matches" if audit.identical else "incomplete"
 
 
 def _overview_row(tokenizer: Tokenizer, answer: Answer) -> Row:
@@ -138,14 +35,14 @@ def _overview_row(tokenizer: Tokenizer, answer: Answer) -> Row:
     described = next(iter(tokenizer.results), None)
     return {
         "check": tokenizer.name,
-        "status": _status(tokenizer, answer),
+        "status": status_of(tokenizer, answer),
         "extent": tokenizer.extent,
         "identical": check and check.identical,
         "cases": check and check.total,
         "hunted inputs": hunt and hunt.cases,
         "new causes": len(tokenizer.new_causes),
         "accepted causes": len(tokenizer.causes) - len(tokenizer.new_causes),
-        "file audit": audit and _audit_word(audit),
+        "file audit": audit and audit_word(audit),
         "candidate": described and described.candidate,
         "reference": described and described.tokenizer and described.tokenizer.partition("@")[0],
     }
@@ -193,8 +90,8 @@ def _why_not_accepted(tokenizer: Tokenizer, id: str) -> list[str]:
     return []
 
 
-def _cause_status(tokenizer: Tokenizer, id: str) -> str:
-    return "new" if id in tokenizer.new_causes else "accepted"
+def _cause_status(id: str, to_fix: list[str]) -> str:
+    return "new" if id in to_fix else "accepted"
 
 
 def _difference(finding: Finding, tokenizer: Tokenizer, to_fix: list[str]) -> Difference:
@@ -206,7 +103,7 @@ def _difference(finding: Finding, tokenizer: Tokenizer, to_fix: list[str]) -> Di
     expected, actual, first = wording.aligned(finding)
     return Difference(
         id=finding.id,
-        status=_cause_status(tokenizer, finding.id),
+        status=_cause_status(finding.id, to_fix),
         heading=f"the worst of {len(to_fix)} · {heading}" if is_the_worst else heading,
         cause=sentence(finding.cause),
         input=finding.description,
@@ -224,7 +121,7 @@ def _difference(finding: Finding, tokenizer: Tokenizer, to_fix: list[str]) -> Di
 
 def _findings_by_harm(tokenizer: Tokenizer, answer: Answer) -> list[Finding]:
     """In the gate's order. Those that are accepted come last."""
-    places = {id: place for place, id in enumerate(_causes_to_fix(tokenizer, answer))}
+    places = {id: place for place, id in enumerate(causes_to_fix(tokenizer, answer))}
     return sorted(tokenizer.findings, key=lambda finding: places.get(finding.id, len(places)))
 
 
@@ -283,7 +180,7 @@ def _cause_blocks(tokenizer: Tokenizer, answer: Answer) -> Iterator[Block]:
     if unseen := [id for id in [*tokenizer.accept, *tokenizer.pinned] if id not in seen]:
         yield Note(f"Accepted, but not seen in this run: {', '.join(unseen)}.")
     yield from (
-        _difference(finding, tokenizer, _causes_to_fix(tokenizer, answer))
+        _difference(finding, tokenizer, causes_to_fix(tokenizer, answer))
         for finding in _findings_by_harm(tokenizer, answer)
     )
     hunted = {finding.id for finding in tokenizer.findings}
@@ -299,7 +196,7 @@ def _gap_notes(tokenizer: Tokenizer, answer: Answer) -> Iterator[Note]:
     """Its items that are not causes, and that fail or were not checked."""
     gaps = {
         item.name: item
-        for item in _items(tokenizer, answer)
+        for item in items_of(tokenizer, answer)
         if item.topic != "cause" and item.outcome in ("fail", "unchecked")
     }
     for name, item in gaps.items():
@@ -333,10 +230,10 @@ def evidence(tokenizer: Tokenizer, answer: Answer) -> Iterator[Block]:
 
 
 def _details(tokenizer: Tokenizer, answer: Answer, is_one_of_many: bool) -> Section:
-    status = _status(tokenizer, answer)
+    status = status_of(tokenizer, answer)
     return Section(
-        _with_extent(f"{tokenizer.name}: {status}", tokenizer),
-        _summary(tokenizer, answer),
+        with_extent(f"{tokenizer.name}: {status}", tokenizer),
+        summary(tokenizer, answer),
         list(evidence(tokenizer, answer)),
         folded=is_one_of_many or status in ("identical", "accepted"),
         anchor=anchor(tokenizer.name),
@@ -350,10 +247,10 @@ def _counted(status: str, count: int) -> str:
 
 
 def _overall(tokenizers: list[Tokenizer], answer: Answer) -> str:
-    counts = Counter(_status(tokenizer, answer) for tokenizer in tokenizers)
+    counts = Counter(status_of(tokenizer, answer) for tokenizer in tokenizers)
     outcomes = ", ".join(_counted(status, count) for status, count in counts.items())
     worst = tokenizers[0]
-    verdict = _with_extent(f"{worst.name}: {_status(worst, answer)}", worst)
+    verdict = with_extent(f"{worst.name}: {status_of(worst, answer)}", worst)
     if len(tokenizers) == 1:
         return f"{verdict}."
     total = f"Of {len(tokenizers)} checks, {outcomes}."
@@ -366,7 +263,7 @@ def _cause_rows(tokenizers: list[Tokenizer], answer: Answer) -> Iterator[Row]:
             yield {
                 "check": tokenizer.name,
                 "id": finding.id,
-                "status": _cause_status(tokenizer, finding.id),
+                "status": _cause_status(finding.id, causes_to_fix(tokenizer, answer)),
                 "stage": finding.stage,
                 "count": finding.count,
                 "input": finding.description,
