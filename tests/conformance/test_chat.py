@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import shutil
 from base64 import b64decode
@@ -139,10 +140,10 @@ def test_hand_written_chatml_has_two_faults_and_both_prompts_are_shown(tmp_path)
     found = {finding["id"]: finding for finding in load(tmp_path / "a.json")["findings"]}
     assert set(found) == {"chat-default-system-differs", "chat-think-block-added"}
     assert all(json.loads(each["text"])["messages"] == [turn("user", "a")] for each in found.values())
-    assert (
-        "<think>\\n\\n</think>" in shown.partition("built:")[2].partition("⟦")[2]
-        and "SmolLM" in found["chat-default-system-differs"]["cause"]
-    )
+    assert "SmolLM" in found["chat-default-system-differs"]["cause"]
+    # Each finding marks its own difference, and not the other's.
+    system, think = ("".join(re.findall("⟦(.*?)⟧", line)) for line in shown.splitlines() if "built:" in line)
+    assert system == "." and "<think>\\n\\n</think>" in think and "." not in think
     assert "0 of 2 identical" in edgeproof("check", "chatml", "a.tsv", cwd=tmp_path, status=1).stdout
 
 
@@ -271,3 +272,15 @@ def test_known_ids():
     case = Conversation.of([turn("user", "Hi")])
     (answer,) = smol_reference().answers(CHAT, [case])
     assert column_ids(answer)[-9:] == [4093, 198, 26843, 2, 198, 1, 520, 9531, 198]
+
+
+def test_a_mistyped_role_is_named_with_its_line(tiny_folder, tmp_path, capsys):
+    def write(role):
+        (tmp_path / "a.jsonl").write_text("\n".join(json.dumps([turn(each, "a")]) for each in ("user", role)))
+        options = {"chat": True, "chat_template": template(tmp_path), "corpus": tmp_path / "a.jsonl"}
+        return reference(tiny_folder, tmp_path / "a.tsv", **options)
+
+    for role in ("User", "user "):
+        with pytest.raises(EdgeproofError, match=f'line 2: the role "{role}" should be "user"'):
+            write(role)
+    assert write("human") == 2 and 'line 2: the role "human" is none of' in capsys.readouterr().err

@@ -21,6 +21,8 @@ from edgeproof.conformance.search.unicode_inputs import sweep
 from edgeproof.llama.gguf_header import read_metadata
 from edgeproof.llama.source import vocabulary
 from edgeproof.models.pre_tokenizers import QWEN2_PATTERN
+from edgeproof.results.conformance import Finding
+from edgeproof.wording.conformance import aligned
 
 reference = cache(Reference)
 
@@ -101,6 +103,9 @@ def test_greedys_faults_are_named_separately():
     found = causes("greedy", XLMR, 1500, task=PAIR.task)
     text_faults = {"word-marker-off", "longest-match", "lowercase-added", "precompiled-off"}
     assert text_faults | {"pair-separator-missing", "truncation-cuts-end", "mask-by-pad-id"} <= set(found)
+    # Its example also lacks a separator, which comes first.
+    expected, actual, marked = aligned(Finding(**found["lowercase-added"]))
+    assert (expected[marked], actual[marked]) == ("▁A 62", "a 11")
 
 
 @pytest.mark.parametrize(

@@ -159,5 +159,5 @@ def test_a_bad_corpus_is_explained(folder, name, data, cause):
 
 
 def test_pair_corpora(folder):
-    assert list(read_pairs(saved(folder, "a.txt", "q\td\r\n"))) == [("q", "d", None)]
-    assert list(read_pairs(saved(folder, "a.csv", "Query;Document;max_len\nq;;8\n"))) == [("q", "", 8)]
+    assert list(read_pairs(saved(folder, "a.txt", "q\td\r\n"))) == [(1, "q", "d", None)]
+    assert list(read_pairs(saved(folder, "a.csv", "Query;Document;max_len\nq;;8\n"))) == [(2, "q", "", 8)]

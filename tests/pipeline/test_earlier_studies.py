@@ -181,7 +181,7 @@ def test_the_timings_of_another_machine_are_shown_and_kept(earlier):
 def test_a_new_version_of_a_job_keeps_its_results_in_sight(earlier, monkeypatch):
     earlier("every-kind")
     plan_study().save()
-    monkeypatch.setattr(CheckSpec, "version", 2)
+    monkeypatch.setattr(CheckSpec, "version", CheckSpec.version + 1)
     plan = plan_study()
     assert outdated(plan) == {
         "check": "another release of edgeproof made it, and this one does the job differently"

@@ -59,6 +59,7 @@ def test_the_gate_says_what_it_said():
         [
             ("pass", "identical"),
             ("unchecked", "hunt"),
+            ("unchecked", "hunt, inputs left out"),
             ("accepted", "character-dropped"),
             ("pass", "kv"),
             ("fail", "same-build"),

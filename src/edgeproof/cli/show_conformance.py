@@ -63,7 +63,12 @@ def show_hunt(result: HuntResult) -> None:
     if caveat := wording.segment_caveat(result.segment_ids):
         echo(caveat)
     count = len(result.findings)
-    echo(f"{plural(count, 'cause')} of disagreement" if count else "No disagreement found")
+    if count:
+        echo(f"{plural(count, 'cause')} of disagreement")
+    elif result.unexamined:
+        echo(f"{plural(result.unexamined, 'failing input')}, with no cause yet")
+    else:
+        echo("No disagreement found")
 
 
 def show_audit(result: AuditResult) -> None:

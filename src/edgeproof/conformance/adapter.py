@@ -16,6 +16,8 @@ SETTLE_SECONDS = 1.0  # After this much silence, no further lines are expected.
 BATCH_SECONDS = 0.5  # With a deadline, each batch should take about this long.
 # Give up on a program that has never answered after this many failures.
 MOST_FIRST_FAILURES = {"crash": 8, "hang": 2, "flood": 8}
+# Starts that take none of a hunt's time. With no limit, a program that crashes often would make a hunt endless.
+FREE_STARTS = 10
 _WRONG_LINE_COUNT = Failure("rubbish", "did not print exactly one line")
 
 
@@ -24,7 +26,8 @@ class Adapter:
 
     Each batch of requests ends with a marker: an earlier request whose answer is known. If the program prints a line
     too many or too few, the marker's answer arrives in the wrong position. The batch is then halved until only the
-    request that caused it is left.
+    request that caused it is left. If the lines are all there but the marker gets another answer, that is kept in
+    `changed_markers`.
     """
 
     def __init__(self, command: Sequence[str], timeout: float, is_answer: Callable[[bytes], object]) -> None:
@@ -38,7 +41,12 @@ class Adapter:
         self._name = " ".join(command)
         self._first_failures: list[Failure] = []
         self._paced_size = 1  # How many requests it answers in BATCH_SECONDS.
+        self._is_repeatable = True
+        self._is_our_worker = False
+        self.changed_markers: list[tuple[bytes, bytes, bytes]] = []  # The request, and its two answers.
+        self.starting_seconds = 0.0  # The time from each of its FREE_STARTS to its first line.
         self.restarts = 0
+        self.last_signal = 0  # The signal with which the program last crashed, if it did.
         self.has_short_timeouts = False
 
     def close(self, grace_seconds: float = 2.0) -> tuple[str, str]:
@@ -82,7 +90,7 @@ class Adapter:
                     size = len(batch) // 2
                     continue
                 lines = []
-            if lines and not all(self._is_answer(line) or line.startswith(b"!") for line in lines):
+            if lines and not self._are_answers(lines):
                 # Some lines are not answers, so their count does not show which request failed.
                 size = len(lines) // 2 + 1 if len(lines) > 1 else 1
                 continue
@@ -93,15 +101,21 @@ class Adapter:
         return answers
 
     def expect_a_first_answer(self, name: str) -> None:
-        """Treat the program as one that has not answered yet, and call it `name` in errors."""
-        self._name, self._has_answered = name, False
+        """The program is our worker, and the candidate in it has not answered yet. Call it `name` in errors."""
+        self._name, self._has_answered, self._is_our_worker = name, False, True
+
+    def forget_marker(self) -> None:
+        """Take the next marker from the requests to come, unless it is one that our own worker answers."""
+        if not self._is_our_worker:
+            self._marker, self._is_repeatable = None, True
 
     def require_an_answer(self) -> None:
         """Raise if the program has failed and has never answered."""
         if self._first_failures and not self._has_answered:
             raise EdgeproofError(
                 f"'{self._name}' answered none of its first {len(self._first_failures)} inputs: it "
-                f"{self._first_failures[-1].detail}. It must print and flush one line for each line that it reads."
+                f"{self._first_failures[-1].detail}. It must print and flush one line for each line that it reads. "
+                "If it is only slow to start, raise --timeout."
             )
 
     def _count_if_never_answered(self, failure: Failure) -> None:
@@ -113,13 +127,20 @@ class Adapter:
     def _exchange(self, batch: Sequence[bytes]) -> tuple[list[bytes], Failure | None]:
         """Send one batch and the marker. Returns the lines that came back, and the failure if there was one."""
         starting = self._process is None
+        # A program may load its vocabulary at the first request, so that counts as starting too.
+        is_free = (starting or not self._has_answered) and self.restarts < FREE_STARTS
+        began = last_line = time.monotonic()
         process = self._process = self._process or LineProcess(self.command)
         marker, known = self._marker or (batch[0], None)
         process.send(b"\n".join([*batch, marker, b""]))
         lines: list[bytes] = []
-        began = last_line = time.monotonic()
+        longest_wait = 0.0
         while True:
             if fresh := process.poll(0.1):
+                if lines:
+                    longest_wait = max(longest_wait, time.monotonic() - last_line)
+                elif is_free:
+                    self.starting_seconds += time.monotonic() - began
                 lines += fresh
                 last_line, self._has_answered = time.monotonic(), True
                 if starting and self._marker is None:
@@ -127,7 +148,9 @@ class Adapter:
                 starting = False
             idle = time.monotonic() - last_line
             if len(lines) > len(batch) and (
-                self._ends_with_marker(lines, known, batch.count(marker)) or idle > SETTLE_SECONDS
+                not self._is_repeatable  # Then there is no known answer to wait for.
+                or self._ends_with_marker(lines, known, batch.count(marker))
+                or idle > SETTLE_SECONDS + 2 * longest_wait
             ):
                 return self._without_marker(batch, lines)
             if len(batch) > 1 and lines and lines[-1] == known and idle > SETTLE_SECONDS:
@@ -139,11 +162,16 @@ class Adapter:
             if process.ended:
                 ending, log = self.close()
                 self.restarts += 1
+                self.last_signal = int(ending.split()[1]) if ending.startswith("signal") else 0
                 return lines, Failure("crash", f"ended with {ending}" + (f": {log}" if log else ""))
             allowed = self._seconds_for(batch[min(len(lines), len(batch) - 1)])
             start_allowance = self._start_seconds if starting else 0
             if idle > allowed + start_allowance:
                 return self._stop(lines, Failure("hang", f"gave no answer within {allowed:.3g} s"))
+
+    def _are_answers(self, lines: Sequence[bytes]) -> bool:
+        """An error that the program reports counts too."""
+        return all(self._is_answer(line) or line.startswith(b"!") for line in lines)
 
     def _seconds_for(self, request: bytes) -> float:
         return (
@@ -162,8 +190,13 @@ class Adapter:
         self, batch: Sequence[bytes], lines: list[bytes]
     ) -> tuple[list[bytes], Failure | None]:
         if len(lines) == len(batch) + 1:
-            if self._marker is None and lines[-1] and self._is_answer(lines[-1]):
-                self._marker = batch[0], lines[-1]
+            marker, first = self._marker or (batch[0], lines[0])
+            # After a stray line, the last one may be another request's answer, with the marker's still to come.
+            if self._is_answer(first) and lines[-1] != first and self._are_answers(lines[:-1]):
+                self.changed_markers.append((marker, first, lines[-1]))
+                self._is_repeatable = False
+            if first and self._is_answer(first):
+                self._marker = marker, first
             return lines[:-1], None
         if len(batch) == 1 and len(lines) == 3 and lines[0] == lines[2] and self._is_answer(lines[1]):
             # The first line answers the previous batch's marker. An equal answer had been taken for it.

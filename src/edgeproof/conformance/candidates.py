@@ -5,7 +5,7 @@ import os
 import shlex
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from time import monotonic
@@ -13,7 +13,18 @@ from typing import Any, Self
 
 from edgeproof.config.values import BUILDERS
 from edgeproof.conformance.adapter import Adapter
-from edgeproof.conformance.protocol import CHAT, DECODE, FLAGS, Answer, Failure, Mode, WorkerSpec
+from edgeproof.conformance.chat.limits import raise_if_over_a_limit
+from edgeproof.conformance.protocol import (
+    CHAT,
+    DECODE,
+    FLAGS,
+    Answer,
+    ChangedAnswer,
+    Failure,
+    Mode,
+    WorkerSpec,
+    agrees,
+)
 from edgeproof.conformance.reference_tokenizer import ReferenceOptions
 from edgeproof.conformance.tasks import TASKS
 from edgeproof.conformance.tasks.task import Task
@@ -49,9 +60,14 @@ class Candidate:
         self.versions: dict[str, str] = {}
         self.tasks: Sequence[str] = ("encode",)
         self.flags: Sequence[str] = ()
-        self.deadline: Callable[[], float] | None = None  # After this time, `ask` returns early.
+        self.deadline: Callable[[], float] | None = (
+            None  # After this time on its `clock`, `ask` returns early.
+        )
+        # By mode and request. If there are any, its answers depend on more than their inputs.
+        self.changed_answers: dict[tuple[Mode, bytes], ChangedAnswer] = {}
         self._timeout = timeout
         self._adapters: dict[tuple[str, ...], Adapter] = {}
+        self._last_modes: dict[tuple[str, ...], Mode] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -77,9 +93,21 @@ class Candidate:
         for adapter in self._adapters.values():
             adapter.has_short_timeouts = True
 
+    def clock(self) -> float:
+        """Seconds that stand still while the candidate starts. A hunt's budget is measured in these."""
+        return monotonic() - sum(adapter.starting_seconds for adapter in self._adapters.values())
+
     @property
     def is_late(self) -> bool:
-        return self.deadline is not None and monotonic() > self.deadline()
+        return self.deadline is not None and self.clock() > self.deadline()
+
+    def begin_job(self) -> None:
+        """Keep an earlier check or hunt from affecting the next. If its answers changed then, it starts afresh."""
+        for adapter in self._adapters.values():
+            if self.changed_answers:
+                adapter.close()
+            adapter.forget_marker()
+        self.changed_answers.clear()
 
     def require_an_answer(self) -> None:
         """Raise if it has failed on every input. That is a mistake in its set-up, and not a finding."""
@@ -105,11 +133,36 @@ class Candidate:
                 lambda line: is_canonical(line) or task.normalize_answer(line) is not None,
             )
         lines = [prefix + line for line in requests] if prefix else requests
-        answers = self._adapters[key].ask(lines, give_up, (lambda: self.is_late) if self.deadline else None)
+        adapter = self._adapters[key]
+        if self._last_modes.setdefault(key, mode) != mode:
+            adapter.forget_marker()  # So that a marker is always a request of the mode that is being asked.
+            self._last_modes[key] = mode
+        answers = adapter.ask(lines, give_up, (lambda: self.is_late) if self.deadline else None)
+        while adapter.changed_markers:
+            marker, *both = adapter.changed_markers.pop(0)
+            first, later = (line if is_canonical(line) else _read_answer(line, task) for line in both)
+            self._compare_answers(mode, marker, first, later)
         return [
             each if isinstance(each, Failure) or is_canonical(each) else _read_answer(each, task)
             for each in answers
         ]
+
+    def ask_again(self, mode: Mode, answered: Mapping[bytes, Answer]) -> dict[bytes, Answer]:
+        """Repeat the requests that it has answered, and return the new answers. See `changed_answers`.
+
+        They are repeated in reverse, so that one follows itself, and the others follow another input than before.
+        """
+        requests = [request for request in reversed(list(answered)) if isinstance(answered[request], bytes)]
+        again = dict(zip(requests, self.ask(mode, requests, give_up=lambda: True), strict=False))
+        for request, later in again.items():
+            self._compare_answers(mode, request, answered[request], later)
+        return again
+
+    def _compare_answers(self, mode: Mode, request: bytes, first: Answer, later: Answer) -> None:
+        # These two depend on timing, so they are reported as what they are, and as nothing more.
+        is_timing = isinstance(later, Failure) and later.kind in ("hang", "flood")
+        if isinstance(first, bytes) and not is_timing and not agrees(first, later):
+            self.changed_answers.setdefault((mode, request), ChangedAnswer(first, later))
 
 
 class CommandCandidate(Candidate):
@@ -189,6 +242,18 @@ class _GgufCandidate(WorkerCandidate):
         if mode.task == CHAT.task:
             compile_prompt_library()  # In the worker, compiling would look like a hang.
         return super()._route(mode)
+
+    def ask(
+        self, mode: Mode, requests: Sequence[bytes], give_up: Callable[[], bool] = lambda: False
+    ) -> list[Answer]:
+        adapter = self._adapters[tuple(self._command)]
+        adapter.last_signal = 0
+
+        def after_a_failure() -> bool:
+            raise_if_over_a_limit(adapter.last_signal, "In llama.cpp, the GGUF's chat template")
+            return give_up()
+
+        return super().ask(mode, requests, after_a_failure)
 
 
 class _PickledCandidate(WorkerCandidate):

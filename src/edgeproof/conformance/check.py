@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import cache
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from edgeproof.conformance.candidates import Candidate
 from edgeproof.conformance.known_references import reference_behind
@@ -14,6 +14,7 @@ from edgeproof.conformance.protocol import (
     EXPERIMENT_SECONDS,
     Answer,
     Case,
+    Failure,
     Mode,
     StoredIds,
     agrees,
@@ -22,7 +23,7 @@ from edgeproof.conformance.protocol import (
 )
 from edgeproof.conformance.segments import SegmentTracker
 from edgeproof.conformance.tasks import TASKS
-from edgeproof.conformance.tsv import ROW_KEYS, read_batches
+from edgeproof.conformance.tsv import ROW_KEYS, Batch, TsvCoverage, read_batches
 from edgeproof.results.conformance import CauseRecord, CheckResult, Counts, Mismatch, ReferenceIdentity
 from edgeproof.system.files import MIB
 from edgeproof.system.progress import bar
@@ -36,6 +37,9 @@ MAX_CATEGORIES = 200
 EXAMPLES = 5
 LOOKED_AT = 200  # Examples are chosen from this many mismatches of each category.
 MAX_KEPT_BYTES = 32 * MIB
+REPEATS = (
+    64  # How many rows are asked twice: the first of each category, and the first to fail in each batch.
+)
 
 
 def _as_the_reference_wrote_it(
@@ -110,6 +114,116 @@ class _Examples:
         return sorted(list(distinct.values())[:EXAMPLES], key=lambda mismatch: mismatch.line or 0)
 
 
+class _Row(NamedTuple):
+    """A row of the TSV, with the candidate's first answer."""
+
+    category: str
+    mode: Mode
+    line: int
+    request: bytes
+    expected: bytes
+    actual: Answer
+
+    @property
+    def case(self) -> Case:
+        case: Case = TASKS[self.mode.task].case_of_request(self.request)
+        return case
+
+
+class _Checker:
+    """Asks the candidate for each batch of rows, and counts and keeps the mismatches."""
+
+    def __init__(self, candidate: Candidate, keep: int, explainer: LazyExplainer | None) -> None:
+        self._candidate, self._keep, self._explainer = candidate, keep, explainer
+        self._kept_bytes = 0
+        self._watched: list[
+            _Row
+        ] = []  # Rows that the candidate is asked again, now or as its adapter's marker.
+        self._changed: list[_Row] = []  # Those that then got another answer.
+        self._repeats: Counter[tuple[str, Mode]] = Counter()
+        self.asked_twice = 0
+        self.totals: Counter[str] = Counter()
+        self.wrong: Counter[str] = Counter()
+        self.mismatches: list[Mismatch] = []
+        self.segments, self.examples = SegmentTracker(), _Examples()
+
+    def check(self, batch: Batch) -> None:
+        answers = self._candidate.ask(batch.mode, batch.requests)
+        category = batch.settings.get("category", "all")
+        if category not in self.totals and len(self.totals) >= MAX_CATEGORIES:
+            category = "other"
+        self.totals[category] += len(answers)
+        if TASKS[batch.mode.task].has_segments:
+            self.segments.record(batch.expected, answers)
+
+        def row(index: int) -> _Row:
+            columns = batch.lines, batch.requests, batch.expected, answers
+            return _Row(category, batch.mode, *(column[index] for column in columns))  # type: ignore[arg-type]
+
+        suspects = () if answers == batch.expected else range(len(answers))
+        wrong = [index for index in suspects if not agrees(batch.expected[index], answers[index])]
+        watched = self._rows_to_watch(category, batch.mode, answers)
+        others = range(len(answers)) if self._candidate.changed_answers else wrong[:REPEATS]
+        repeated = [row(index) for index in sorted({*watched, *others})]
+        hung = self._ask_again(batch.mode, repeated)
+        for index in wrong:
+            self._add_mismatch(row(index), answers[index])
+        self._add_changed_rows([*self._watched, *repeated], hung)
+        self._watched += [row(index) for index in watched if batch.lines[index] not in hung]
+        if self._candidate.changed_answers:
+            self._watched.clear()
+
+    def _rows_to_watch(self, category: str, mode: Mode, answers: list[Answer]) -> list[int]:
+        count = min(REPEATS - self._repeats[category, mode], len(answers))
+        self._repeats[category, mode] += count
+        may_be_markers = (
+            index for index, answer in enumerate(answers) if isinstance(answer, bytes) and answer
+        )
+        return sorted({*range(count), *islice(may_be_markers, 1)})
+
+    def _ask_again(self, mode: Mode, rows: list[_Row]) -> dict[int, Answer]:
+        """Returns the failures on rows that it answered the first time, by line."""
+        first_answers: dict[bytes, Answer] = {}
+        for row in rows:
+            first_answers.setdefault(row.request, row.actual)
+        again = self._candidate.ask_again(mode, first_answers)
+        self.asked_twice += len(again)
+        return {row.line: answer for row in rows if isinstance(answer := again.get(row.request), Failure)}
+
+    def _add_changed_rows(self, rows: list[_Row], failures: dict[int, Answer]) -> None:
+        if not (self._candidate.changed_answers or failures):
+            return
+        for row in rows:
+            changed = self._candidate.changed_answers.get((row.mode, row.request))
+            later = changed.later if changed else failures.get(row.line)
+            if changed:
+                self._changed.append(row)
+            if later is not None and agrees(row.expected, row.actual):
+                self._add_mismatch(row, later, is_repeat=True)
+
+    def _add_mismatch(self, row: _Row, answer: Answer, is_repeat: bool = False) -> None:
+        self.wrong[row.category] += 1
+        if self._explainer and not self._candidate.changed_answers:
+            self._explainer.add(row.category, row.mode, row.case, row.expected, answer)
+        is_kept = len(self.mismatches) < self._keep and self._kept_bytes <= MAX_KEPT_BYTES
+        if not (is_kept or self.examples.wants(row.category)):
+            return
+        mismatch = describe(row.mode, row.case, row.expected, answer, is_repeat).replace(line=row.line)
+        if self.examples.wants(row.category):
+            self.examples.add(row.category, mismatch)
+        if is_kept:
+            self.mismatches.append(mismatch)
+            self._kept_bytes += len(row.request) + len(row.expected)
+
+    def causes(self) -> list[CauseRecord]:
+        if not self._candidate.changed_answers:
+            return self._explainer.causes() if self._explainer else []
+        from edgeproof.conformance.diagnosis.unrepeatable import check_causes
+
+        changed = [(row.category, row.mode, row.case, row.actual) for row in self._changed]
+        return check_causes(changed, self.wrong.total() - len(changed))
+
+
 def run_check(
     candidate: Candidate,
     reference: Path,
@@ -124,40 +238,13 @@ def run_check(
     causes of all of them. `task_name` is the task of a TSV that has no `# task:` line. `tokenizer` names the tokenizer
     that wrote the TSV, which is used to spell the tokens of the examples.
     """
-    mismatches: list[Mismatch] = []
-    totals: Counter[str] = Counter()
-    identical: Counter[str] = Counter()
-    segments, examples = SegmentTracker(), _Examples()
-    kept_bytes = 0
+    candidate.begin_job()
+    checker, coverage = _Checker(candidate, keep, explainer), TsvCoverage()
     with bar("Checking", unit=" cases") as progress:
-        for batch in read_batches(reference, task_name):
-            answers = candidate.ask(batch.mode, batch.requests)
-            task = TASKS[batch.mode.task]
-            category = batch.settings.get("category", "all")
-            name = category if category in totals or len(totals) < MAX_CATEGORIES else "other"
-            if task.has_segments:
-                segments.record(batch.expected, answers)
-            suspects = () if answers == batch.expected else range(len(answers))
-            wrong = [index for index in suspects if not agrees(batch.expected[index], answers[index])]
-            for index in wrong:
-                request, expected = batch.requests[index], batch.expected[index]
-                if explainer:
-                    explainer.add(
-                        category, batch.mode, task.case_of_request(request), expected, answers[index]
-                    )
-                is_kept = len(mismatches) < keep and kept_bytes <= MAX_KEPT_BYTES
-                if is_kept or examples.wants(name):
-                    mismatch = describe(batch.mode, task.case_of_request(request), expected, answers[index])
-                    mismatch.line = batch.lines[index]
-                    if examples.wants(name):
-                        examples.add(name, mismatch)
-                    if is_kept:
-                        mismatches.append(mismatch)
-                        kept_bytes += len(request) + len(expected)
-            totals[name] += len(answers)
-            identical[name] += len(answers) - len(wrong)
-            progress.update(len(answers))
-    shown = examples.chosen()
+        for batch in read_batches(reference, task_name, coverage):
+            checker.check(batch)
+            progress.update(len(batch.lines))
+    shown, segments, totals = checker.examples.chosen(), checker.segments, checker.totals
     original = reference_behind(batch.settings, tokenizer) if shown or segments.needs_the_tokenizer else None
     has_segments = original.has_segments if original and segments.needs_the_tokenizer else None
     spellings = candidate.spellings() if shown and not original else {}
@@ -167,10 +254,16 @@ def run_check(
         **candidate.metadata,
         reference=ReferenceIdentity(file=str(reference), **settings),
         total=totals.total(),
-        identical=identical.total(),
+        identical=totals.total() - checker.wrong.total(),
         segment_ids=segments.state(has_segments),
-        categories={name: Counts(total=total, identical=identical[name]) for name, total in totals.items()},
-        mismatches=mismatches,
+        categories={
+            name: Counts(total=total, identical=total - checker.wrong[name]) for name, total in totals.items()
+        },
+        mismatches=checker.mismatches,
         examples=[with_tokens(each, original, spellings) for each in shown],
-        causes=explainer.causes() if explainer else [],
+        causes=checker.causes(),
+        written_cases=coverage.cases,
+        asked_twice=checker.asked_twice,
+        left_out=coverage.left_out.records(),
+        corpus_rows=coverage.left_out.corpus_rows(),
     )

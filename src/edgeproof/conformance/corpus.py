@@ -134,15 +134,20 @@ def _rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
         raise EdgeproofError(f"{path} holds no text.")
 
 
-def read_texts(path: Path, column: str = "text") -> Iterator[str]:
+def numbered_texts(path: Path, column: str = "text") -> Iterator[tuple[int, str]]:
+    """Each text with its line."""
     column = column.strip().lower()
-    return (row[column] for _, row in _rows(path, [column]))
+    return ((number, row[column]) for number, row in _rows(path, [column]))
 
 
-def read_pairs(path: Path) -> Iterator[tuple[str, str, int | None]]:
-    """Each row's query, document and max_len. max_len is None if the row has none."""
+def read_texts(path: Path, column: str = "text") -> Iterator[str]:
+    return (text for _, text in numbered_texts(path, column))
+
+
+def read_pairs(path: Path) -> Iterator[tuple[int, str, str, int | None]]:
+    """Each row's line, query, document and max_len. max_len is None if the row has none."""
     for number, row in _rows(path, ["query", "document"]):
         max_len = "" if row.get("max_len") is None else str(row["max_len"]).strip().removesuffix(".0")
         if max_len and not (max_len.isdecimal() and len(max_len) < 10 and int(max_len)):
             raise bad_line(path, number, f"max_len '{max_len[:30]}' is not a positive whole number.")
-        yield row["query"], row["document"], int(max_len) if max_len else None
+        yield number, row["query"], row["document"], int(max_len) if max_len else None

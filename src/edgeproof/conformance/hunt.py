@@ -3,24 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from itertools import islice
 from pathlib import Path
 from time import monotonic
+from typing import Literal
 
 from edgeproof.conformance.candidates import Candidate
 from edgeproof.conformance.corpus import Corpus
 from edgeproof.conformance.diagnosis.findings import finding, merge_findings, one_unicode_version
 from edgeproof.conformance.diagnosis.triage import Triage
+from edgeproof.conformance.diagnosis.unrepeatable import hunt_findings
 from edgeproof.conformance.export import Entry, write_tsv
-from edgeproof.conformance.protocol import PAIR, Mode
+from edgeproof.conformance.left_out import LeftOutTally
+from edgeproof.conformance.protocol import DECODE, ENCODE, PAIR, Mode
 from edgeproof.conformance.reference import Reference
 from edgeproof.conformance.search.coverage import Coverage
 from edgeproof.conformance.search.generators import generators_for, select_generators
-from edgeproof.conformance.search.schedule import interleave
+from edgeproof.conformance.search.plan import merged_plan, plan_record
+from edgeproof.conformance.search.schedule import Schedule
 from edgeproof.conformance.search.searcher import MismatchSearcher
 from edgeproof.conformance.tasks import TASKS
 from edgeproof.errors import EdgeproofError
 from edgeproof.results.conformance import (
+    Finding,
     HuntResult,
     ModeRecord,
     ReferenceIdentity,
@@ -30,6 +34,8 @@ from edgeproof.results.conformance import (
 SEARCH_UNTIL = (0.6, 0.9)
 # How far past its time the current batch, or the current diagnosis, may run before it is cut off.
 SEARCH_GRACE_SECONDS, DIAGNOSIS_GRACE_SECONDS = 1.0, 3.0
+# However small the budget, ordinary text may take this long. Once some of it has failed, the hunt waits less.
+ORDINARY_SECONDS, FAILING_ORDINARY_SECONDS = 60.0, 5.0
 NAMING_SECONDS = 5.0  # Extra time at the end, for naming the sets that the failing characters belong to.
 
 
@@ -52,34 +58,44 @@ def _search(
     """Search until `share` of the time is used. While nothing has been found, go on until all of it is."""
 
     def end() -> float:
-        return began + seconds * (share if searcher.found else 1)
+        planned = seconds * (share if searcher.found else 1)
+        if searcher.is_on_ordinary_text or not searcher.tried.total():
+            return began + max(planned, FAILING_ORDINARY_SECONDS if searcher.found else ORDINARY_SECONDS)
+        return began + planned
 
     candidate.deadline = lambda: end() + max(SEARCH_GRACE_SECONDS, seconds / 20)
-    searcher.search(lambda: monotonic() > end())
+    searcher.search(lambda: candidate.clock() > end())
 
 
 def _diagnose(
     candidate: Candidate, searcher: MismatchSearcher, triage: Triage, began: float, seconds: float
 ) -> None:
     """Move the searcher's mismatches into groups. Even if they were found late, they get a share of the time."""
-    end = max(began + seconds, monotonic() + seconds * (1 - SEARCH_UNTIL[-1]))
+    end = max(began + seconds, candidate.clock() + seconds * (1 - SEARCH_UNTIL[-1]))
     candidate.deadline = lambda: end + DIAGNOSIS_GRACE_SECONDS
-    searcher.found = triage.add_all(searcher.found, lambda: monotonic() > end)
+    searcher.found = triage.add_all(
+        searcher.found, lambda: candidate.clock() > end or bool(candidate.changed_answers)
+    )
 
 
 def _search_and_diagnose(
     candidate: Candidate, reference: Reference, searcher: MismatchSearcher, seconds: float
-) -> Triage | None:
-    """None if no mismatch was found."""
-    began, triage = monotonic(), None
+) -> list[Finding]:
+    began, triage = candidate.clock(), None
     for share in SEARCH_UNTIL:
         _search(candidate, searcher, began, seconds, share)
-        if searcher.found:
+        if searcher.found and not candidate.changed_answers:
             triage = triage or Triage(candidate, reference, searcher.found[0].mode.task)
             _diagnose(candidate, searcher, triage, began, seconds)
-        if monotonic() > began + seconds:
+        if candidate.clock() > began + seconds:
             break
-    return triage
+    naming_ends = candidate.clock() + max(NAMING_SECONDS, seconds / 10)
+    candidate.deadline = lambda: naming_ends
+    faults = list(triage.faults()) if triage and not candidate.changed_answers else []
+    if candidate.changed_answers:
+        searcher.found = []
+        return hunt_findings(candidate, reference, searcher.every_found)
+    return [finding(group, reference, triage.diagnoser) for group in faults] if triage else []
 
 
 def _modes(candidate: Candidate, reference: Reference, task: str | None) -> list[Mode]:
@@ -91,36 +107,45 @@ def _modes(candidate: Candidate, reference: Reference, task: str | None) -> list
     )
 
 
+def _lacking(
+    candidate: Candidate, reference: Reference, options: HuntOptions
+) -> dict[str, Literal["candidate", "reference"]]:
+    """The tasks that a hunt of a whole tokenizer would do, but that one side cannot."""
+    if options.task or options.only or ENCODE.task not in candidate.tasks:
+        return {}
+    if DECODE.task not in candidate.tasks:
+        return {DECODE.task: "candidate"}
+    return {mode.task: "reference" for mode in candidate.modes() if not reference.can_do(mode.task)}
+
+
 def run_hunt(candidate: Candidate, reference: Reference, options: HuntOptions) -> HuntResult:
     began = monotonic()
+    candidate.begin_job()
     modes = _modes(candidate, reference, options.task)
-    generators = select_generators(
-        generators_for(reference, modes, options.seed, options.corpus), options.only
-    )
+    available = generators_for(reference, modes, options.seed, options.corpus)
+    generators = select_generators(available, options.only)
     index, count = options.shard
-    searcher = MismatchSearcher(
-        candidate, reference, islice(interleave(generators), index, None, count), options.most_cases
-    )
+    schedule = Schedule(generators, index, count)
+    # This shows the first batch to the reference, so that loading that takes none of the budget either.
+    searcher = MismatchSearcher(candidate, reference, schedule.batches(), options.most_cases)
     try:
-        triage = _search_and_diagnose(candidate, reference, searcher, options.seconds - (monotonic() - began))
-        naming_ends = monotonic() + max(NAMING_SECONDS, options.seconds / 10)
-        candidate.deadline = lambda: naming_ends
-        faults = list(triage.faults()) if triage else []
+        findings = merge_findings(_search_and_diagnose(candidate, reference, searcher, options.seconds))
     finally:
         candidate.deadline = None
     candidate.require_an_answer()
-    if searcher.finished and not searcher.coverage.cases and count == 1 and options.task:
-        raise reference.all_rejected_error()
-    findings = (
-        merge_findings(finding(group, reference, triage.diagnoser) for group in faults) if triage else []
-    )
+    if searcher.refused.total() and not searcher.tried.total() and not searcher.stopped_by and count == 1:
+        raise EdgeproofError(searcher.left_out.nothing_left_message())
+    plan = plan_record(available, generators, schedule, searcher)
     return HuntResult(
         candidate=candidate.name,
         reference=ReferenceIdentity(**reference.identity, **TASKS[modes[0].task].identity(reference)),
         seed=options.seed,
         modes=[ModeRecord(**mode._asdict()) for mode in dict.fromkeys(each.mode for each in generators)],
         cases=searcher.coverage.cases.total(),
-        complete=searcher.finished and not searcher.skipped,
+        complete=not searcher.stopped_by and not searcher.skipped.total(),
+        plan=plan.replace(lacking=_lacking(candidate, reference, options)),
+        left_out=searcher.left_out.records(),
+        corpus_rows=searcher.left_out.corpus_rows(),
         unexamined=len(searcher.found) + searcher.not_kept,
         segment_ids=searcher.segments.state(reference.has_segments) if PAIR in modes else None,
         coverage=searcher.coverage.record(with_bitmaps=count > 1),
@@ -138,14 +163,20 @@ def merge_shards(shards: Sequence[HuntResult]) -> HuntResult:
     if len(shards) == 1:
         return shards[0]
     coverage = Coverage(shards[0].coverage.vocabulary_size)
+    left_out = LeftOutTally()
     for shard in shards:
         coverage.add_shard(shard.coverage)
+        left_out.add_records(shard.left_out, shard.corpus_rows)
+    plans = [shard.plan for shard in shards if shard.plan]
     states = [shard.segment_ids for shard in shards]
     return shards[0].replace(
         cases=sum(shard.cases for shard in shards),
         unexamined=sum(shard.unexamined for shard in shards),
         seconds=sum(shard.seconds for shard in shards),
         complete=all(shard.complete for shard in shards),
+        plan=merged_plan(plans) if len(plans) == len(shards) else None,
+        left_out=left_out.records(),
+        corpus_rows=left_out.corpus_rows(),
         segment_ids=next((state for state in ("unchecked", "checked") if state in states), None),
         coverage=coverage.record(with_bitmaps=False),
         findings=one_unicode_version(merge_findings(found for shard in shards for found in shard.findings)),
@@ -160,6 +191,7 @@ def write_shrunk_cases(
         (
             Mode(example.task, example.add_special, example.parse_special),
             found.id,
+            None,
             task.case_of_mismatch(example),
         )
         for found in result.findings

@@ -16,12 +16,14 @@ if TYPE_CHECKING:
 Spellings = Mapping[int, str]
 
 
-def describe(mode: Mode, case: Case, expected: bytes, actual: Answer) -> Mismatch:
+def describe(mode: Mode, case: Case, expected: bytes, actual: Answer, is_repeat: bool = False) -> Mismatch:
     task = TASKS[mode.task]
     fields = task.fields(case, expected, None if isinstance(actual, Failure) else actual)
     mismatch = Mismatch(**fields, **mode._asdict(), shown=task.show(mode, case))
     if isinstance(actual, Failure):
         mismatch.error = f"{actual.kind}: {actual.detail}"
+    if is_repeat:
+        mismatch.is_repeat = True
     return mismatch
 
 
@@ -49,6 +51,11 @@ def _alignment(example: Mismatch, spellings: Spellings) -> Json:
     sides = zip(zip(expected, right, strict=True), zip(actual, given, strict=True), strict=False)
     shared = list(takewhile(lambda tokens: tokens[0] == tokens[1], sides))
     return {"first_difference": len(shared), "expected_tokens": right, "actual_tokens": given}
+
+
+def first_difference(mode: Mode, case: Case, one: bytes, other: bytes) -> int:
+    """The index of the first token in which two answers differ, or of the first character if they are texts."""
+    return int(_alignment(describe(mode, case, one, other), {})["first_difference"])
 
 
 def with_tokens(

@@ -78,6 +78,14 @@ class WorkerSpec(NamedTuple):
 Case = str | Compound
 Answer = bytes | Failure
 
+
+class ChangedAnswer(NamedTuple):
+    """Two different answers of a candidate to one request."""
+
+    first: bytes
+    later: Answer
+
+
 IDS = rb"(?:(?:0|[1-9][0-9]{0,17}+)(?:,(?:0|[1-9][0-9]{0,17}+))*+)?"
 _LOOSE_IDS = re.compile(rb" *(?:[0-9]{1,18} *(?:, *[0-9]{1,18} *)*+)?")
 CANONICAL_IDS = re.compile(IDS)

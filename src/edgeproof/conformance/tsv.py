@@ -1,18 +1,20 @@
 """Reference TSVs, read as a stream."""
 
 import codecs
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from edgeproof.conformance.left_out import LeftOutTally
 from edgeproof.conformance.protocol import CANONICAL_IDS, FLAGS, BadRow, Mode, checked_text
 from edgeproof.conformance.tasks import TASKS
 from edgeproof.conformance.tasks.task import Task
 from edgeproof.errors import EdgeproofError
 from edgeproof.system.files import MIB, not_utf8
-from edgeproof.system.text import escape
+from edgeproof.system.text import escape, printable
 
 MAX_LINE_BYTES = 64 * MIB
 BATCH_CASES = 2048
@@ -23,6 +25,7 @@ _TASK_BY_WIDTH = {
 _PLAIN_TASK = Mode().task
 # These settings describe the rows. The others say where the answers came from.
 ROW_KEYS = ("task", "category")
+CASES_KEY = "cases"
 _KEYS = (
     *("tokenizer", "tokenizer_sha256", "tokenizers", "library", "family", "truncation"),
     *("chat_template_sha256", "transformers", *FLAGS, *ROW_KEYS),
@@ -38,6 +41,20 @@ class Batch:
     lines: list[int] = field(default_factory=list)
     requests: list[bytes] = field(default_factory=list)
     expected: list[bytes] = field(default_factory=list)
+
+
+@dataclass
+class TsvCoverage:
+    """What a TSV says that it was written with, and without. If several were joined into one, their counts add up."""
+
+    cases: int | None = None
+    left_out: LeftOutTally = field(default_factory=LeftOutTally)
+
+    def add_comment(self, comment: bytes) -> None:
+        key, value = _key_and_value(comment)
+        if key == CASES_KEY and re.fullmatch("[0-9]{1,12}", value):
+            self.cases = (self.cases or 0) + int(value)
+        self.left_out.add_setting(key, printable(value))
 
 
 def comment_lines(settings: Mapping[str, object]) -> bytes:
@@ -58,10 +75,15 @@ def _parse_row(columns: list[bytes], labelled: Task[Any] | None) -> tuple[str, b
     return tasks[width].name, *tasks[width].read_row(columns[:width])
 
 
-def _setting(comment: bytes) -> dict[str, str]:
+def _key_and_value(comment: bytes) -> tuple[str, str]:
+    """Of `# key: value`. The key is empty if there is no colon."""
     key, colon, value = comment.decode(errors="replace").strip('"#\t ').partition(":")
-    key, value = key.strip().lower(), value.strip()
-    if not colon or key not in _KEYS:
+    return key.strip().lower() if colon else "", value.strip()
+
+
+def _setting(comment: bytes) -> dict[str, str]:
+    key, value = _key_and_value(comment)
+    if key not in _KEYS:
         return {}
     if key == "task":  # If the value is not a task's name, the line is an ordinary comment.
         return {key: value.lower()} if value.lower() in TASKS else {}
@@ -80,10 +102,12 @@ def _labelled_task(settings: Mapping[str, str]) -> Task[Any] | None:
     return task if task.needs_label else None
 
 
-def read_batches(path: Path, task_name: str | None = None) -> Iterator[Batch]:
+def read_batches(
+    path: Path, task_name: str | None = None, coverage: TsvCoverage | None = None
+) -> Iterator[Batch]:
     """The file's cases. A setting applies to the rows after it. A file without cases is an error.
 
-    `task_name` is the task of a file that has no `# task:` line.
+    `task_name` is the task of a file that has no `# task:` line. `coverage` is filled in from the comments.
     """
     settings = {"task": task_name} if task_name else {}
     labelled = _labelled_task(settings)
@@ -102,6 +126,8 @@ def read_batches(path: Path, task_name: str | None = None) -> Iterator[Batch]:
                     line = line.removeprefix(codecs.BOM_UTF8)
                 line = line.rstrip(b"\r\n")
                 if line.startswith((b"#", b'"#')) or not line.strip(b" "):
+                    if coverage:
+                        coverage.add_comment(line)
                     if changed := _setting(line):
                         settings = settings | changed
                         labelled = _labelled_task(settings)

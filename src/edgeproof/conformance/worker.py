@@ -10,6 +10,7 @@ import inspect
 import json
 import os
 import runpy
+import signal
 import sys
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 
+from edgeproof.conformance.chat import limits
 from edgeproof.conformance.protocol import (
     CHAT,
     CHAT_DATE,
@@ -58,7 +60,19 @@ class GgufService:
         from edgeproof.llama.prompts import PromptBuilder
 
         source = read_text(Path(template).expanduser(), 4) if template else None
-        return PromptBuilder(self._vocabulary, builder, source, CHAT_DATE).ids
+        prompt_builder = PromptBuilder(self._vocabulary, builder, source, CHAT_DATE)
+        limits.limit_memory()
+        return prompt_builder.ids
+
+    def _chat(self, line: bytes) -> bytes:
+        build = self._prompt_builder()
+        try:
+            with limits.limited_time(limits.RENDER_SECONDS + len(line) * limits.SECONDS_PER_CHARACTER):
+                return ids_column(build(a2b_base64(line)))
+        except (EdgeproofError, MemoryError) as error:
+            if isinstance(error, MemoryError) or "std::bad_alloc" in str(error):
+                signal.raise_signal(limits.OUT_OF_MEMORY)
+            raise
 
     def _stream(self, line: bytes) -> bytes:
         """Holds back a character's first bytes until the rest arrive, as llama-server and our engine do."""
@@ -73,7 +87,7 @@ class GgufService:
             "encode": lambda line: ids_column(encode(a2b_base64(line), add_special, parse_special)),
             "decode": lambda line: b2a_base64(decode(column_ids(line)), newline=False),
             "stream": self._stream,
-            "chat": lambda line: ids_column(self._prompt_builder()(a2b_base64(line))),
+            "chat": self._chat,
         }
         return handlers[task]
 

@@ -25,7 +25,7 @@ _MUST_MATCH_THE_TSV = {
 
 
 class CheckSpec(CandidateFields, ReferenceFields):
-    name, version, libraries = "check", 1, (*REFERENCE_LIBRARIES, "llama-cpp-python")
+    name, version, libraries = "check", 2, (*REFERENCE_LIBRARIES, "llama-cpp-python")
 
     reference: PathText | None = None
     chat: bool = False

@@ -30,7 +30,7 @@ def _as_shard(value: object) -> str:
 
 
 class HuntSpec(CandidateFields, CorpusFields):
-    name, version, libraries = "hunt", 1, (*REFERENCE_LIBRARIES, "llama-cpp-python")
+    name, version, libraries = "hunt", 2, (*REFERENCE_LIBRARIES, "llama-cpp-python")
 
     seconds: PositiveFloat = 60
     decode_command: str | None = None
@@ -77,14 +77,17 @@ class HuntSpec(CandidateFields, CorpusFields):
 
         # `check` runs one command, so it could not use a file that also held the cases of `decode_command`.
         left_out = "decode" if self.decode_command else None
-        count = write_shrunk_cases(result, reference, output, left_out)
-        say(f"Wrote {plural(count, 'case')} to {output}")
+        if output.is_file() and all(finding.task == left_out for finding in result.findings):
+            say(f"There are no new cases, so {output} was left as it is.")
+        else:
+            count = write_shrunk_cases(result, reference, output, left_out)
+            say(f"Wrote {plural(count, 'case')} to {output}")
         if any(finding.task == left_out for finding in result.findings):
             say("To pin the decoding cases too, hunt with --decode and that program as --command.")
 
 
 class MergeShardsSpec(JobSpec):
-    name, version = "merge-shards", 1
+    name, version = "merge-shards", 2
 
     shards: Annotated[tuple[PathText, ...], Field(min_length=1)]
 
@@ -104,6 +107,13 @@ def _require_one_whole_hunt(shards: Sequence[HuntResult]) -> None:
         for each in shards
     ):
         raise EdgeproofError("These shards differ in their candidate, their reference or their seed.")
+    planned = [
+        {name: counts.planned for name, counts in each.plan.generators.items()}
+        for each in shards
+        if each.plan
+    ]
+    if any(each != planned[0] for each in planned):
+        raise EdgeproofError("These shards planned different inputs. Give each the same --only and --corpus.")
     found = [each.shard or "1/1" for each in shards]
     if set(found) != {f"{number}/{count}" for number in range(1, count + 1)}:
         raise EdgeproofError(f"Name each shard of the hunt exactly once. These are {', '.join(found)}.")
@@ -144,7 +154,7 @@ def hunt(
     Args:
         candidate: The tokenizer under test: anything that `open_candidate` takes, or what it returns.
         tokenizer: The reference: its file, its folder, a hub id, `command:CMD`, or a `Reference`.
-        seconds: The time budget.
+        seconds: The time budget. Starting the candidate takes none of it, and ordinary text may run past it.
         command: In place of `candidate`, a program that speaks the adapter protocol.
         decode_command: Beside `command`, a program that turns ids into text.
         pairs: Hunt among pairs of a query and a document.

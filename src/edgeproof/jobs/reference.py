@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class ReferenceSpec(CorpusFields):
-    name, version, libraries = "reference", 1, REFERENCE_LIBRARIES
+    name, version, libraries = "reference", 2, REFERENCE_LIBRARIES
 
     output: Annotated[PathText, UNKEYED]
     max_len: tuple[int, ...] = ()

@@ -8,6 +8,7 @@ from edgeproof.results.record import Record, Result
 
 # The ids for mismatches that have no cause: no experiment explains them, or a hunt had no time to examine them.
 UNEXPLAINED, UNEXAMINED = "unexplained-mismatches", "unexamined-mismatches"
+UNREPEATABLE = "depends-on-earlier-inputs"  # The id for inputs that got two different answers.
 CodePoint = Annotated[int, Field(ge=0, le=0x10FFFF)]
 # What identifies a fault: the id alone for a `rule`, or else the id and the `characters` or `inputs` that it affects.
 Scope = Literal["rule", "characters", "inputs"]
@@ -30,6 +31,7 @@ class Mismatch(ModeRecord):
     actual: list[int] | str
     error: str | None = None
     line: int | None = None
+    is_repeat: bool = False  # The input was asked before, and got another answer then.
     # For a pair, whose query is `text`:
     document: str | None = None
     max_len: int | None = None
@@ -45,6 +47,10 @@ class Mismatch(ModeRecord):
     expected_tokens: list[str] = []
     actual_tokens: list[str] = []
     first_difference: int = 0
+    # For a finding whose example shows other faults too: where its own cause first shows in `expected` and in `actual`,
+    # and the prompt that the other faults alone give.
+    cause_positions: tuple[int, int] | None = None
+    prompt_without_cause: str | None = None
 
     @property
     def description(self) -> str:
@@ -138,6 +144,22 @@ class Counts(Record):
         return self
 
 
+class LeftOut(Record):
+    """Inputs that were never compared, because the reference refuses them for one reason."""
+
+    is_from_corpus: bool  # From the user's corpus, and not built in.
+    reason: str
+    count: NonNegativeInt
+    lines: list[int]  # In the user's corpus. Only the first are listed.
+
+
+class CorpusRows(Record):
+    """Of the user's corpus."""
+
+    read: NonNegativeInt
+    left_out: NonNegativeInt
+
+
 class TokenizerResult(Result):
     """About one tokenizer under test."""
 
@@ -149,7 +171,14 @@ class ConformanceResult(TokenizerResult):
     candidate: str = ""
 
 
-class CheckResult(ConformanceResult, Counts):
+class ComparisonResult(ConformanceResult):
+    """What `check` and `hunt` share. Results and TSVs of early versions did not record what was left out."""
+
+    left_out: list[LeftOut] = []
+    corpus_rows: CorpusRows | None = None
+
+
+class CheckResult(ComparisonResult, Counts):
     kind: Literal["check"] = "check"
     pre_tokenizer: str | None = None
     vocab_size: int | None = None
@@ -159,6 +188,8 @@ class CheckResult(ConformanceResult, Counts):
     mismatches: list[Mismatch]
     examples: list[Mismatch] = []  # A few that differ from each other, with their tokens.
     causes: list[CauseRecord] = []
+    written_cases: NonNegativeInt | None = None  # How many the TSV was written with, if it says.
+    asked_twice: NonNegativeInt = 0
 
 
 class CoverageRecord(Record):
@@ -169,14 +200,42 @@ class CoverageRecord(Record):
     bitmaps: dict[str, str] = {}  # Only a shard has these. They are needed to merge shards.
 
 
-class HuntResult(ConformanceResult):
+class InputCounts(Record):
+    """What became of the inputs that a hunt planned."""
+
+    planned: NonNegativeInt
+    tried: NonNegativeInt
+    refused: NonNegativeInt  # By the reference.
+    skipped: NonNegativeInt  # The candidate kept failing in their batch.
+    in_other_shards: NonNegativeInt
+
+    @property
+    def not_reached(self) -> int:
+        """Those that were still to come when the search stopped."""
+        return self.planned - self.tried - self.refused - self.skipped - self.in_other_shards
+
+
+class HuntPlan(Record):
+    generators: dict[str, InputCounts]
+    ordinary_text: (
+        InputCounts  # The built-in sentences, in each task. They are counted under `generators` too.
+    )
+    not_chosen: list[str]  # The generators that `only` left out.
+    stopped_by: Literal["seconds", "cases"] | None  # The limit that ended the search, if one did.
+    asked_twice: NonNegativeInt
+    # Tasks that a hunt does unless it is told otherwise, each with the side that cannot do it.
+    lacking: dict[str, Literal["candidate", "reference"]] = {}
+
+
+class HuntResult(ComparisonResult):
     kind: Literal["hunt"] = "hunt"
     reference: ReferenceIdentity
     seed: int
     shard: str | None = None  # As in "2/4", if it tried only that share of the inputs.
     modes: list[ModeRecord]
     cases: NonNegativeInt
-    complete: bool
+    complete: bool  # The search ran to its end. `plan` says which inputs that leaves untried.
+    plan: HuntPlan | None = None  # Early versions did not record it.
     unexamined: NonNegativeInt
     segment_ids: SegmentState | None = None
     coverage: CoverageRecord

@@ -5,9 +5,10 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from edgeproof.results.conformance import Finding, HuntResult, Mismatch, SegmentState
-from edgeproof.system.differences import hunks
+from edgeproof.system.differences import Hunk, hunks
 from edgeproof.system.text import SHOWN_CHARACTERS, escape, quoted
 from edgeproof.wording import first_few
+from edgeproof.wording.coverage import plan_sentence
 
 TOKENS_BEFORE, TOKENS_AFTER = 3, 8  # How many are shown around the first difference.
 # How many characters of a prompt are shown beside a difference, and of the difference itself.
@@ -15,37 +16,42 @@ PROMPT_CONTEXT, PROMPT_DIFFERENCE = 60, 240
 SHOWN_HUNKS = 8
 
 
+def _window(answer: list[int] | str, tokens: list[str], at: int) -> tuple[list[str], int]:
+    """The tokens around the one `at` this index, and its index among them. Decoded text is shown as one piece."""
+    if isinstance(answer, str):
+        return [quoted(answer[max(at - SHOWN_CHARACTERS // 2, 0) :])], 0
+    at = min(at, len(answer))
+    start, end = max(at - TOKENS_BEFORE, 0), at + TOKENS_AFTER
+    shown = [
+        f"{escape(token, 40)} {id}".strip()
+        for token, id in zip(tokens[start:end], answer[start:end], strict=False)
+    ]
+    before, after = ["..."] if start > 0 else [], ["..."] if len(answer) > end else []
+    return [*before, *shown, *after], len(before) + at - start
+
+
 def aligned(finding: Mismatch) -> tuple[list[str], list[str], int]:
-    """The expected and the actual tokens around their first difference, and its index in those two lists."""
-    first = finding.first_difference
-    start, end = max(first - TOKENS_BEFORE, 0), first + TOKENS_AFTER
+    """The expected and the actual tokens around the difference to mark, and its index in those two lists.
 
-    def window(answer: list[int] | str, tokens: list[str]) -> list[str]:
-        if isinstance(answer, str):
-            return [quoted(answer[max(first - SHOWN_CHARACTERS // 2, 0) :])]
-        shown = [
-            f"{escape(token, 40)} {id}".strip()
-            for token, id in zip(tokens[start:end], answer[start:end], strict=False)
-        ]
-        if start > 0:
-            shown.insert(0, "...")
-        if len(answer) > end:
-            shown.append("...")
-        return shown
-
-    expected = window(finding.expected, finding.expected_tokens)
-    actual = [finding.error] if finding.error else window(finding.actual, finding.actual_tokens)
-    if isinstance(finding.expected, str):  # Decoded text is shown as one piece.
-        return expected, actual, 0
-    index = first - start
-    if start > 0:
-        index += 1  # For the "..." in front.
+    That is the difference which the finding's own cause makes, or else the first.
+    """
+    in_expected, in_actual = finding.cause_positions or (finding.first_difference, finding.first_difference)
+    expected, expected_index = _window(finding.expected, finding.expected_tokens, in_expected)
+    if finding.error:
+        return expected, [finding.error], expected_index
+    actual, actual_index = _window(finding.actual, finding.actual_tokens, in_actual)
+    index = max(expected_index, actual_index)
+    # Empty cells bring the two tokens into one column.
+    expected[expected_index:expected_index] = [""] * (index - expected_index)
+    actual[actual_index:actual_index] = [""] * (index - actual_index)
     return expected, actual, index
 
 
 def reach(finding: Finding) -> Iterator[str]:
     """Sentences on how certain a finding is, and on how much text it affects."""
     ordinary = finding.ordinary_text
+    if finding.cause_positions:
+        yield "This example shows other faults too. The mark is on the difference that this one makes."
     if finding.is_symptom:
         yield "This is a symptom: no rule that we tried predicts it, so its cause is unknown."
     if predicted := finding.predictions:
@@ -76,7 +82,7 @@ def segment_caveat(state: SegmentState | None) -> str | None:
 def coverage(hunt: HuntResult) -> str:
     """What the hunt tried."""
     covered = hunt.coverage
-    ending = "Every planned input was tried." if hunt.complete else "Not every planned input was tried."
+    ending = plan_sentence(hunt)
     if hunt.unexamined:
         ending += f" {hunt.unexamined:,} more failing inputs were not sorted by cause."
     if all(mode.task == "chat" for mode in hunt.modes):
@@ -104,6 +110,11 @@ def _shared(text: str, keeps_start: bool, keeps_end: bool) -> Span:
     return Span(f"{escape(head)}...{escape(tail)}")
 
 
+def _characters(hunk: Hunk) -> tuple[list[str], list[str]]:
+    """These stay the same if a difference is placed a little earlier, as "\\nab" can be for "ab\\n"."""
+    return sorted(hunk.old), sorted(hunk.new)
+
+
 def marked_prompts(mismatch: Mismatch) -> list[list[Span]]:
     """The reference's prompt and the candidate's, escaped and shortened. Empty unless two prompts differ."""
     expected, actual = mismatch.expected_prompt, mismatch.actual_prompt
@@ -112,11 +123,14 @@ def marked_prompts(mismatch: Mismatch) -> list[list[Span]]:
     reference: list[Span] = []
     candidate: list[Span] = []
     found, done = hunks(expected, actual), 0
+    of_other_faults = list(map(_characters, hunks(expected, mismatch.prompt_without_cause or expected)))
+    has_its_own = any(_characters(hunk) not in of_other_faults for hunk in found[:SHOWN_HUNKS])
     for hunk in found[:SHOWN_HUNKS]:
+        is_marked = _characters(hunk) not in of_other_faults or not has_its_own
         start = len("".join(hunk.before))
         shared = _shared(expected[done:start], keeps_start=bool(reference), keeps_end=True)
-        reference += [shared, Span(escape(hunk.old, PROMPT_DIFFERENCE), True)]
-        candidate += [shared, Span(escape(hunk.new, PROMPT_DIFFERENCE), True)]
+        reference += [shared, Span(escape(hunk.old, PROMPT_DIFFERENCE), is_marked)]
+        candidate += [shared, Span(escape(hunk.new, PROMPT_DIFFERENCE), is_marked)]
         done = start + len(hunk.old)
     has_more = len(found) > SHOWN_HUNKS
     rest = Span("...") if has_more else _shared(expected[done:], keeps_start=True, keeps_end=False)
@@ -134,3 +148,5 @@ def answer_lines(mismatch: Mismatch) -> Iterator[str]:
         yield f"{name} " + " | ".join(padded).rstrip()
     indent = len("expected: ") + sum(widths[:first]) + len(" | ") * first
     yield " " * indent + "^"
+    if mismatch.is_repeat:
+        yield "That is its answer when asked again. Its first answer was different."

@@ -10,11 +10,13 @@ from typing import Any
 from edgeproof.conformance.corpus import bad_line, json_lines
 from edgeproof.errors import EdgeproofError
 from edgeproof.system.files import Json
+from edgeproof.system.progress import tell
 from edgeproof.system.text import escape, quoted
 
 SHOWN_TURNS = 4
 # Every other key of a request is a template variable.
 OWN_KEYS = ("messages", "add_generation_prompt", "tools")
+KNOWN_ROLES = ("system", "user", "assistant", "tool", "developer", "function", "ipython", "model")
 
 
 @dataclass(frozen=True)
@@ -120,15 +122,37 @@ def _with_lowercase_keys(value: object) -> object:
     }
 
 
-def read_conversations(path: Path, variables: Mapping[str, Any]) -> Iterator[Conversation]:
-    """`variables` apply to every conversation, unless its own line sets them."""
-    count = 0
+def _check_role(role: str, path: Path, number: int) -> None:
+    """Most templates write any role into the prompt, or drop its message, so no comparison would show the mistake."""
+    if role in KNOWN_ROLES:
+        return
+    if (meant := role.strip().lower()) in KNOWN_ROLES:
+        message = (
+            f"the role {quoted(role)} should be {quoted(meant)}. A template would take it for another role."
+        )
+        raise bad_line(path, number, message)
+    tell(
+        f"{path}, line {number}: the role {quoted(role)} is none of {', '.join(KNOWN_ROLES)}. It is tested as it is "
+        "written, but a template that does not know it may drop that message."
+    )
+
+
+def numbered_conversations(path: Path, variables: Mapping[str, Any]) -> Iterator[tuple[int, Conversation]]:
+    """Each conversation with its line. `variables` apply to every conversation, unless its own line sets them."""
+    roles: set[str] = set()
     for number, value in json_lines(path):
         try:
             own = parse_conversation(_with_lowercase_keys(value)).fields()
         except ValueError as error:
             raise bad_line(path, number, str(error)) from None
-        count += 1
-        yield Conversation.of(**{**variables, **own})
-    if not count:
+        for message in own["messages"]:
+            if message["role"] not in roles:
+                _check_role(message["role"], path, number)
+                roles.add(message["role"])
+        yield number, Conversation.of(**{**variables, **own})
+    if not roles:
         raise EdgeproofError(f"{path} holds no conversations.")
+
+
+def read_conversations(path: Path, variables: Mapping[str, Any]) -> Iterator[Conversation]:
+    return (conversation for _, conversation in numbered_conversations(path, variables))

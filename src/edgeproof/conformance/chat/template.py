@@ -1,43 +1,28 @@
-"""A model's chat template, rendered by transformers in its sandbox. No code of the model's is run."""
+"""A model's chat template, rendered by transformers in its sandbox, in a child process with limits."""
 
 import hashlib
-import os
 from collections.abc import Mapping
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
-
-import jinja2
 
 from edgeproof.conformance.chat.conversation import Conversation, turn
+from edgeproof.conformance.chat.render_worker import Rendering, Template
+from edgeproof.conformance.chat.renderer import render
 from edgeproof.conformance.protocol import CHAT_DATE
 from edgeproof.errors import EdgeproofError
 from edgeproof.models.locate import ModelFiles
 from edgeproof.models.tokenizer_metadata import chat_templates, named_tokens, read_settings
 from edgeproof.system.files import Json, read_text
 
-# transformers has no option for the date, and caches compiled templates by their source. This prefix renders as
-# nothing, but gives us our own cache entry. We can then fix its date without affecting other users of the template.
-_OWN_COPY = "{# with a fixed date #}\n"
 _KEPT_PROMPTS = 4096
 _PLACEHOLDER = "\ue000system\ue000"
-
-
-@cache
-def renderer() -> Any:
-    """The part of transformers that `apply_chat_template` renders with."""
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # Otherwise it warns that PyTorch is missing.
-    from transformers.utils import chat_template_utils
-
-    return chat_template_utils
 
 
 class ChatTemplate:
     def __init__(self, sources: Mapping[str, str], tokens: Mapping[str, str]) -> None:
         self._sources, self.tokens = sources, tokens
-        self.render = lru_cache(_KEPT_PROMPTS)(self._render)
-        self.last_refusal = ""
+        self._rendering = lru_cache(_KEPT_PROMPTS)(self._render)
 
     @classmethod
     def of(cls, files: ModelFiles, path: str | None, tokens: Mapping[str, str]) -> "ChatTemplate":
@@ -69,24 +54,20 @@ class ChatTemplate:
         ]
         return {**self.tokens, **fields, "messages": messages}
 
-    def _render(self, conversation: Conversation) -> str | None:
-        """None if the template refuses it."""
+    def _render(self, conversation: Conversation) -> Rendering:
         fields = conversation.fields()
-        variables, transformers = self.variables_for(fields), renderer()
-        source = _OWN_COPY + self.source_for(fields)
-        try:
-            transformers._compile_jinja_template(source).globals["strftime_now"] = CHAT_DATE.strftime
-            prompts, _ = transformers.render_jinja_template(
-                [variables.pop("messages")], chat_template=source, **variables
-            )
-        except jinja2.TemplateSyntaxError as error:
-            raise EdgeproofError(
-                f"The chat template is not valid Jinja, at line {error.lineno - 1}: {error.message}."
-            ) from None
-        except Exception as error:  # A template refuses with raise_exception, or by failing in any other way.
-            self.last_refusal = f"{type(error).__name__}: {error}"
-            return None
-        return str(prompts[0])
+        rendering = render(Template(self.source_for(fields)), self.variables_for(fields))
+        if rendering.is_syntax_error:
+            raise EdgeproofError(f"The chat template is not valid Jinja, {rendering.refusal}.")
+        return rendering
+
+    def render(self, conversation: Conversation) -> str | None:
+        """The prompt, or None if the template refuses the conversation."""
+        return self._rendering(conversation).prompt
+
+    def refusal(self, conversation: Conversation) -> str | None:
+        """The error with which the template refuses the conversation, if it does."""
+        return self._rendering(conversation).refusal
 
     @cached_property
     def default_system(self) -> str:

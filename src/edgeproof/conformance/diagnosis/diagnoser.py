@@ -56,6 +56,10 @@ class Diagnoser:
         """The answer of a replica that has these changes and no others."""
         return None
 
+    def answer_without(self, changes: Iterable[Change], mode: Mode, case: Case) -> bytes | None:
+        """The answer that the candidate would give if these changes were mended, and its other known faults were not."""
+        return None
+
     def sentencepiece_ids(self, mode: Mode, case: Case) -> list[int | None] | None:
         """A second opinion from the SentencePiece model that the reference was converted from, if there is one."""
         return None
@@ -171,6 +175,10 @@ class ExperimentDiagnoser(Diagnoser, Generic[R]):
 
     def answer_with(self, changes: Iterable[Change], mode: Mode, case: Case) -> bytes | None:
         return _apply(self._original, changes).answer(mode, case)
+
+    def answer_without(self, changes: Iterable[Change], mode: Mode, case: Case) -> bytes | None:
+        mended = list(changes)
+        return self.answer_with((rule for rule in self._rules if rule not in mended), mode, case)
 
     # ---- For subclasses
 

@@ -5,7 +5,6 @@ input could hide a second fault. So here the causes together must reproduce the 
 """
 
 from functools import cache, partial
-from time import monotonic
 
 from edgeproof.conformance.candidates import Candidate
 from edgeproof.conformance.diagnosis.experiment import Change, Observation
@@ -25,6 +24,7 @@ class Explainer:
     ) -> None:
         # One for each task, made at its first mismatch, since building a replica takes time.
         self._triage_for = cache(partial(Triage, candidate, reference))
+        self._candidate, self._clock = candidate, candidate.clock
         self._seconds_left = seconds
         self._groups = Groups()
         self._by_character: dict[str, Change] = {}
@@ -61,10 +61,12 @@ class Explainer:
     def _explain(self, mode: Mode, case: Case, actual: Answer) -> list[Group]:
         if isinstance(actual, Failure):
             return [self._groups.named(actual.kind)]
+        if self._candidate.changed_answers:  # Experiments would name false causes.
+            return [self._groups.named(UNEXPLAINED)]
         seen, triage = Observation(mode, case, actual), self._triage_for(mode.task)
         examined: set[Case] = set()
         while True:
-            began = monotonic()
+            began = self._clock()
             known = self._known_character_changes(case)
             may_experiment = self._seconds_left > 0
             if causes := triage.diagnoser.recognise(seen, known, LONGEST_INPUT if may_experiment else 0):
@@ -75,7 +77,7 @@ class Explainer:
             shrunk, answer = triage.shrink(mode, case, actual, known)
             assert isinstance(answer, bytes), "shrinking keeps the kind of failure"
             has_cause = shrunk in examined or self._find_cause(Observation(mode, shrunk, answer))
-            self._seconds_left -= monotonic() - began
+            self._seconds_left -= self._clock() - began
             if not has_cause:
                 return [self._groups.of_unknown(mode, shrunk)]
             if shrunk in examined:

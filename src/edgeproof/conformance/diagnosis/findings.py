@@ -1,7 +1,7 @@
 """Turning groups into the records that results store, and merging the findings of several shards."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby, islice
 from typing import TypeVar
 
@@ -13,9 +13,10 @@ from edgeproof.conformance.diagnosis.character_sets import UNICODE_VERSION
 from edgeproof.conformance.diagnosis.diagnoser import Diagnoser
 from edgeproof.conformance.diagnosis.groups import Group
 from edgeproof.conformance.export import one_case_tsv
-from edgeproof.conformance.mismatches import describe, with_tokens
-from edgeproof.conformance.protocol import Case, Mode, characters_of
+from edgeproof.conformance.mismatches import describe, first_difference, with_tokens
+from edgeproof.conformance.protocol import Case, Mode, agrees, characters_of
 from edgeproof.conformance.reference import Reference
+from edgeproof.conformance.tasks import TASKS
 from edgeproof.results.conformance import (
     CauseRecord,
     Finding,
@@ -88,11 +89,44 @@ def extent(group: Group) -> CauseRecord:
     )
 
 
-def finding(group: Group, reference: Reference, diagnoser: Diagnoser) -> Finding:
-    """The group's extent, with its smallest example."""
+def _own_difference(group: Group, mode: Mode, case: Case, reference: Reference, diagnoser: Diagnoser) -> Json:
+    """The fields that say where this cause shows in an example. Empty unless the example shows other faults too."""
+    if not TASKS[mode.task].answers_with_ids:
+        return {}
+    (expected,), actual = reference.answers(mode, [case]), group.examples[mode, case]
+    text = characters_of(case)
+    own = [each for each in group.changes.values() if not each.character or each.character in text]
+    without = diagnoser.answer_without(own, mode, case)
+    if (
+        without is None
+        or not isinstance(actual, bytes)
+        or agrees(expected, without)
+        or agrees(without, actual)
+    ):
+        return {}
+    in_actual = first_difference(mode, case, without, actual)
+    alone = diagnoser.answer_with(own, mode, case)
+    # Some faults show only together with another. Their place in the right answer is then not known exactly.
+    in_expected = (
+        in_actual if alone in (None, expected) else first_difference(mode, case, expected, alone or b"")
+    )
+    others = with_tokens(describe(mode, case, expected, without), reference)
+    return {"cause_positions": (in_expected, in_actual), "prompt_without_cause": others.actual_prompt}
+
+
+def finding(
+    group: Group, reference: Reference, diagnoser: Diagnoser, repeats: Collection[tuple[Mode, Case]] = ()
+) -> Finding:
+    """The group's extent, with its smallest example. `repeats` are the examples that hold a second answer."""
     shrunk = sorted(group.examples, key=lambda example: len(characters_of(example[1])))
     examples = [
-        describe(mode, case, reference.answers(mode, [case])[0], group.examples[mode, case])
+        describe(
+            mode,
+            case,
+            reference.answers(mode, [case])[0],
+            group.examples[mode, case],
+            (mode, case) in repeats,
+        )
         for mode, case in shrunk
     ]
     mode, smallest = shrunk[0]
@@ -100,6 +134,7 @@ def finding(group: Group, reference: Reference, diagnoser: Diagnoser) -> Finding
     return Finding(
         **extent(group).fields(),
         **with_tokens(examples[0], reference).fields(),
+        **_own_difference(group, mode, smallest, reference, diagnoser),
         code_points=code_point_names(characters_of(smallest)),
         sentencepiece=opinion,
         reference_is_odd_one_out=bool(opinion and opinion.agrees_with == "candidate"),
@@ -129,6 +164,8 @@ def _joined(same: Sequence[Finding]) -> Finding:
         code for each in same for first, last in each.code_point_ranges for code in range(first, last + 1)
     )
     return min(same, key=lambda each: len(each.text)).replace(
+        # Shards can name a set of characters differently. Take the name that rests on the most inputs.
+        cause=max(same, key=lambda each: each.count).cause,
         count=sum(each.count for each in same),
         also_known_as=sorted({name for each in same for name in each.also_known_as}),
         corpus_rows=sum(each.corpus_rows for each in same),

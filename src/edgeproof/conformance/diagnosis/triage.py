@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from time import monotonic
 
 import unicodedata2 as unicodedata
 
@@ -173,9 +172,9 @@ class Triage:
                 return tried
             return None
 
-        deadline = monotonic() + SHRINK_SECONDS
+        deadline = self._candidate.clock() + SHRINK_SECONDS
         find_failing = batched_search(
-            first_failing, lambda: monotonic() > deadline or self._candidate.is_late
+            first_failing, lambda: self._candidate.clock() > deadline or self._candidate.is_late
         )
         shrunk = variations_for(mode).shrink(case, find_failing, self._reference)
         return shrunk, answers[shrunk]

@@ -12,7 +12,6 @@ from edgeproof.conformance.reference_tokenizer import ReferenceOptions, Referenc
 from edgeproof.conformance.tasks import TASKS
 from edgeproof.errors import EdgeproofError, nearest
 from edgeproof.models.locate import ModelFiles
-from edgeproof.system.text import escape
 
 NO_OPTIONS = ReferenceOptions()
 # The package's `__init__.py` registers the formats here. The first that recognises the files reads them.
@@ -73,19 +72,16 @@ class Reference(ReferenceTokenizer):
         hub_id = {"tokenizer": self.files.pinned} if self.files.repo else {}
         return hub_id | self.fingerprint()
 
+    def refusals(self, mode: Mode, cases: Sequence[Case]) -> list[str | None]:
+        """For each input, the reason why the reference refuses it, or None. Refused inputs are never compared."""
+        return TASKS[mode.task].refusals(self, cases)
+
     def can_answer(self, mode: Mode, cases: Sequence[Case]) -> list[bool]:
-        """False for each input that the reference rejects. Such inputs are never compared."""
-        return TASKS[mode.task].can_answer(self, cases)
+        return [reason is None for reason in self.refusals(mode, cases)]
 
     def answerable(self, mode: Mode, cases: Sequence[Case]) -> list[Case]:
         """The cases that the reference does not reject."""
         return [case for case, can in zip(cases, self.can_answer(mode, cases), strict=True) if can]
-
-    def all_rejected_error(self) -> EdgeproofError:
-        # Take the template only if it was used. Reading the property would load it.
-        template = self.__dict__.get("chat_template")
-        why = f" The template said: {escape(template.last_refusal, 200)}" if template else ""
-        return EdgeproofError(f"The reference refuses every input, so nothing can be compared.{why}")
 
     def requests(self, mode: Mode, cases: Sequence[Case]) -> list[bytes]:
         """The line that a candidate is sent for each case."""

@@ -49,18 +49,25 @@ class ProgramReference(Reference):
         return TASKS[task].answers_with_ids
 
     def _ask(self, mode: Mode, cases: Sequence[Case]) -> list[Answer]:
-        """The last batch's answers are kept, since `can_answer` and `answers` both need them."""
+        """The last batch's answers are kept, since `refusals` and `answers` both need them."""
         with self._lock:
             known = self._last[1] if self._last[0] == mode else {}
             if not all(case in known for case in cases):
                 known = dict(zip(cases, self._program.ask(mode, self.requests(mode, cases)), strict=True))
                 self._last = mode, known
+            if self._program.changed_answers:
+                raise EdgeproofError(
+                    "The reference program gives two different answers to one input, so it cannot be a reference."
+                )
             return [known[case] for case in cases]
 
-    def can_answer(self, mode: Mode, cases: Sequence[Case]) -> list[bool]:
-        """The program rejects an input by reporting an error."""
+    def refusals(self, mode: Mode, cases: Sequence[Case]) -> list[str | None]:
+        """The program refuses an input by reporting an error."""
         return [
-            not (isinstance(answer, Failure) and answer.kind == "error") for answer in self._ask(mode, cases)
+            f"the reference program reports: {answer.detail}"
+            if isinstance(answer, Failure) and answer.kind == "error"
+            else None
+            for answer in self._ask(mode, cases)
         ]
 
     def answers(self, mode: Mode, cases: Sequence[Case]) -> list[bytes]:

@@ -9,8 +9,8 @@ from typing import Any
 
 from edgeproof.conformance import builtin_corpus
 from edgeproof.conformance.chat import inputs as chat_inputs
-from edgeproof.conformance.chat.conversation import read_conversations
-from edgeproof.conformance.corpus import CORPUS_CATEGORY, SENTENCE_CATEGORY, Corpus, read_texts
+from edgeproof.conformance.chat.conversation import numbered_conversations
+from edgeproof.conformance.corpus import CORPUS_CATEGORY, SENTENCE_CATEGORY, Corpus, numbered_texts
 from edgeproof.conformance.protocol import CHAT, DECODE, ENCODE, PAIR, STREAM, Mode, Pair
 from edgeproof.conformance.reference import Reference
 from edgeproof.conformance.search import unicode_inputs
@@ -23,7 +23,7 @@ CORPUS_WEIGHT = 8  # The user's own inputs matter most.
 MIXED_CONVERSATIONS = 10_000
 
 
-@dataclass
+@dataclass(eq=False)
 class Generator:
     name: str
     mode: Mode
@@ -32,6 +32,11 @@ class Generator:
     weight: float = 1
     # How many inputs are joined into one text. They are tried one by one only if that text fails.
     pack: int = 1
+    has_lines: bool = False  # Each input comes as a tuple, after its line in the user's corpus.
+    is_ordinary: bool = (
+        False  # The built-in sentences. A hunt tries them first, and does not pass without them.
+    )
+    size: int | None = None  # The number of inputs, for a generator that would take long to count.
 
 
 @dataclass
@@ -61,10 +66,10 @@ def _text_generators(context: GeneratorContext) -> list[Generator]:
 
     users = []
     if path := context.corpus.path:
-        texts = partial(read_texts, path, context.corpus.column)
-        users.append(Generator(CORPUS_CATEGORY, plain, texts, CORPUS_WEIGHT))
+        texts = partial(numbered_texts, path, context.corpus.column)
+        users.append(Generator(CORPUS_CATEGORY, plain, texts, CORPUS_WEIGHT, has_lines=True))
     return [
-        Generator(SENTENCE_CATEGORY, plain, lambda: builtin_corpus.ORDINARY),
+        Generator(SENTENCE_CATEGORY, plain, lambda: builtin_corpus.ORDINARY, is_ordinary=True),
         *users,
         Generator("built-in", plain, context.built_in, 4),
         *(
@@ -80,9 +85,9 @@ def _text_generators(context: GeneratorContext) -> list[Generator]:
         Generator("lengths", plain, lambda: unicode_inputs.lengths(derived.limits())),
         Generator("vocabulary", plain, derived.vocabulary, 4, pack=32),
         Generator("vocabulary", plain, derived.blank_entries),
-        Generator("sweep", plain, unicode_inputs.sweep, 4, pack=32),
+        Generator("sweep", plain, unicode_inputs.sweep, 4, pack=32, size=unicode_inputs.SCALAR_VALUES),
         Generator("merges", plain, derived.merges, pack=32),
-        Generator("mixtures", plain, mixtures),
+        Generator("mixtures", plain, mixtures, size=unicode_inputs.MIXTURES),
         Generator("long", plain, lambda: unicode_inputs.long_inputs(derived.limits())),
         *(Generator("settings", mode, context.built_in, 0.5) for mode in modes if mode != plain),
     ]
@@ -92,24 +97,25 @@ def _decoding_generators(asked: Mode, context: GeneratorContext) -> list[Generat
     """The inputs are texts. The candidate is sent the reference's ids for them."""
     mode, corpus = context.reference.effective_mode(asked), context.corpus
     generators = [
-        Generator("decoding", mode, lambda: chain(["a , b"], builtin_corpus.ORDINARY, context.built_in())),
+        Generator("decoding", mode, lambda: builtin_corpus.ORDINARY, is_ordinary=True),
+        Generator("decoding", mode, lambda: chain(["a , b"], context.built_in())),
         Generator("decoding", mode, context.tokenizer_inputs.vocabulary, 0.5, pack=32),
     ]
     # In a hunt that also encodes, the user's corpus is used for encoding only.
     if corpus.path and context.modes == [mode]:
-        texts = partial(read_texts, corpus.path, corpus.column)
-        generators.insert(0, Generator(CORPUS_CATEGORY, mode, texts, CORPUS_WEIGHT))
+        texts = partial(numbered_texts, corpus.path, corpus.column)
+        generators.insert(0, Generator(CORPUS_CATEGORY, mode, texts, CORPUS_WEIGHT, has_lines=True))
     return generators
 
 
-def _corpus_pairs(reference: Reference, corpus: Corpus) -> Iterator[Pair]:
-    return (pair for _, pair in TASKS[PAIR.task].corpus_cases(reference, corpus))
+def _corpus_pairs(reference: Reference, corpus: Corpus) -> Iterator[tuple[int | None, Pair]]:
+    return ((line, pair) for _, line, pair in TASKS[PAIR.task].corpus_cases(reference, corpus))
 
 
 def _pairs_around_limits(context: GeneratorContext) -> Iterator[Pair]:
     """Pairs whose max_len pads them, just fits them or truncates them."""
     reference, sentences, rng = context.reference, builtin_corpus.ORDINARY, random.Random(context.seed)
-    yield from _corpus_pairs(reference, Corpus())
+    yield from (pair for _, pair in _corpus_pairs(reference, Corpus()))
     least = reference.least_max_len
     for left, right, room in product(range(7), range(7), range(14)):
         yield Pair(" ".join("abcdef"[:left]), " ".join("ghijkl"[:right]), least + room)
@@ -134,14 +140,15 @@ def _texts_as_pairs(context: GeneratorContext) -> Iterator[Pair]:
 
 
 def _pair_generators(context: GeneratorContext) -> list[Generator]:
-    generators = []
-    # In a hunt that also encodes single texts, the sentences and the user's corpus are used for those only.
-    if all(mode.task != ENCODE.task for mode in context.modes):
-        sentences = [Pair("", text, 4 * ROOMY_MAX_LEN) for text in builtin_corpus.ORDINARY]
-        generators.append(Generator(SENTENCE_CATEGORY, PAIR, lambda: sentences))
-        if context.corpus.path:
-            pairs = partial(_corpus_pairs, context.reference, context.corpus)
-            generators.append(Generator(CORPUS_CATEGORY, PAIR, pairs, CORPUS_WEIGHT))
+    is_alone = all(mode.task != ENCODE.task for mode in context.modes)
+    sentences = [Pair("", text, 4 * ROOMY_MAX_LEN) for text in builtin_corpus.ORDINARY]
+    generators = [
+        Generator(SENTENCE_CATEGORY if is_alone else "pairs", PAIR, lambda: sentences, is_ordinary=True)
+    ]
+    # In a hunt that also encodes single texts, the user's corpus is used for those only.
+    if is_alone and context.corpus.path:
+        pairs = partial(_corpus_pairs, context.reference, context.corpus)
+        generators.append(Generator(CORPUS_CATEGORY, PAIR, pairs, CORPUS_WEIGHT, has_lines=True))
     generators.append(Generator("pairs", PAIR, partial(_pairs_around_limits, context), 3))
     generators.append(Generator("pairs", PAIR, partial(_texts_as_pairs, context)))
     return generators
@@ -152,10 +159,14 @@ def _chat_generators(context: GeneratorContext) -> list[Generator]:
     built_in = chat_inputs.by_category(
         context.reference.added_tokens, corpus, context.seed, MIXED_CONVERSATIONS
     )
-    generators = [Generator(name, CHAT, supply) for name, supply in built_in.items()]
+    sizes = {"mixtures": MIXED_CONVERSATIONS}
+    generators = [
+        Generator(name, CHAT, supply, is_ordinary=name == SENTENCE_CATEGORY, size=sizes.get(name))
+        for name, supply in built_in.items()
+    ]
     if corpus.path:
-        conversations = partial(read_conversations, corpus.path, corpus.variables)
-        generators.insert(1, Generator(CORPUS_CATEGORY, CHAT, conversations, CORPUS_WEIGHT))
+        conversations = partial(numbered_conversations, corpus.path, corpus.variables)
+        generators.insert(1, Generator(CORPUS_CATEGORY, CHAT, conversations, CORPUS_WEIGHT, has_lines=True))
     return generators
 
 
@@ -178,7 +189,9 @@ def generators_for(reference: Reference, modes: Sequence[Mode], seed: int, corpu
         if own_modes and task in GENERATORS:
             generators += GENERATORS[task](context)
         else:
-            generators += [Generator(task, mode, context.built_in) for mode in own_modes]
+            for mode in own_modes:
+                generators.append(Generator(task, mode, lambda: builtin_corpus.ORDINARY, is_ordinary=True))
+                generators.append(Generator(task, mode, context.built_in))
     return generators
 
 

@@ -17,6 +17,7 @@ from edgeproof.conformance.builtin_corpus import (
     SPACES,
 )
 
+SCALAR_VALUES, MIXTURES = 1_112_064, 60_000
 MARKS = "\u0300\u0301\u0308\u0323\u0327\u0345\u093c\u3099\u200d\ufe0f\u20e3"
 # Every assigned character outside the ideographs and private use lies in one of these.
 _VARIED = [range(0x3400), range(0xA000, 0xAC00), range(0xD7A4, 0xD800), range(0xF900, 0x17000)]
@@ -129,7 +130,7 @@ def long_inputs(limits: list[int]) -> Iterator[str]:
     yield from ("word " * 70_000, prose * 30)
 
 
-def mixtures(rng: random.Random, tokens: list[str], added: list[str], count: int = 60_000) -> Iterator[str]:
+def mixtures(rng: random.Random, tokens: list[str], added: list[str], count: int = MIXTURES) -> Iterator[str]:
     words = " ".join(ORDINARY + CODE).split()
     ascii_characters = [chr(code) for code in range(32, 127)]
     sources = [words, tokens or words, tokens or words, ascii_characters, SPACES, [" "], list("0123456789")]

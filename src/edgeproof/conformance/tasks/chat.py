@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from edgeproof.conformance.chat import inputs
 from edgeproof.conformance.chat.conversation import (
     Conversation,
+    numbered_conversations,
     parse_conversation,
-    read_conversations,
 )
 from edgeproof.conformance.corpus import CORPUS_CATEGORY, Corpus
 from edgeproof.conformance.protocol import (
@@ -26,7 +26,8 @@ from edgeproof.conformance.protocol import (
 )
 from edgeproof.conformance.reference_tokenizer import ReferenceTokenizer
 from edgeproof.conformance.tasks.task import Task
-from edgeproof.system.files import Json
+from edgeproof.system.files import MIB, Json
+from edgeproof.system.text import escape
 
 if TYPE_CHECKING:
     from edgeproof.results.conformance import Mismatch
@@ -49,8 +50,9 @@ class ChatTask(Task[Conversation]):
     needs_label = True
     is_opt_in = True
 
-    def can_answer(self, reference: ReferenceTokenizer, cases: Sequence[Conversation]) -> list[bool]:
-        return [reference.chat_template.render(case) is not None for case in cases]
+    def refusals(self, reference: ReferenceTokenizer, cases: Sequence[Conversation]) -> list[str | None]:
+        errors = map(reference.chat_template.refusal, cases)
+        return [error and f"the chat template fails with {escape(error, 200)}" for error in errors]
 
     def identity(self, reference: ReferenceTokenizer) -> dict[str, str]:
         return {} if reference.files.command else reference.chat_template.identity
@@ -64,7 +66,10 @@ class ChatTask(Task[Conversation]):
         self, reference: ReferenceTokenizer, mode: Mode, cases: Sequence[Conversation]
     ) -> list[bytes]:
         prompts = [reference.chat_template.render(case) or "" for case in cases]
-        return list(map(ids_column, reference.encode_prompts(prompts)))
+        # A template can make long prompts of short conversations, and encoding takes 100 times their size in memory.
+        step = max(MIB * len(prompts) // (1 + sum(map(len, prompts))), 1)
+        parts = (prompts[start : start + step] for start in range(0, len(prompts), step))
+        return [ids_column(ids) for part in parts for ids in reference.encode_prompts(part)]
 
     def normalize_answer(self, line: bytes) -> bytes | None:
         return normalize_ids(line)
@@ -102,11 +107,11 @@ class ChatTask(Task[Conversation]):
 
     def corpus_cases(
         self, reference: ReferenceTokenizer, corpus: Corpus
-    ) -> Iterator[tuple[str, Conversation]]:
+    ) -> Iterator[tuple[str, int | None, Conversation]]:
         if corpus.path:
-            return ((CORPUS_CATEGORY, each) for each in read_conversations(corpus.path, corpus.variables))
+            return ((CORPUS_CATEGORY, *row) for row in numbered_conversations(corpus.path, corpus.variables))
         supplies = inputs.by_category(reference.added_tokens, corpus, corpus.seed, MIXTURES_IN_A_TSV)
-        return ((name, each) for name, supply in supplies.items() for each in supply())
+        return ((name, None, each) for name, supply in supplies.items() for each in supply())
 
     def show(self, mode: Mode, case: Conversation) -> str:
         return case.shown()

@@ -58,11 +58,12 @@ class PairTask(Task[Pair]):
     has_segments = True
     canonical_answer = re.compile(IDS + b"\t" + IDS + b"(?:\t" + IDS + b")?")
 
-    def can_answer(self, reference: ReferenceTokenizer, cases: Sequence[Pair]) -> list[bool]:
+    def refusals(self, reference: ReferenceTokenizer, cases: Sequence[Pair]) -> list[str | None]:
         """A strategy that may cut only one side cannot always make a pair fit."""
-        if reference.options.truncation == LONGEST_FIRST:
-            return super().can_answer(reference, cases)
-        return [reference.pair_encoder.fits(*pair) for pair in cases]
+        if (strategy := reference.options.truncation) == LONGEST_FIRST:
+            return super().refusals(reference, cases)
+        reason = f"the truncation {strategy} cannot make the pair fit its max_len"
+        return [None if reference.pair_encoder.fits(*pair) else reason for pair in cases]
 
     def identity(self, reference: ReferenceTokenizer) -> dict[str, str]:
         strategy = reference.options.truncation
@@ -111,12 +112,15 @@ class PairTask(Task[Pair]):
     def case_of_mismatch(self, mismatch: "Mismatch") -> Pair:
         return Pair(mismatch.text, mismatch.document or "", mismatch.max_len or 0)
 
-    def corpus_cases(self, reference: ReferenceTokenizer, corpus: Corpus) -> Iterator[tuple[str, Pair]]:
+    def corpus_cases(
+        self, reference: ReferenceTokenizer, corpus: Corpus
+    ) -> Iterator[tuple[str, int | None, Pair]]:
         users = ((CORPUS_CATEGORY, *row) for row in read_pairs(corpus.path)) if corpus.path else None
-        for category, query, document, max_len in users or builtin_corpus.pairs(reference.added_tokens):
+        built_in = ((row[0], None, *row[1:]) for row in builtin_corpus.pairs(reference.added_tokens))
+        for category, line, query, document, max_len in users or built_in:
             chosen = [max_len] if max_len else corpus.max_lens
             for length in chosen or lengths_around_limit(reference, query, document):
-                yield category, Pair(query, document, length)
+                yield category, line, Pair(query, document, length)
 
     def show(self, mode: Mode, case: Pair) -> str:
         return f"{quoted(case.query)} + {quoted(case.document)} at max_len {case.max_len}"

@@ -32,9 +32,9 @@ class Task(ABC, Generic[C]):
         """The modes in which to test a candidate that offers these flags."""
         return [Mode(self.name)]
 
-    def can_answer(self, reference: ReferenceTokenizer, cases: Sequence[C]) -> list[bool]:
-        """False for each case that the reference rejects."""
-        return [True] * len(cases)
+    def refusals(self, reference: ReferenceTokenizer, cases: Sequence[C]) -> list[str | None]:
+        """For each case, the reason why the reference refuses it, or None if it has an answer."""
+        return [None] * len(cases)
 
     def identity(self, reference: ReferenceTokenizer) -> dict[str, str]:
         """What the right answers depend on, beside the tokenizer. TSVs and results record it."""
@@ -72,8 +72,10 @@ class Task(ABC, Generic[C]):
     def case_of_mismatch(self, mismatch: "Mismatch") -> C:
         raise NotImplementedError
 
-    def corpus_cases(self, reference: ReferenceTokenizer, corpus: Corpus) -> Iterable[tuple[str, C]]:
-        """The category and the case of each row to write."""
+    def corpus_cases(
+        self, reference: ReferenceTokenizer, corpus: Corpus
+    ) -> Iterable[tuple[str, int | None, C]]:
+        """For each row to write: its category, its line in the user's corpus if it has one, and its case."""
         raise NotImplementedError
 
     # ---- Showing a case

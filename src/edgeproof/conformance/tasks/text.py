@@ -5,7 +5,7 @@ from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from edgeproof.conformance import builtin_corpus
-from edgeproof.conformance.corpus import CORPUS_CATEGORY, Corpus, read_texts
+from edgeproof.conformance.corpus import CORPUS_CATEGORY, Corpus, numbered_texts
 from edgeproof.conformance.protocol import (
     CANONICAL_IDS,
     FLAGS,
@@ -33,10 +33,12 @@ class SingleTextTask(Task[str]):
     def case_of_mismatch(self, mismatch: "Mismatch") -> str:
         return mismatch.text
 
-    def corpus_cases(self, reference: ReferenceTokenizer, corpus: Corpus) -> Iterable[tuple[str, str]]:
+    def corpus_cases(
+        self, reference: ReferenceTokenizer, corpus: Corpus
+    ) -> Iterable[tuple[str, int | None, str]]:
         if corpus.path:
-            return ((CORPUS_CATEGORY, text) for text in read_texts(corpus.path, corpus.column))
-        return builtin_corpus.texts(reference.added_tokens)
+            return ((CORPUS_CATEGORY, *row) for row in numbered_texts(corpus.path, corpus.column))
+        return ((category, None, text) for category, text in builtin_corpus.texts(reference.added_tokens))
 
 
 class TextTask(SingleTextTask):

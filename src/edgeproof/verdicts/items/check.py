@@ -2,19 +2,39 @@
 
 from collections.abc import Iterator
 
-from edgeproof.results.conformance import CheckResult
+from edgeproof.results.conformance import CheckResult, ComparisonResult
 from edgeproof.verdicts.items.item import Item
 from edgeproof.verdicts.items.measures import AmountOfEvidence
+from edgeproof.verdicts.minimum_evidence import lack_of_evidence
 from edgeproof.wording import plural
+from edgeproof.wording.coverage import left_out_sentence
+
+
+def refused_items(suite: str, result: ComparisonResult) -> Iterator[Item]:
+    """One item for the user's corpus and one for the built-in inputs, if the reference refuses some of them."""
+    for is_from_corpus, name in ((True, "refused corpus rows"), (False, "refused built-in inputs")):
+        if left_out := [each for each in result.left_out if each.is_from_corpus == is_from_corpus]:
+            message = " ".join(map(left_out_sentence, left_out))
+            count = sum(each.count for each in left_out)
+            yield Item(suite, f"{result.kind}, {name}", "unchecked", message, asked=count, checked=0)
 
 
 def check_items(suite: str, check: CheckResult) -> Iterator[Item]:
+    compared, lack = f"compared {plural(check.total, 'reference case')}", lack_of_evidence(check)
+    written = max(check.total, check.written_cases or 0)
     yield Item(
         suite,
         "check coverage",
-        "pass",
-        f"compared {plural(check.total, 'reference case')}",
-        asked=check.total,
+        "fail" if lack else "pass",
+        f"{compared}, but {lack}" if lack else compared,
+        asked=written + sum(each.count for each in check.left_out),
         checked=check.total,
         measures={"cases": AmountOfEvidence(check.total, "reference cases")},
     )
+    yield from refused_items(suite, check)
+    if check.total < written:
+        message = (
+            f"The TSV was written with {written:,} cases, and holds only {check.total:,}. Write it again, or "
+            "delete its `# cases:` line if you removed rows on purpose."
+        )
+        yield Item(suite, "check, missing rows", "unchecked", message, asked=written, checked=check.total)

@@ -7,7 +7,8 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from edgeproof.conformance.chat.conversation import Conversation, text_of
-from edgeproof.conformance.chat.template import renderer
+from edgeproof.conformance.chat.render_worker import Dialect, Template
+from edgeproof.conformance.chat.renderer import render
 from edgeproof.conformance.diagnosis.experiment import Ids, unchanged
 from edgeproof.conformance.protocol import CHAT_DATE, Mode, column_ids, ids_column
 from edgeproof.conformance.reference import Reference
@@ -34,20 +35,6 @@ class Prompt(NamedTuple):
     def replaced(self, start: int, end: int, markup: str) -> "Prompt":
         origins = self.origins[:start] + MARKUP * len(markup) + self.origins[end:]
         return Prompt(self.text[:start] + markup + self.text[end:], origins)
-
-
-class Dialect(NamedTuple):
-    """How a Jinja engine is set up. The defaults are transformers'."""
-
-    options: tuple[tuple[str, object], ...] = ()
-    filters: tuple[tuple[str, Callable[..., str]], ...] = ()
-
-
-@lru_cache(64)
-def _compiled(source: str, dialect: Dialect) -> Any:
-    environment = renderer()._compile_jinja_template("").environment.overlay(**dict(dialect.options))
-    environment.filters = environment.filters | dict(dialect.filters)
-    return environment.from_string(source)
 
 
 def _marked_whole(content: str) -> str:
@@ -102,14 +89,11 @@ class ChatReplica:
             "documents": None,
             "strftime_now": CHAT_DATE.strftime,
         } | template.variables_for(request)
-        variables["messages"] = renderer()._alias_reasoning_fields(variables["messages"])
         for message in filter(text_of, variables["messages"]):
             for text, stand_in in self.stand_ins:
                 message["content"] = message["content"].replace(text, stand_in)
-        try:
-            compiled = _compiled(self.source or template.source_for(request), self.dialect)
-            prompt: str = compiled.render(**self.edit_variables(variables))
-        except Exception:  # A template can fail in any way.
+        source = self.source or template.source_for(request)
+        if (prompt := render(Template(source, self.dialect), self.edit_variables(variables)).prompt) is None:
             return None
         for text, stand_in in self.stand_ins:
             prompt = prompt.replace(stand_in, text)

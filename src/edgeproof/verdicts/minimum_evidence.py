@@ -1,0 +1,30 @@
+"""The least that a check or a hunt must have compared in order to pass. docs/tokenizers.md states it for users."""
+
+from edgeproof.results.conformance import ComparisonResult, HuntResult
+
+MOST_ROWS_LEFT_OUT = 0.5  # As a share of the user's corpus.
+
+
+def _unfinished_hunt(hunt: HuntResult) -> str | None:
+    if hunt.plan:
+        ordinary = hunt.plan.ordinary_text
+        tried = f"it tried only {ordinary.tried:,} of {ordinary.planned:,} inputs of ordinary text"
+        if ordinary.not_reached:
+            return f"{tried} before time ran out; raise --seconds, or hunt_seconds in a study"
+        if ordinary.skipped:
+            return f"{tried}, because the candidate kept failing; mend that, or raise --timeout if it is only slow"
+    # One shard of many may get no inputs. The merged hunt must have some.
+    if not hunt.cases and not hunt.shard:
+        return "it tried no input, so no ids were compared"
+    return None
+
+
+def lack_of_evidence(result: ComparisonResult) -> str | None:
+    """Why the result is no pass even if nothing in it differs. None if it has the minimum."""
+    rows = result.corpus_rows
+    if rows and rows.left_out > rows.read * MOST_ROWS_LEFT_OUT:
+        return (
+            f"the reference refuses {rows.left_out:,} of the {rows.read:,} rows read from your corpus; "
+            "mend or remove those rows"
+        )
+    return _unfinished_hunt(result) if isinstance(result, HuntResult) else None
