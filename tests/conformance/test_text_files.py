@@ -150,6 +150,8 @@ def test_any_text_survives_a_csv(folder, texts):
         ("a.csv", "a,b\n1,2\n", "--column"),
         ("a.csv", "text\none, two\n", "line 2: more fields"),
         ("a.jsonl", '"a"\n{"text": 3}', "line 2: no text"),
+        ("a.csv", "id,text\n1,\n2,\n", "'text' is empty in every row"),
+        ("a.jsonl", '[\n  "a"\n]', "line 1: a JSON array over several lines"),
         ("a.jsonl", '"\\ud800"', "surrogate"),
     ],
 )
@@ -160,4 +162,5 @@ def test_a_bad_corpus_is_explained(folder, name, data, cause):
 
 def test_pair_corpora(folder):
     assert list(read_pairs(saved(folder, "a.txt", "q\td\r\n"))) == [(1, "q", "d", None)]
-    assert list(read_pairs(saved(folder, "a.csv", "Query;Document;max_len\nq;;8\n"))) == [(2, "q", "", 8)]
+    for name in ("max_len", "Max Len", "maxLen"):
+        assert list(read_pairs(saved(folder, "a.csv", f"Query;Document;{name}\nq;;8\n"))) == [(2, "q", "", 8)]

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -67,13 +68,19 @@ def json_lines(path: Path) -> Iterator[tuple[int, Any]]:
         try:
             yield number, json.loads(line)
         except (ValueError, RecursionError):
-            raise bad_line(path, number, "not valid JSON. Each line holds one string or object.") from None
+            what = "a JSON array over several lines" if line.strip() == "[" else "not valid JSON"
+            raise bad_line(path, number, f"{what}. Each line holds one string or object.") from None
+
+
+def _column_name(written: str) -> str:
+    name = written.strip().lower()
+    return "max_len" if re.fullmatch("max[ -]?len", name) else name
 
 
 def _json_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     for number, value in json_lines(path):
         if isinstance(value, dict):
-            yield number, {key.strip().lower(): item for key, item in value.items()} | value
+            yield number, {_column_name(key): item for key, item in value.items()} | value
         else:
             values = value if isinstance(value, list) and len(value) == len(columns) else [value]
             yield number, dict(zip(columns, values, strict=False))
@@ -83,7 +90,7 @@ def _find_header(path: Path, head: Sequence[str], columns: Sequence[str]) -> tup
     for index, line in enumerate(head):
         for delimiter in "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|":
             try:
-                names = [name.strip().lower() for name in next(csv.reader([line], delimiter=delimiter), [])]
+                names = [_column_name(name) for name in next(csv.reader([line], delimiter=delimiter), [])]
             except csv.Error:
                 continue
             if set(columns) <= set(names):
@@ -100,6 +107,7 @@ def _table_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     head = list(islice(lines, HEADER_WITHIN_LINES))
     index, delimiter, names = _find_header(path, head, columns)
     reader = csv.reader(chain(head[index + 1 :], lines), delimiter=delimiter, strict=True)
+    has_rows = has_text = False
     try:
         for values in reader:
             number = index + 1 + reader.line_num
@@ -108,11 +116,17 @@ def _table_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
                     path, number, f"more fields than the header has. Quote text that holds {delimiter!r}."
                 )
             if any(values) and (len(values) >= len(names) or "".join(values).strip()):
-                yield number, dict(zip(names, values, strict=False))
+                row = dict(zip(names, values, strict=False))
+                has_rows, has_text = True, has_text or any(map(row.get, columns))
+                yield number, row
     except csv.Error as error:
         raise bad_line(
             path, index + 1 + reader.line_num, f"not valid CSV ({error}). Check its quotes."
         ) from None
+    if has_rows and not has_text:
+        raise EdgeproofError(
+            f"{path} holds no text: {' and '.join(map(repr, columns))} is empty in every row."
+        )
 
 
 def _rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
@@ -136,7 +150,7 @@ def _rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
 
 def numbered_texts(path: Path, column: str = "text") -> Iterator[tuple[int, str]]:
     """Each text with its line."""
-    column = column.strip().lower()
+    column = _column_name(column)
     return ((number, row[column]) for number, row in _rows(path, [column]))
 
 
