@@ -337,7 +337,7 @@ def test_tokenizers_are_ranked_by_how_wrong_they_are_under_one_word_each(record,
     answer = gate.Answer(gate.examine(study))
     ranked = [each.name for each in worst_first(study, answer)]
     assert ranked == list(dict.fromkeys(item.suite for item in answer.to_fix if item.topic == "cause"))
-    assert ranked[:2] == ["broken", "minilm"] and len(ranked) == 4
+    assert ranked == ["broken", "minilm", "gpt2", "odd"]
     page = page_of(record, tmp_path)
     assert "broken, wrong on most inputs" in page and "broken: differs, wrong on most inputs" in page
     assert "odd, the reference is the odd one out" in page and "gpt2, rare inputs only" in page

@@ -45,6 +45,9 @@ def _harm(tokenizer: Tokenizer, cause: Cause) -> tuple[Severity, float]:
     )
     if impact and changed:
         return Severity.WRONG_OUTPUT, 1 + changed / impact.queries
+    found = [each for each in tokenizer.findings if each.id == cause.id]
+    if found and all(each.reference_is_odd_one_out for each in found):
+        return Severity.WRONG_ON_RARE_INPUTS, -1  # SentencePiece agrees with the candidate.
     records = [
         each for each in (*tokenizer.findings, *(check.causes if check else ())) if each.id == cause.id
     ]
