@@ -1,15 +1,13 @@
-"""The results of `bench`, `upgrade` and `import` as text for a terminal."""
+"""The results of `bench` and `upgrade` as text for a terminal."""
 
 from click import echo
 from tabulate import tabulate
 
 from edgeproof.results.bench import AnyCell, BenchResult
-from edgeproof.results.imported import ImportResult
 from edgeproof.system.files import MIB
-from edgeproof.system.text import escape, printable
+from edgeproof.system.text import printable
 from edgeproof.verdicts.features import feature_warnings
 from edgeproof.verdicts.upgrade import speeds, upgrade_summary
-from edgeproof.wording import plural
 from edgeproof.wording.labels import Labeller, work_label
 
 
@@ -78,22 +76,3 @@ def show_upgrade(result: BenchResult) -> None:
     for warning in result.warnings:
         echo(f"Warning: {warning}", err=True)
     echo(printable(upgrade_summary(result, has_failed=not result.passes)))
-
-
-def show_import(result: ImportResult) -> None:
-    label = Labeller(result.cells)
-    rows = [
-        (
-            escape(cell.model),
-            escape(label(cell)),
-            work_label(cell.work),
-            cell.tokens_per_s,
-            cell.placement.verdict,
-        )
-        for cell in result.cells
-    ]
-    headings = ("model", "configuration", "work", "tokens/s", "placement")
-    echo(tabulate(rows, headings, floatfmt=".1f", missingval="failed"))
-    echo(f"{plural(len(rows), 'cell')}, measured elsewhere by {result.tool}")
-    if any(cell.configuration.mode != "cpu" and cell.placement.verdict != "unknown" for cell in result.cells):
-        echo("Placement is judged from buffer sizes, which give only a lower bound of the device's share.")

@@ -42,10 +42,10 @@ def _import_items(result: ImportResult) -> Iterator[Item]:
         result.source,
         "import coverage",
         "pass",
-        f"read {plural(len(result.cells), 'cell')}; their rates are taken as printed",
+        f"read {plural(result.rows_read, 'row')}; their rates are taken as printed",
         topic="import",
-        asked=len(result.cells) + len(result.skipped),
-        checked=len(result.cells),
+        asked=result.rows_read + len(result.skipped),
+        checked=result.rows_read,
         identity=identity,
         measures={
             "file": Basis(result.sha256, "the file has changed, and imported rates are never compared")
@@ -53,7 +53,7 @@ def _import_items(result: ImportResult) -> Iterator[Item]:
     )
     if result.skipped:
         why = " ".join(skipped_sentences(result.skipped))
-        yield Item(result.source, plural(len(result.skipped), "row"), "unchecked", why, topic="import")
+        yield Item(result.source, "skipped rows", "unchecked", why, topic="import")
 
 
 def weights_items(result: WeightsResult) -> Iterator[Item]:
