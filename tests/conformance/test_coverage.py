@@ -66,6 +66,12 @@ def test_a_hunt_that_does_not_finish_ordinary_text_fails(tokenizer, tiny_folder,
     assert "sweep (0 of 1,112,064)" in messages(result, "unchecked")["hunt, generators that never ran"]
 
 
+def test_failures_that_there_was_no_time_to_examine_are_counted(tiny_folder):
+    result = hunt(lambda _text: [1], tiny_folder, 0.001, only="sentences")
+    assert result.unexamined == result.cases - 1 > 0
+    assert "unexamined-mismatches" in messages(result, "fail")
+
+
 def test_each_limit_is_named_and_a_correct_port_still_passes(tokenizer, tiny_folder, tmp_path):
     def port(text):
         return tokenizer.encode(text).ids

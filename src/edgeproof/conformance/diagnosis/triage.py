@@ -70,13 +70,13 @@ class Triage:
 
     def add_all(self, found: Sequence[Disagreement], time_is_up: Callable[[], bool]) -> list[Disagreement]:
         """Add mismatches to their groups until time is up, and return the rest. At least one is always added."""
-        queue = _varied_order(found)
-        for disagreement in bar("Shrinking and explaining", iterable=queue, total=len(found)):
+        ordered = list(_varied_order(found))
+        for done, disagreement in enumerate(bar("Shrinking and explaining", iterable=ordered), 1):
             for group in self._groups_for(disagreement):
                 group.add(*disagreement)
             if time_is_up():
-                break
-        return list(queue)
+                return ordered[done:]
+        return []
 
     def faults(self) -> Iterator[Group]:
         """One group for each fault. A group of characters is split into the named sets that they belong to."""
