@@ -91,7 +91,7 @@ def extent(group: Group) -> CauseRecord:
 
 def _own_difference(group: Group, mode: Mode, case: Case, reference: Reference, diagnoser: Diagnoser) -> Json:
     """The fields that say where this cause shows in an example. Empty unless the example shows other faults too."""
-    if not TASKS[mode.task].answers_with_ids:
+    if not group.changes or not TASKS[mode.task].answers_with_ids:
         return {}
     (expected,), actual = reference.answers(mode, [case]), group.examples[mode, case]
     text = characters_of(case)
