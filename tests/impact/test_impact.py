@@ -9,9 +9,11 @@ from support import edgeproof, gate, load, shared, write_params
 from tokenizers import Tokenizer
 
 from edgeproof import EdgeproofError, Engine, Reference, impact
+from edgeproof.impact.prompts import read_prompts
 from edgeproof.impact.queries import Query, read_queries
 from edgeproof.impact.ranking import quality, ranking_harm
 from edgeproof.models.locate import ModelFiles
+from edgeproof.verdicts.gate import answer_for
 
 MMARCO = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1@1427fd652930e4ba29e8149678df786c240d8825"
 QUERY = {"query": "Red fox", "documents": ["a den", "a Red fox den", "a den"], "relevant": [1]}
@@ -243,6 +245,89 @@ def test_a_decoders_changed_replies_are_those_that_generating_gives(tiny, tiny_f
     assert result.likelihood_loss.mean > 0 and [cause.id for cause in result.causes] == ["lowercase-added"]
     with pytest.raises(EdgeproofError, match="another vocabulary"):
         impact(port, tiny_folder, decoder=smol)
+
+
+def right_port(folder):
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    return lambda text: tokenizer.encode(text).ids
+
+
+def test_a_prompt_that_the_model_cannot_read_is_refused_by_its_line(tiny, tiny_folder, tmp_path):
+    right, path = right_port(tiny_folder), tmp_path / "a.txt"
+
+    def never_asked(text):
+        raise AssertionError
+
+    for port, text, options, message in (
+        (
+            never_asked,
+            "x" * 100_000,
+            {},
+            "line 3: the reference encodes it in 100,000 tokens.*past the 4,096",
+        ),
+        (never_asked, "x", {"max_tokens": 10**9}, "line 1: .*lower --max-tokens"),
+        (
+            lambda text: right(text) * (5000 if text == "x" else 1),
+            "x",
+            {},
+            "line 3: the candidate encodes it in 5,000",
+        ),
+        (lambda text: right(text.replace("x", "")), "x", {}, "line 3: the candidate gives no ids"),
+    ):
+        path.write_text(f"a\n\n{text}\n")
+        with pytest.raises(EdgeproofError, match=message):
+            impact(port, tiny_folder, decoder=tiny, queries=path, **options)
+
+
+def test_a_port_whose_answers_change_is_refused(tiny, tiny_folder):
+    right, seen = right_port(tiny_folder), set()
+
+    def port(text):
+        is_repeated = text in seen
+        seen.add(text)
+        return right(text) + ([2] if is_repeated else [])
+
+    with pytest.raises(EdgeproofError, match="two answers to one input"):
+        impact(port, tiny_folder, decoder=tiny)
+
+
+@pytest.mark.parametrize(
+    ("roles", "passes"), [(["user", "system", "user"], True), (["system", "system", "user"], False)]
+)
+def test_conversations_that_the_template_refuses_are_listed(tiny, tiny_folder, tmp_path, roles, passes):
+    template = tmp_path / "t.jinja"
+    template.write_text(
+        "{% if messages[0].role == 'system' %}{{ raise_exception('no system') }}{% endif %}{{ messages[0].content }}"
+    )
+    queries = write_queries(tmp_path, *([{"role": role, "content": "hi"}] for role in roles))
+    options = {"chat": True, "chat_template": template, "model_template": template, "max_tokens": 1}
+    result = impact(tiny, tiny_folder, decoder=tiny, queries=queries, **options)
+    coverage, refused = answer_for(result).items
+    assert (result.passes, coverage.asked, coverage.checked) == (passes, 3, roles.count("user"))
+    assert refused.outcome == "unchecked" and "2): " in refused.message and "no system" in refused.message
+
+
+def test_a_query_with_a_pair_that_cannot_be_cut_is_left_out(counting_model, tmp_path):
+    queries = write_queries(tmp_path, QUERY, QUERY | {"query": "a " * 40})
+    options = {"reranker": counting_model, "max_len": 16, "truncation": "only_second"}
+    result = impact(minilm_port(segments=None), MINILM, queries=queries, **options)
+    assert (result.asked, result.queries, result.left_out[0].lines) == (2, 1, [2])
+    unchecked = [item.name for item in answer_for(result).unchecked]
+    assert unchecked == ["impact, refused queries", "impact, segment ids"]
+
+
+@pytest.mark.parametrize(
+    ("chat", "content", "count"),
+    [
+        (False, ["a", {"Text": "b"}], 2),
+        (True, [[{"role": "user", "content": "a"}], {"messages": [{"role": "user", "content": "b"}]}], 2),
+        (True, [{"role": "system", "content": "a"}, {"role": "user", "content": "b"}], 1),
+    ],
+)
+def test_a_decoders_prompts_can_be_one_json_array(tmp_path, chat, content, count):
+    for indent in (None, 2):
+        (tmp_path / "a.json").write_text(json.dumps(content, indent=indent))
+        assert len(list(read_prompts(tmp_path / "a.json", chat))) == count
 
 
 @pytest.mark.slow

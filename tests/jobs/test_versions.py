@@ -20,7 +20,7 @@ RECORDED = {
     "check": (2, "68c3be3d8212"),
     "convert": (1, "6bddc23b1b9c"),
     "hunt": (2, "b16e25397a36"),
-    "impact": (2, "f8c8325dd4d1"),
+    "impact": (2, "a8413a69976e"),
     "import": (2, "48a4b10fffbe"),
     "merge-shards": (2, "a64c880e2bd6"),
     "preflight": (1, "2e36675362c1"),

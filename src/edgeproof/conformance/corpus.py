@@ -4,7 +4,7 @@ import codecs
 import csv
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
@@ -19,6 +19,7 @@ HEADER_WITHIN_LINES = 20
 # The two categories of cases that hold text as people write it: the built-in sentences, and the user's corpus.
 SENTENCE_CATEGORY, CORPUS_CATEGORY = "sentences", "corpus"
 Row = tuple[int, Json]  # The line number, and the row's values by column.
+JsonReader = Callable[[Path], Iterable[tuple[int, Any]]]  # Gives a file's values, each with its line.
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,8 @@ def _column_name(written: str) -> str:
     return "max_len" if re.fullmatch("max[ -]?len", name) else name
 
 
-def _json_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
-    for number, value in json_lines(path):
+def _json_rows(path: Path, columns: Sequence[str], read_json: JsonReader) -> Iterator[Row]:
+    for number, value in read_json(path):
         if isinstance(value, dict):
             yield number, {_column_name(key): item for key, item in value.items()} | value
         else:
@@ -129,9 +130,12 @@ def _table_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
         )
 
 
-def _rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
-    readers = {".jsonl": _json_rows, ".ndjson": _json_rows, ".json": _json_rows}
-    readers |= {".csv": _table_rows, ".tsv": _table_rows}
+def _rows(path: Path, columns: Sequence[str], read_json: JsonReader = json_lines) -> Iterator[Row]:
+    readers: dict[str, Callable[[Path, Sequence[str]], Iterator[Row]]] = {
+        ".csv": _table_rows,
+        ".tsv": _table_rows,
+    }
+    readers |= dict.fromkeys((".jsonl", ".ndjson", ".json"), partial(_json_rows, read_json=read_json))
     number = 0
     for number, row in readers.get(path.suffix.lower(), _plain_rows)(path, columns):
         for column in columns:
@@ -148,10 +152,12 @@ def _rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
         raise EdgeproofError(f"{path} holds no text.")
 
 
-def numbered_texts(path: Path, column: str = "text") -> Iterator[tuple[int, str]]:
+def numbered_texts(
+    path: Path, column: str = "text", read_json: JsonReader = json_lines
+) -> Iterator[tuple[int, str]]:
     """Each text with its line."""
     column = _column_name(column)
-    return ((number, row[column]) for number, row in _rows(path, [column]))
+    return ((number, row[column]) for number, row in _rows(path, [column], read_json))
 
 
 def read_texts(path: Path, column: str = "text") -> Iterator[str]:

@@ -1,15 +1,14 @@
 """A reranker's queries: one JSON object a line, or one JSON array of them."""
 
-import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from edgeproof.conformance.corpus import bad_line, json_lines
+from edgeproof.conformance.corpus import bad_line
 from edgeproof.errors import EdgeproofError
-from edgeproof.system.files import Json, read_text
+from edgeproof.impact.json_file import numbered_values
+from edgeproof.system.files import Json
 from edgeproof.system.text import quoted
 
 BUILT_IN = Path(__file__).with_name("queries.jsonl")  # Model-written, labels included.
@@ -21,7 +20,6 @@ _NAMES_OF_LABELS = re.compile(
 # These often hold something else, such as a first stage's scores. They count only where a query has no labels.
 _POSSIBLE_NAMES_OF_LABELS = re.compile(r"answer|best|expected|match|rank|score|target")
 _HOW_TO_LABEL = "Give the right documents' positions, from 0, under 'relevant', or a 0 or a 1 for each document under 'labels'."
-_START_OF_AN_ELEMENT = re.compile(r"[^\s,]")
 
 
 @dataclass
@@ -103,25 +101,9 @@ def _query(value: object, line: int) -> Query:
     return Query(str(text), documents, _relevant(fields, len(documents)), line)
 
 
-def _array_elements(path: Path, text: str) -> Iterator[tuple[int, Any]]:
-    """The line on which each element starts, and its value."""
-    try:
-        count = len(json.loads(text))
-    except json.JSONDecodeError as error:
-        raise bad_line(path, error.lineno, f"not a valid JSON array ({error.msg}).") from None
-    except (ValueError, RecursionError):
-        raise EdgeproofError(f"{path}: not a valid JSON array.") from None
-    decoder, line, start, end = json.JSONDecoder(), 1, 0, text.index("[") + 1
-    for _ in range(count):
-        previous, start = start, next(_START_OF_AN_ELEMENT.finditer(text, end)).start()
-        line += text.count("\n", previous, start)
-        value, end = decoder.raw_decode(text, start)
-        yield line, value
-
-
 def read_queries(path: Path) -> list[Query]:
-    text, queries, pairs = read_text(path), [], 0
-    for number, value in _array_elements(path, text) if text.lstrip().startswith("[") else json_lines(path):
+    queries, pairs = [], 0
+    for number, value in numbered_values(path):
         try:
             queries.append(_query(value, number))
         except ValueError as error:

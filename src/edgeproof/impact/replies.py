@@ -1,40 +1,32 @@
 """What a candidate's prompts do to a decoder's greedy replies."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
+from edgeproof.bench.plan import trained_context
 from edgeproof.conformance.candidates import Candidate
-from edgeproof.conformance.chat.conversation import Conversation, read_conversations, turn
-from edgeproof.conformance.corpus import read_texts
-from edgeproof.conformance.protocol import CHAT, Case, Mode, column_ids
+from edgeproof.conformance.protocol import CHAT, Mode, column_ids
 from edgeproof.conformance.reference import Reference
 from edgeproof.conformance.tasks import TASKS
 from edgeproof.engine import Engine, Likelihood
 from edgeproof.errors import EdgeproofError
-from edgeproof.impact.encodings import encode
-from edgeproof.impact.queries import BUILT_IN, read_queries
+from edgeproof.impact.encodings import encode, without_refused
+from edgeproof.impact.prompts import context_for, read_prompts
 from edgeproof.impact.statistics import mean_of, share_of
 from edgeproof.llama.gguf_header import read_runnable
 from edgeproof.models.locate import find_gguf
 from edgeproof.results.conformance import ReferenceIdentity
 from edgeproof.results.impact import CauseHarm, ChangedReply, Harm, ImpactResult
-from edgeproof.system.files import sha256
+from edgeproof.system.files import Json, sha256
 from edgeproof.system.progress import bar
 
 SHOWN_REPLIES = 2
 
 
-def _prompts(file: Path | None, chat: bool) -> Sequence[Case]:
-    if file:
-        return list(read_conversations(file, {})) if chat else list(read_texts(file))
-    questions = [query.text for query in read_queries(BUILT_IN)]
-    return [Conversation.of([turn("user", question)]) for question in questions] if chat else questions
-
-
-def _require_same_vocabulary(model: Path, reference: Reference) -> None:
+def _require_same_vocabulary(model: Path, metadata: Json, reference: Reference) -> None:
     """A model with another vocabulary would run and give nonsense. A few tokens may differ, as converters respell some."""
-    tokens = read_runnable(model).get("tokenizer.ggml.tokens", [])
+    tokens = metadata.get("tokenizer.ggml.tokens", [])
     same = sum(reference.spellings.get(id) == token for id, token in enumerate(tokens))
     if same < 0.9 * len(reference.spellings):
         raise EdgeproofError(f"{model.name} has another vocabulary than {reference.files.pinned}.")
@@ -90,15 +82,19 @@ def decoder_impact(
 ) -> ImpactResult:
     path = find_gguf(model)
     mode = CHAT if chat else reference.effective_mode(Mode())
-    cases = _prompts(prompts_file, chat)
-    _require_same_vocabulary(path, reference)
+    asked, metadata = list(read_prompts(prompts_file, chat)), read_runnable(path)
+    _require_same_vocabulary(path, metadata, reference)
+    refusals = reference.refusals(mode, [prompt.case for prompt in asked])
+    prompts, left_out = without_refused(asked, [prompt.line for prompt in asked], refusals)
+    cases = [prompt.case for prompt in prompts]
+    needed = partial(context_for, prompts, max_tokens=max_tokens, trained_context=trained_context(metadata))
+    context = needed(
+        reference.answers(mode, cases), "the reference"
+    )  # Before a candidate is asked, which is slower.
     found = encode(candidate, reference, mode, cases)
-    every_prompt = [
-        *found.reference,
-        *found.candidate,
-        *(each for fault in found.faults for each in fault.answers),
-    ]
-    context = max(len(column_ids(prompt)) for prompt in every_prompt) + max_tokens + 2
+    context = max(context, needed(found.candidate, "the candidate"))
+    for fault in found.faults:
+        context = max(context, needed(fault.answers, f"the fault {fault.id}"))
     with Engine(path, context, mode="cpu") as engine:
         replier = Replier(engine, found.reference, max_tokens)
         harm = replier.harm(found.candidate, "the candidate")
@@ -122,6 +118,7 @@ def decoder_impact(
         reference_tokenizer=ReferenceIdentity(**reference.identity, **TASKS[mode.task].identity(reference)),
         queries_file=str(prompts_file) if prompts_file else None,
         queries=len(cases),
+        left_out=left_out,
         encodings=len(cases),
         scored=replier.runs,
         unexplained=found.unexplained,

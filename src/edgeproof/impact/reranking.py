@@ -9,7 +9,7 @@ from edgeproof.conformance.diagnosis.tokenizer.replica import Replica
 from edgeproof.conformance.protocol import PAIR, Mode, Pair, column_ids, pair_answer, segment_column
 from edgeproof.conformance.reference import Reference
 from edgeproof.errors import EdgeproofError
-from edgeproof.impact.encodings import Encodings, Fault, encode
+from edgeproof.impact.encodings import Encodings, Fault, encode, without_refused
 from edgeproof.impact.queries import BUILT_IN, Query, read_queries
 from edgeproof.impact.ranking import Scores, quality, ranking_harm
 from edgeproof.impact.rerankers import EncodedPair, Reranker, open_reranker, score
@@ -87,11 +87,24 @@ class Scorer:
         return [list(islice(flat, len(query.documents))) for query in self._queries]
 
 
+def _pairs_of(query: Query, max_len: int) -> list[Pair]:
+    return [Pair(query.text, document, max_len) for document in query.documents]
+
+
+def _refusal(reference: Reference, query: Query, max_len: int) -> str | None:
+    """A query cannot be ranked if the reference refuses any of its pairs."""
+    return next(filter(None, reference.refusals(PAIR, _pairs_of(query, max_len))), None)
+
+
 def reranker_impact(
     candidate: Candidate, reference: Reference, model: str, queries_file: Path | None, max_len: int
 ) -> ImpactResult:
-    queries, reranker = read_queries(queries_file or BUILT_IN), open_reranker(model)
-    pairs = [Pair(query.text, document, max_len) for query in queries for document in query.documents]
+    asked, reranker = read_queries(queries_file or BUILT_IN), open_reranker(model)
+    lines = [query.line if queries_file else None for query in asked]
+    queries, left_out = without_refused(
+        asked, lines, [_refusal(reference, query, max_len) for query in asked]
+    )
+    pairs = [pair for query in queries for pair in _pairs_of(query, max_len)]
     encodes_pairs = PAIR.task in candidate.tasks
     found = (
         encode(candidate, reference, PAIR, pairs)
@@ -121,6 +134,7 @@ def reranker_impact(
         reference_tokenizer=ReferenceIdentity(**reference.identity),
         queries_file=str(queries_file) if queries_file else None,
         queries=len(queries),
+        left_out=left_out,
         labelled=sum(bool(query.relevant) for query in queries),
         encodings=len(pairs),
         scored=len(scorer.known),

@@ -4,7 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt
 
-from edgeproof.results.conformance import CauseRecord, ReferenceIdentity, SegmentState, TokenizerResult
+from edgeproof.results.conformance import (
+    CauseRecord,
+    LeftOut,
+    ReferenceIdentity,
+    SegmentState,
+    TokenizerResult,
+)
 from edgeproof.results.record import Record
 
 
@@ -71,7 +77,8 @@ class ImpactResult(TokenizerResult, Harm):
     model_sha256: str
     reference_tokenizer: ReferenceIdentity
     queries_file: str | None  # None for the built-in ones, which are model-written.
-    queries: Annotated[int, Field(gt=0)]
+    queries: Annotated[int, Field(gt=0)]  # Those that were scored.
+    left_out: list[LeftOut] = []  # The others. Early versions stopped at such a query, so they left out none.
     labelled: NonNegativeInt = 0
     encodings: int
     scored: int  # Distinct encodings that the model ran on.
@@ -86,6 +93,10 @@ class ImpactResult(TokenizerResult, Harm):
     causes: list[CauseHarm]  # The worst first.
     # Every cause of a differing encoding, known or not, with what it affects. Early versions did not record them.
     extents: list[CauseRecord] = []
+
+    @property
+    def asked(self) -> int:
+        return self.queries + sum(each.count for each in self.left_out)
 
     @property
     def lacks_extents(self) -> bool:

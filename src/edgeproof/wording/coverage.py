@@ -8,14 +8,14 @@ from edgeproof.wording import plural
 SHOWN_LINES = 8
 
 
-def left_out_sentence(left_out: LeftOut) -> str:
+def left_out_sentence(left_out: LeftOut, source: str = "your corpus") -> str:
     if not left_out.is_from_corpus:
         inputs = plural(left_out.count, "built-in input")
     else:
         lines = ", ".join(map(str, left_out.lines[:SHOWN_LINES]))
         where = f"line {lines}" if len(left_out.lines) == 1 else f"lines {lines}"
         more = " and others" if len(left_out.lines) > SHOWN_LINES else ""
-        inputs = f"{plural(left_out.count, 'input')} of your corpus ({where}{more})"
+        inputs = f"{plural(left_out.count, 'input')} of {source} ({where}{more})"
     return f"The reference refuses {inputs}: {left_out.reason.removesuffix('.')}."
 
 

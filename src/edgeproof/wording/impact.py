@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 
 from edgeproof.results.impact import Estimate, Harm, ImpactResult
-from edgeproof.wording import first_few
+from edgeproof.wording import first_few, plural, sentence
 from edgeproof.wording.conformance import segment_caveat
+from edgeproof.wording.coverage import left_out_sentence
+
+NO_SEGMENT_IDS = "The candidate gives no segment ids, so the reference's were used."
 
 
 def _with_interval(value: Estimate, style: str = ".3f") -> str:
@@ -23,7 +26,8 @@ def headline(impact: ImpactResult) -> str:
     if not impact.differing and impact.extents:
         return f"It encodes some texts wrongly, but only in parts that max_len cuts off{which}."
     if not impact.differing:
-        return f"It encodes all {impact.queries:,} queries as the reference does{which}."
+        scored = " that were scored" if impact.left_out else ""
+        return f"It encodes all {impact.queries:,} queries{scored} as the reference does{which}."
     return f"It changes {changes(impact, impact)}{which}."
 
 
@@ -50,7 +54,17 @@ def rows(impact: ImpactResult) -> list[dict[str, str]]:
     return [{"fault": "the candidate", **_row(impact, impact)}, *alone]
 
 
+def coverage(impact: ImpactResult) -> str:
+    return f"scored {impact.queries:,} of {impact.asked:,} queries, in {plural(impact.encodings, 'encoding')}"
+
+
+def left_out_sentences(impact: ImpactResult) -> list[str]:
+    return [left_out_sentence(each, "your queries") for each in impact.left_out]
+
+
 def notes(impact: ImpactResult) -> Iterator[str]:
+    yield sentence(coverage(impact))
+    yield from left_out_sentences(impact)
     reference, candidate = impact.reference, impact.candidate
     if reference and candidate and reference.mrr is not None:
         yield (
@@ -62,5 +76,5 @@ def notes(impact: ImpactResult) -> Iterator[str]:
     for extent in (extent for extent in impact.extents if extent.stage == "unknown" and extent.inputs):
         yield f"{extent.id} hits {first_few(list(extent.inputs.values()), 2)}."
     if segment_caveat(impact.segment_ids):
-        yield "The candidate gives no segment ids, so the reference's were used."
+        yield NO_SEGMENT_IDS
     yield "The numbers in brackets are 95% intervals over queries."

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from edgeproof.conformance.corpus import bad_line, json_lines
+from edgeproof.conformance.corpus import JsonReader, bad_line, json_lines
 from edgeproof.errors import EdgeproofError
 from edgeproof.system.files import Json
 from edgeproof.system.progress import tell
@@ -137,10 +137,12 @@ def _check_role(role: str, path: Path, number: int) -> None:
     )
 
 
-def numbered_conversations(path: Path, variables: Mapping[str, Any]) -> Iterator[tuple[int, Conversation]]:
+def numbered_conversations(
+    path: Path, variables: Mapping[str, Any], read_json: JsonReader = json_lines
+) -> Iterator[tuple[int, Conversation]]:
     """Each conversation with its line. `variables` apply to every conversation, unless its own line sets them."""
     roles: set[str] = set()
-    for number, value in json_lines(path):
+    for number, value in read_json(path):
         try:
             own = parse_conversation(_with_lowercase_keys(value)).fields()
         except ValueError as error:
