@@ -147,14 +147,14 @@ def test_the_hottest_real_zone_is_the_temperature():
 def test_another_phone_is_measured_again_and_an_unplugged_one_still_reports(lab, tiny):
     def machines():
         study = load(folder / "reports/results.json")
-        return [result["machine"]["serial"] for result in study["results"]], study["missing"]
+        return [result["machine"]["name"] for result in study["results"]], study["missing"]
 
     first, home, _ = lab.plug_in(6001)
     folder = study(lab, tiny, {"phone": target(None, home)})
     lab.run([*EDGEPROOF, "run"], folder)
     lab.run(["adb", "disconnect", first])
     assert "it stands for Test 6001" in lab.run([*EDGEPROOF, "gate"], folder).stderr
-    second, _, _ = lab.plug_in(6002)
+    lab.plug_in(6002)
     lab.run([*EDGEPROOF, "gate"], folder, status=1)
     lab.run([*EDGEPROOF, "run"], folder)
-    assert machines() == ([second, first], [])
+    assert machines() == (["Test 6002 (TEST-SOC)", "Test 6001 (TEST-SOC)"], [])

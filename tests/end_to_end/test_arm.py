@@ -104,7 +104,8 @@ def test_a_study_on_arm_with_androids_tools(arm_build, tiny, tmp_path):
         )
         lab.run([*EDGEPROOF, "run"], study)
     (result,) = load(study / "reports/results.json")["results"]
-    assert "NEON = 1" in result["builds"]["arm"]["features"] and result["machine"]["serial"] == serial
+    assert "NEON = 1" in result["builds"]["arm"]["features"]
+    assert result["machine"]["name"] == f"Test {serial.partition(':')[2]} (TEST-SOC)"
     assert [(cell["status"], cell["quality"]["verdict"]) for cell in result["cells"]] == [("ok", "pass")] * 2
     ((conditions, *_),) = (group["conditions"] for group in result["groups"].values())
     assert conditions["temperature_c"] == 30 and conditions["busy_cores"] is not None

@@ -23,6 +23,12 @@ for line in sys.stdin:
         raise KeyError(known)
     print({"error": "!" + known, "rubbish": known}.get(text, "1"), flush=True)
 """
+# It refuses the text "a".
+TALKATIVE_REFERENCE = """
+import sys
+for line in sys.stdin:
+    print("!" + sys.argv[-1] if line.startswith("YQ==") else 1, flush=True)
+"""
 PRIVATE_LOOKING_INPUT = "API_KEY=x /home/me/a"
 
 
@@ -89,7 +95,7 @@ def test_a_study(private, tiny, tmp_path):
     inputs = {"tokenizer": private / "tokenizer", "corpus": private / "corpus.txt", "hunt_seconds": 0}
     environment = {"API_KEY": CANARY, "OTHER": CANARY, "GGML_EXAMPLE": "kept", "GGML_FILE": private / "x"}
     (private / "prose.txt").write_text("The ferry left at dawn. " * 30)
-    (private / "ones.py").write_text("import sys\nfor line in sys.stdin: print(1, flush=True)")
+    (private / "ones.py").write_text(TALKATIVE_REFERENCE)
     reference = python_command(private / "ones.py", "--token", CANARY)
     study = write_params(
         tmp_path / "study",

@@ -229,8 +229,10 @@ class TimingPlanner:
         }
         add = self._add_search if searches else self._add_choice_among_benchmarks
         for model, target in subjects:
-            if reason := self._why_too_long(model, workload):
-                self.impossible.append(MissingJob(kind="workload", model=model, target=target, reason=reason))
+            if too_long := self._why_too_long(model, workload):
+                self.impossible.append(
+                    MissingJob(kind="workload", model=model, target=target, reason=too_long)
+                )
             else:
                 add(model, target, fields)
 

@@ -21,6 +21,7 @@ _SENTENCES = ("failure", "obstacle", "outdated", "reason", "title", "warnings")
 _CELL_IDS = ("id", "a", "b", "cell")
 # These hold a user's own keys, which may be spelled like our fields.
 _LEFT_ALONE = ("accept", "actual", "at", "categories", "expected", "inputs", "metadata", "pinned")
+_LEFT_OUT = "[what it printed is left out]"
 _HOW_IT_FAILED = re.compile(
     r"crash: ended with (exit status \d+|signal \d+ \([\w /-]*\))|(hang|flood): [\w .]*"
     r"|rubbish: (did not print exactly one line|flooded standard output|printed more than one line)|\w+"
@@ -35,7 +36,12 @@ def _without_quotation(error: str) -> str:
     if not how or how[0] == error:
         return error if how else HIDDEN
     exception = "".join(f"{name}: " for name in _EXCEPTION.findall(error)[-1:])
-    return f"{how[0]}: {exception}[what it printed is left out]"
+    return f"{how[0]}: {exception}{_LEFT_OUT}"
+
+
+def _sentence(text: str) -> str:
+    """A reference program's reason for refusing an input is also what it printed."""
+    return shareable_text(re.sub(r"(?s)(?<=the reference program reports: ).*", _LEFT_OUT, text))
 
 
 def _log(log: str) -> str:
@@ -66,7 +72,7 @@ def _rules(result: Json) -> Rules:
     tests_llama_cpp = result.get("vocab_size") or "llama.cpp" in result.get("versions", {})
     return {
         **dict.fromkeys(_LOCATIONS, commands.shareable_location),
-        **dict.fromkeys(_SENTENCES, shareable_text),
+        **dict.fromkeys(_SENTENCES, _sentence),
         **dict.fromkeys(_CELL_IDS, _cell_id),
         "command": commands.shareable,
         "decode_command": commands.shareable_command,
