@@ -1,7 +1,8 @@
 """A study as it stands now. The study itself, a merged folder and a git revision all meet this one test of being current."""
 
 from collections.abc import Iterator
-from contextlib import chdir
+from contextlib import chdir, redirect_stderr
+from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from edgeproof.pipeline.planner import plan_study, settings_key
 from edgeproof.pipeline.rules import RESULTS
 from edgeproof.results.record import Result
 from edgeproof.results.study import MissingJob, StudyResult
+from edgeproof.system.locks import THIS_MACHINE, target_lock
 from edgeproof.system.privacy import shareable_text
 from edgeproof.system.progress import say
 from edgeproof.verdicts.gate import Answer, examine
@@ -58,12 +60,17 @@ def _with_fresh_inputs(job: Job, plan: Plan, folder: Path) -> Job:
 
 
 def _run_afresh(job: Job, plan: Plan) -> Result | str:
-    """The result, or why there is none. It stores nothing in the study."""
-    with TemporaryDirectory() as folder:
+    """The result, or why there is none. It stores nothing in the study.
+
+    A job's messages and errors may quote a program's command and what it printed. This goes to a CI's log, so
+    they are dropped. Any wait for the machine comes first, so that it is still announced.
+    """
+    with target_lock(THIS_MACHINE, timing=False):
+        pass
+    with TemporaryDirectory() as folder, redirect_stderr(StringIO()):
         try:
             result = evaluate(_with_fresh_inputs(job, plan, Path(folder)).writing_to(f"{folder}/result.json"))
         except (EdgeproofError, OSError):
-            # The error may quote the program's command and what it printed, and this goes to a CI's log.
             return "its program could not be run again; `edgeproof run` says why"
     assert result, "a job that is reported has a result"
     return judge(result)
