@@ -38,7 +38,7 @@ def _are_flags(value: object, documents: int) -> bool:
     return isinstance(value, list) and len(value) == documents and all(each in (0, 1) for each in value)
 
 
-def _from_positions(value: object, documents: int) -> set[int]:
+def _from_positions(value: Any, documents: int) -> set[int]:
     positions = value if isinstance(value, list) else [value]
     # For a lone document, [0] is its position. A file of flags is refused at its first query with two.
     if documents > 1 and _are_flags(value, documents):

@@ -26,7 +26,7 @@ _NO_SETTINGS = "there is no tokenizer_config.json beside the tokenizer"
 def with_tokens_from_settings(original: TokenizerMetadata) -> TokenizerMetadata:
     """transformers, and so llama.cpp's converter, also has the added tokens that only tokenizer_config.json lists."""
     listed = original.settings.get("added_tokens_decoder")
-    added = {
+    added: dict[int, Json] = {
         int(id): {"special": False} | token
         for id, token in (listed.items() if isinstance(listed, dict) else ())
         if id.isdecimal() and isinstance(token, dict) and isinstance(token.get("content"), str)

@@ -76,7 +76,7 @@ def _original_effects(original: TokenizerMetadata) -> set[str]:
 
 def _stored_effects(stored: Json) -> set[str]:
     """llama.cpp reads a normalizer's flag only for some algorithms, so a flag can be stored and have no effect."""
-    switches = {_MARKS_SPACES: _marks_spaces(stored)}
+    switches: dict[str, object] = {_MARKS_SPACES: _marks_spaces(stored)}
     if stored.get("model") == "bert":
         lowercase = stored.get("normalizer.lowercase", True)
         switches |= {_CLEANS: True, _ISOLATES_CHINESE: True, "Lowercase": lowercase}
@@ -127,7 +127,7 @@ def _pre_tokenizer_item(original: TokenizerMetadata, stored: Json) -> AuditItem:
 
 def _model_option_items(original: TokenizerMetadata, stored: Json) -> Iterator[AuditItem]:
     model, algorithm = original.spec["model"], stored.get("model")
-    options = {}
+    options: dict[str, tuple[object, object]] = {}
     if model["type"] == "BPE":
         for affix in ("continuing_subword_prefix", "end_of_word_suffix"):
             options[affix] = model[affix] or None, None
