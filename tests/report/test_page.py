@@ -3,6 +3,7 @@
 import copy
 import re
 from itertools import pairwise
+from unicodedata import normalize
 from xml.etree import ElementTree
 
 import pytest
@@ -114,8 +115,8 @@ def test_the_pdf_has_readable_text_and_every_folded_table(browser, record, tmp_p
     run([tool("pdftohtml"), "-xml", "-i", "-q", "-zoom", "3", "a.pdf", "a"], cwd=tmp_path)
     printed = ElementTree.parse(tmp_path / "a.xml")
     assert min(int(font.get("size")) for font in printed.iter("fontspec")) >= 8 * 3
-    text = "".join("".join(printed.getroot().itertext()).split())
-    assert folded and all("".join(title.split()) in text for title in folded)
+    text = normalize("NFKC", "".join(printed.getroot().itertext()))  # The font joins "fi" into one glyph.
+    assert folded and [title for title in folded if "".join(title.split()) not in "".join(text.split())] == []
 
 
 @pytest.mark.slow

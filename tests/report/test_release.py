@@ -151,6 +151,15 @@ def test_a_tokenizers_gaps_stand_in_its_own_part():
     assert all(line.detail in notes[line.anchor] for line in unchecked.lines)
 
 
+def test_a_finding_says_if_only_a_repeated_input_shows_it():
+    record = sample()
+    hunt = of_kind(record, "hunt")[0]
+    hunt["findings"][0]["is_repeat"] = True
+    (part,) = contents_of(record | {"results": [hunt], "claims": []}).sections[0].parts
+    cards = (block for block in part.blocks if block.type == "difference")
+    assert [card.id for card in cards if "asked again" in " ".join(card.notes)] == [hunt["findings"][0]["id"]]
+
+
 def test_identical_cases_beside_a_failure_name_the_hunt():
     (card,) = (card for card in contents_of(sample()).cards if "tokenizers" in card.title)
     line = next(line for line in card.lines if line.subject.startswith("gpt2"))
