@@ -4,7 +4,7 @@ import json
 import time
 
 import pytest
-from support import ROOT, byte_tsv, edgeproof, python_command, with_padding
+from support import ROOT, byte_tsv, python_command, with_padding
 
 from edgeproof import EdgeproofError, Reference, check, hunt, merge_shards, reference
 from edgeproof.conformance import hunt as hunting
@@ -146,7 +146,17 @@ def test_a_tsv_that_lost_rows_says_so(tmp_path):
         assert ("check, missing rows" in messages(result, "unchecked")) == is_short
 
 
-def test_a_hunt_that_finds_nothing_keeps_earlier_regressions(tiny, tiny_folder, tmp_path):
-    rows = byte_tsv(tmp_path / "a.tsv", ["a"]).read_text()
-    edgeproof("hunt", tiny, "--tokenizer", tiny_folder, "--only", "sentences", "-o", tmp_path / "a.tsv")
-    assert (tmp_path / "a.tsv").read_text() == rows
+def test_a_hunt_keeps_the_regressions_of_earlier_hunts(tokenizer, tiny_folder, tmp_path):
+    def port(*dropped):
+        return lambda text: tokenizer.encode("".join(each for each in text if each not in dropped)).ids
+
+    (tmp_path / "a.txt").write_text("☃\n☂\n", encoding="utf-8")
+    options = {"only": "corpus", "corpus": tmp_path / "a.txt", "output": tmp_path / "a.tsv"}
+    for dropped in ("☃", "☂", "☂", ""):
+        hunt(port(dropped), tiny_folder, 600, **options)
+    result = check(port("☃", "☂"), tmp_path / "a.tsv", causes=False)
+    assert [each.text for each in result.mismatches] == ["☃", "☂"] and result.written_cases == result.total
+    mistyped = (tmp_path / "a.tsv").read_text() + "a row without a tab\n"
+    (tmp_path / "a.tsv").write_text(mistyped)
+    hunt(port("☃"), tiny_folder, 600, **options)
+    assert (tmp_path / "a.tsv").read_text().startswith(mistyped)

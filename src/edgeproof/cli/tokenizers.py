@@ -213,7 +213,7 @@ def encode_pair(tokenizer: str, query: str, document: str, max_len: int, truncat
 )
 @corpus_options
 @reference_options
-@click.option("-o", "--output", type=FILE, help="Write the smallest failing inputs to this reference TSV.")
+@click.option("-o", "--output", type=FILE, help="Add the smallest failing inputs to this reference TSV.")
 @click.option(
     "--bug-reports", type=FILE, metavar="OUT.md", help="Write each finding as a Markdown bug report."
 )

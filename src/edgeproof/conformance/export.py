@@ -1,7 +1,7 @@
 """Writing reference TSVs."""
 
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -13,7 +13,7 @@ from edgeproof.conformance.left_out import LeftOutTally
 from edgeproof.conformance.protocol import FLAGS, Case, Mode
 from edgeproof.conformance.reference import Reference
 from edgeproof.conformance.tasks import TASKS
-from edgeproof.conformance.tsv import BATCH_CASES, CASES_KEY, comment_lines
+from edgeproof.conformance.tsv import BATCH_CASES, CASES_KEY, SHAPE_THE_ANSWERS, comment_lines, read_batches
 from edgeproof.errors import EdgeproofError
 from edgeproof.system.files import MIB, Json, atomic
 from edgeproof.system.progress import bar, tell
@@ -46,10 +46,10 @@ def _settings(reference: Reference, mode: Mode, category: str, written: Json) ->
 
 
 def _write_rows(
-    reference: Reference, entries: Iterable[Entry], stream: IO[bytes], left_out: LeftOutTally
+    reference: Reference, entries: Iterable[Entry], stream: IO[bytes], left_out: LeftOutTally, written: Json
 ) -> int:
+    """`written` are the settings in force where these rows begin."""
     count = 0
-    written: Json = {}
     with bar("Encoding", unit=" cases") as progress:
         for (mode, category), group in groupby(entries, key=lambda entry: entry[:2]):
             settings = _settings(reference, mode, category, written)
@@ -74,7 +74,7 @@ def write_tsv(reference: Reference, entries: Iterable[Entry], output: Path) -> i
     left_out = LeftOutTally()
     # The header counts the rows, so they are written first, to a file of their own.
     with atomic(output) as partial, partial.open("wb") as stream, TemporaryFile(dir=partial.parent) as rows:
-        count = _write_rows(reference, entries, rows, left_out)
+        count = _write_rows(reference, entries, rows, left_out, written={})
         if left_out.records() and not count:
             raise EdgeproofError(left_out.nothing_left_message())
         stream.write(comment_lines(reference.identity | {CASES_KEY: count}))
@@ -86,6 +86,33 @@ def write_tsv(reference: Reference, entries: Iterable[Entry], output: Path) -> i
     if (corpus_rows := left_out.corpus_rows()) and corpus_rows.left_out:
         tell(corpus_rows_sentence(corpus_rows))
     return count
+
+
+def _rows_to_keep(reference: Reference, tasks: Collection[str], path: Path) -> set[tuple[Mode, bytes]] | None:
+    """The requests in `path`, if it is a TSV that this reference wrote for these tasks. Otherwise None."""
+    rows: set[tuple[Mode, bytes]] = set()
+    try:
+        for batch in read_batches(path) if path.is_file() else ():
+            if batch.mode.task not in tasks:
+                return None
+            identity = reference.identity | TASKS[batch.mode.task].identity(reference)
+            if any(batch.settings.get(key) != identity.get(key) for key in SHAPE_THE_ANSWERS):
+                return None
+            rows.update((batch.mode, request) for request in batch.requests)
+    except EdgeproofError:  # A mistyped row is no reason to erase the others.
+        return rows if path.read_bytes().startswith(comment_lines(reference.identity)) else None
+    return rows or None
+
+
+def add_to_tsv(reference: Reference, entries: Iterable[Entry], output: Path, tasks: Collection[str]) -> int:
+    """Add the entries that `output` lacks, and return their number. A file of another kind is replaced."""
+    if (known := _rows_to_keep(reference, tasks, output)) is None:
+        return write_tsv(reference, entries, output)
+    new = [each for each in entries if (each[0], reference.requests(each[0], [each[-1]])[0]) not in known]
+    with atomic(output) as partial, partial.open("wb") as stream:
+        stream.write(output.read_bytes().removesuffix(b"\n") + b"\n" + comment_lines({CASES_KEY: len(new)}))
+        # The old rows may end in another task, so the new ones must name theirs.
+        return _write_rows(reference, new, stream, LeftOutTally(), written={"task": None})
 
 
 def write_reference(reference: Reference, output: Path, corpus: Corpus, mode: Mode) -> int:

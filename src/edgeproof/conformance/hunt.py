@@ -12,7 +12,7 @@ from edgeproof.conformance.corpus import Corpus
 from edgeproof.conformance.diagnosis.findings import finding, merge_findings, one_unicode_version
 from edgeproof.conformance.diagnosis.triage import Triage
 from edgeproof.conformance.diagnosis.unrepeatable import hunt_findings
-from edgeproof.conformance.export import Entry, write_tsv
+from edgeproof.conformance.export import Entry, add_to_tsv
 from edgeproof.conformance.left_out import LeftOutTally
 from edgeproof.conformance.protocol import DECODE, ENCODE, PAIR, Mode
 from edgeproof.conformance.reference import Reference
@@ -186,7 +186,7 @@ def merge_shards(shards: Sequence[HuntResult]) -> HuntResult:
 def write_shrunk_cases(
     result: HuntResult, reference: Reference, output: Path, without: str | None = None
 ) -> int:
-    """Write the findings' examples as a TSV, and return their number. Those of the task `without` are left out."""
+    """Add the findings' examples to a TSV, and return how many are new. Those of the task `without` are left out."""
     entries: list[Entry] = [
         (
             Mode(example.task, example.add_special, example.parse_special),
@@ -198,4 +198,4 @@ def write_shrunk_cases(
         for example in found.examples
         if (task := TASKS[example.task]).tsv_columns and task.name != without
     ]
-    return write_tsv(reference, entries, output)
+    return add_to_tsv(reference, entries, output, {mode.task for mode in result.modes} - {without})

@@ -26,6 +26,13 @@ _PLAIN_TASK = Mode().task
 # These settings describe the rows. The others say where the answers came from.
 ROW_KEYS = ("task", "category")
 CASES_KEY = "cases"
+# With another value of one of these settings, the right answers are others. Each is given with its name in messages.
+SHAPE_THE_ANSWERS = {
+    "tokenizer_sha256": "tokenizer",
+    "family": "family",
+    "truncation": "truncation",
+    "chat_template_sha256": "chat template",
+}
 _KEYS = (
     *("tokenizer", "tokenizer_sha256", "tokenizers", "library", "family", "truncation"),
     *("chat_template_sha256", "transformers", *FLAGS, *ROW_KEYS),

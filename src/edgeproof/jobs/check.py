@@ -16,13 +16,6 @@ from edgeproof.system.progress import tell
 if TYPE_CHECKING:
     from edgeproof.conformance.reference import Reference
 
-_MUST_MATCH_THE_TSV = {
-    "tokenizer_sha256": "tokenizer",
-    "family": "family",
-    "truncation": "truncation",
-    "chat_template_sha256": "chat template",
-}
-
 
 class CheckSpec(CandidateFields, ReferenceFields):
     name, version, libraries = "check", 2, (*REFERENCE_LIBRARIES, "llama-cpp-python")
@@ -56,11 +49,12 @@ class CheckSpec(CandidateFields, ReferenceFields):
     ) -> "Reference | None":
         """Experiments on any tokenizer but the one that wrote the TSV would name false causes."""
         from edgeproof.conformance.tasks import TASKS
+        from edgeproof.conformance.tsv import SHAPE_THE_ANSWERS
 
         if original is None:
             return None
         identity = original.identity | TASKS[task].identity(original)
-        for key, what in _MUST_MATCH_THE_TSV.items():
+        for key, what in SHAPE_THE_ANSWERS.items():
             if key in header and header[key] != identity.get(key):
                 tell(f"No causes are given, because {self.reference} was written with another {what}.")
                 return None

@@ -81,7 +81,7 @@ class HuntSpec(CandidateFields, CorpusFields):
             say(f"There are no new cases, so {output} was left as it is.")
         else:
             count = write_shrunk_cases(result, reference, output, left_out)
-            say(f"Wrote {plural(count, 'case')} to {output}")
+            say(f"Wrote {plural(count, 'new case')} to {output}")
         if any(finding.task == left_out for finding in result.findings):
             say("To pin the decoding cases too, hunt with --decode and that program as --command.")
 
@@ -168,7 +168,7 @@ def hunt(
         corpus: Your own inputs to try as well, as .txt, .jsonl or .csv.
         column: The CSV column or JSON key that holds the text.
         timeout: Seconds allowed for one input. The default is 10.
-        output: Write the smallest failing inputs here, as a reference TSV.
+        output: Add the smallest failing inputs to this reference TSV.
         bug_reports: Write each finding here, as a Markdown bug report.
         family: For a tiktoken rank file: llama3, qwen2, cl100k_base or another known family.
         pattern: For a tiktoken rank file of no known family: the regex that splits text.
