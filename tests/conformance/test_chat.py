@@ -284,3 +284,15 @@ def test_a_mistyped_role_is_named_with_its_line(tiny_folder, tmp_path, capsys):
         with pytest.raises(EdgeproofError, match=f'line 2: the role "{role}" should be "user"'):
             write(role)
     assert write("human") == 2 and 'line 2: the role "human" is none of' in capsys.readouterr().err
+
+
+def test_a_check_finds_its_tsvs_own_template_or_goes_without_causes(tiny_folder, tmp_path, capsys):
+    (tmp_path / "a.jsonl").write_text(json.dumps([turn("system", "s"), turn("user", "a")]))
+    path = template(tmp_path, before="{# Only this test has this template. #}")
+    reference(tiny_folder, tmp_path / "a.tsv", chat=True, chat_template=path, corpus=tmp_path / "a.jsonl")
+    # The same tokenizer, with no template.
+    reference(shutil.copytree(tiny_folder, tmp_path / "other"), tmp_path / "b.tsv")
+    assert [cause.id for cause in check("chatml", tmp_path / "a.tsv").causes] == ["chat-think-block-added"]
+    path.unlink()
+    result = check("chatml", tmp_path / "a.tsv")
+    assert (result.identical, result.causes) == (0, []) and "Add --chat-template" in capsys.readouterr().err

@@ -117,7 +117,7 @@ def add_to_tsv(reference: Reference, entries: Iterable[Entry], output: Path, tas
 
 def write_reference(reference: Reference, output: Path, corpus: Corpus, mode: Mode) -> int:
     """Encode the corpus, or the built-in one, and return the number of cases."""
-    remember(reference)
+    remember(reference, reference.identity | TASKS[mode.task].identity(reference))
     rows = TASKS[mode.task].corpus_cases(reference, corpus)
     mode = reference.effective_mode(mode)
     return write_tsv(reference, ((mode, *row) for row in rows), output)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import NonNegativeInt, model_validator
 
-from edgeproof.errors import explaining_os_errors
+from edgeproof.errors import EdgeproofError, explaining_os_errors
 from edgeproof.jobs.spec import Location, PathText
 from edgeproof.jobs.tokenizer_spec import REFERENCE_LIBRARIES, CandidateFields, ReferenceFields
 from edgeproof.results.conformance import CheckResult
@@ -53,7 +53,15 @@ class CheckSpec(CandidateFields, ReferenceFields):
 
         if original is None:
             return None
-        identity = original.identity | TASKS[task].identity(original)
+        try:
+            identity = original.identity | TASKS[task].identity(original)
+        except (EdgeproofError, OSError):
+            if self.chat_template:
+                raise
+            tell(
+                f"No causes are given, because the chat template of {self.reference} was not found. Add --chat-template."
+            )
+            return None
         for key, what in SHAPE_THE_ANSWERS.items():
             if key in header and header[key] != identity.get(key):
                 tell(f"No causes are given, because {self.reference} was written with another {what}.")
