@@ -13,7 +13,7 @@ from edgeproof.config.accepted import Pin
 from edgeproof.conformance.candidates import open_candidate
 from edgeproof.conformance.check import LazyExplainer, run_check
 from edgeproof.conformance.reference import Reference
-from edgeproof.results.conformance import HuntResult
+from edgeproof.results.conformance import UNEXPLAINED, UNREPEATABLE, HuntResult
 from edgeproof.results.migrate import FORMER_IDS
 from edgeproof.results.study import PinRecord, pins_of
 from edgeproof.verdicts.acceptance import is_everyday
@@ -121,7 +121,12 @@ def test_an_unrelated_bug_cannot_hide_behind_an_accepted_cause(tiny_folder, tmp_
     tokenizer = judged(tiny_folder, tmp_path, rows, port, 2, accept=["character-dropped"])
     assert tokenizer.status == "differs" and "character-dropped" not in tokenizer.new_causes
     counts = {cause["id"]: cause["count"] for cause in tokenizer.check["causes"]}
-    assert sum(counts.values()) >= 3000 > counts["character-dropped"] >= 2000
+    assert sum(counts.values()) >= 3000
+    if bug == "by content":
+        assert 3000 > counts["character-dropped"] >= 2000
+    else:  # Experiments on such a port would name false causes.
+        assert set(tokenizer.new_causes) == set(counts) == {UNREPEATABLE, UNEXPLAINED}
+        assert Judged("c", list(counts), {}, tokenizer.check).new_causes.keys() == counts.keys()
 
 
 def test_rows_that_there_was_no_time_to_explain_are_not_accepted(tiny_folder, tmp_path, right):

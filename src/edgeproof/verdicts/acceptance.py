@@ -9,7 +9,15 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from edgeproof.results.audit import AuditResult
-from edgeproof.results.conformance import UNEXAMINED, UNEXPLAINED, CauseRecord, CheckResult, HuntResult, Scope
+from edgeproof.results.conformance import (
+    UNEXAMINED,
+    UNEXPLAINED,
+    UNREPEATABLE,
+    CauseRecord,
+    CheckResult,
+    HuntResult,
+    Scope,
+)
 from edgeproof.results.impact import ImpactResult
 from edgeproof.results.study import PinRecord
 from edgeproof.system.text import escape, is_visible, quoted
@@ -237,4 +245,7 @@ def gather_causes(
         causes[UNEXAMINED] = Cause(UNEXAMINED, text, is_explained=False, unlisted_inputs=count)
     if impact:
         _add_impact(causes, impact)
+    if UNREPEATABLE in causes:  # Its other mismatches were not sorted, so they may hide any fault.
+        for id in causes.keys() & {UNREPEATABLE, UNEXPLAINED, UNEXAMINED}:
+            causes[id].ordinary_part = "whatever input comes at the wrong time"
     return causes | {cause.id: cause for cause in (_audit_causes(audit) if audit else ())}
