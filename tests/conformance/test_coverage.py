@@ -79,7 +79,7 @@ def test_each_limit_is_named_and_a_correct_port_still_passes(tokenizer, tiny_fol
     counted = hunt(port, tiny_folder, 600, cases=100)
     unchecked = messages(counted, "unchecked")
     assert counted.passes and "--cases" in unchecked["hunt, generators that did not finish"]
-    assert "--decode-command" in unchecked["hunt, the task decode"]
+    assert "--decode-command" in messages(counted, "pass")["hunt coverage"]
     assert sum(each.tried for each in counted.plan.generators.values()) == counted.cases
 
     for number in (1, 2):

@@ -11,12 +11,16 @@ from edgeproof.wording.coverage import left_out_sentence
 
 
 def refused_items(suite: str, result: ComparisonResult) -> Iterator[Item]:
-    """One item for the user's corpus and one for the built-in inputs, if the reference refuses some of them."""
-    for is_from_corpus, name in ((True, "refused corpus rows"), (False, "refused built-in inputs")):
-        if left_out := [each for each in result.left_out if each.is_from_corpus == is_from_corpus]:
-            message = " ".join(map(left_out_sentence, left_out))
-            count = sum(each.count for each in left_out)
-            yield Item(suite, f"{result.kind}, {name}", "unchecked", message, asked=count, checked=0)
+    if left_out := [each for each in result.left_out if each.is_from_corpus]:
+        message = " ".join(map(left_out_sentence, left_out))
+        count = sum(each.count for each in left_out)
+        yield Item(suite, f"{result.kind}, refused corpus rows", "unchecked", message, asked=count, checked=0)
+
+
+def refused_built_in_inputs(result: ComparisonResult) -> str:
+    """A clause for the coverage. They are no item, since the user neither asked for them nor can mend them."""
+    count = sum(each.count for each in result.left_out if not each.is_from_corpus)
+    return f"; the reference refuses {count:,} more of the built-in inputs" if count else ""
 
 
 def check_items(suite: str, check: CheckResult) -> Iterator[Item]:
@@ -26,7 +30,7 @@ def check_items(suite: str, check: CheckResult) -> Iterator[Item]:
         suite,
         "check coverage",
         "fail" if lack else "pass",
-        f"{compared}, but {lack}" if lack else compared,
+        f"{compared}, but {lack}" if lack else compared + refused_built_in_inputs(check),
         asked=written + sum(each.count for each in check.left_out),
         checked=check.total,
         measures={"cases": AmountOfEvidence(check.total, "reference cases")},

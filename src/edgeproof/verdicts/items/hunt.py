@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from edgeproof.results.conformance import HuntPlan, HuntResult, InputCounts
-from edgeproof.verdicts.items.check import refused_items
+from edgeproof.verdicts.items.check import refused_built_in_inputs, refused_items
 from edgeproof.verdicts.items.item import Item
 from edgeproof.verdicts.minimum_evidence import lack_of_evidence
 from edgeproof.wording import plural
@@ -26,6 +26,10 @@ def _coverage_item(suite: str, hunt: HuntResult) -> Item:
         message = f"{tried}, but none of the ordinary text"
         return Item(suite, "hunt coverage", "unchecked", message, asked=asked, checked=hunt.cases)
     message = f"{tried}, {plan.ordinary_text.tried:,} of them ordinary text" if plan else tried
+    for task, side in plan.lacking.items() if plan else ():
+        how = "; give --decode-command, or a Python object with `decode`" if side == "candidate" else ""
+        message += f"; not the task {task}, which the {side} cannot do{how}"
+    message += refused_built_in_inputs(hunt)
     return Item(suite, "hunt coverage", "pass", message, asked=asked, checked=hunt.cases)
 
 
@@ -65,10 +69,3 @@ def hunt_items(suite: str, hunt: HuntResult) -> Iterator[Item]:
         yield Item(suite, "hunt, inputs left out", "unchecked", message)
         return
     yield from _generator_items(suite, hunt.plan)
-    for task, side in hunt.plan.lacking.items():
-        how = (
-            " To test it, give --decode-command, or a Python object with `decode`."
-            if side == "candidate"
-            else ""
-        )
-        yield Item(suite, f"hunt, the task {task}", "unchecked", f"The {side} cannot do it.{how}")
