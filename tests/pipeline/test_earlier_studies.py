@@ -17,6 +17,7 @@ from edgeproof.pipeline.collect import collect
 from edgeproof.pipeline.origins import Origin
 from edgeproof.pipeline.planner import plan_study
 from edgeproof.pipeline.prune import superseded
+from edgeproof.pipeline.rules import RULES
 from edgeproof.results.bench import BenchResult
 from edgeproof.results.evidence import WeightsResult
 from edgeproof.results.store import save
@@ -24,6 +25,7 @@ from edgeproof.system.files import content_key, write_json
 
 STUDIES = SAMPLES / "v1/studies"
 TIMINGS = ("bench", "recommend")
+REDONE = ("check", "hunt", "audit", "impact", "import")
 
 
 def as_if_measured_here(file):
@@ -63,6 +65,13 @@ def earlier(tmp_path, monkeypatch):
     return unpack
 
 
+@pytest.fixture
+def same_versions(monkeypatch):
+    """As if no job had changed since that release."""
+    for rule in RULES.values():
+        monkeypatch.setattr(rule.spec, "version", 1)
+
+
 def reported(study):
     return load(study / "reports/results.json")["results"]
 
@@ -85,17 +94,26 @@ def outcomes(gate_output):
 
 
 @pytest.mark.parametrize("name", ["every-kind", "search"])
-def test_the_last_release_gets_the_same_verdicts_and_nothing_is_redone(earlier, name):
+def test_the_last_release_gets_the_same_verdicts_and_no_timing_is_redone(earlier, name):
+    """Its tokenizers' results and its imports are redone, since those jobs missed faults that they now find."""
     study = earlier(name)
-    before, stored = reported(study), stored_results(study)
-    assert outcomes(edgeproof("gate", status=None).stdout) == outcomes((study / "gate.txt").read_text()) != []
-    assert rule_commands(study) == [["report"]]
+    before, stored, said = reported(study), stored_results(study), outcomes((study / "gate.txt").read_text())
+    assert set(said) <= set(outcomes(edgeproof("gate", "reports/results.json", status=None).stdout))
+    of_timings = {line for line in said if line[1].startswith(("tiny on", "claims"))}
+    assert of_timings and of_timings <= set(outcomes(edgeproof("gate", status=None).stdout))
+    assert {command[0] for command in rule_commands(study)} <= {
+        "report",
+        "reference",
+        "merge-shards",
+        *REDONE,
+    }
     edgeproof("report")
     assert [(each["kind"], each["file"]) for each in reported(study)] == [
         (each["kind"], each["file"]) for each in before
     ]
-    assert not any(each.get("outdated") for each in reported(study))
-    assert "Nothing is superseded" in edgeproof("prune", "--yes").stdout and stored_results(study) == stored
+    assert all(bool(each.get("outdated")) == (each["kind"] in REDONE) for each in reported(study))
+    edgeproof("prune", "--yes")
+    assert stored_results(study) == stored
 
 
 @pytest.mark.parametrize(
@@ -145,7 +163,7 @@ def test_what_must_be_redone_says_why_and_stays_until_it_is_replaced(earlier, na
         ("params.yaml", "context: 16", "context: 32", {"recommend"}),
     ],
 )
-def test_an_earlier_result_never_stands_for_changed_inputs(earlier, file, old, new, redone):
+def test_an_earlier_result_never_stands_for_changed_inputs(earlier, same_versions, file, old, new, redone):
     edit(earlier("every-kind") / file, old, new)
     found = outdated()
     assert redone <= found.keys() and found.keys() & set(TIMINGS) == redone & set(TIMINGS)
@@ -178,7 +196,7 @@ def test_the_timings_of_another_machine_are_shown_and_kept(earlier):
     assert "bench kv tiny local: no result" in edgeproof("gate", status=1).stdout
 
 
-def test_a_new_version_of_a_job_keeps_its_results_in_sight(earlier, monkeypatch):
+def test_a_new_version_of_a_job_keeps_its_results_in_sight(earlier, same_versions, monkeypatch):
     earlier("every-kind")
     plan_study().save()
     monkeypatch.setattr(CheckSpec, "version", CheckSpec.version + 1)
