@@ -145,6 +145,15 @@ def write_tiny_llama(folder, echo=False, **config):
     return folder
 
 
+def status_word(tokenizer):
+    """What the report calls a tokenizer, by its own items."""
+    from edgeproof.report.tokenizer_summary import status_of
+    from edgeproof.verdicts.gate import Answer
+    from edgeproof.verdicts.items.tokenizer import tokenizer_items
+
+    return status_of(tokenizer, Answer(list(tokenizer_items(tokenizer))))
+
+
 def junit_failures(folder):
     cases = ElementTree.parse(folder / "reports/junit.xml").iter("testcase")
     return sorted(case.get("name") for case in cases if case.find("failure") is not None)

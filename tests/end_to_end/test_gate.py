@@ -82,7 +82,7 @@ def test_earlier_rates_never_stand_in_for_a_changed_target(study, finished, tmp_
     env = {"PATH": f"{tmp_path}:/usr/bin:/bin"}
     edgeproof("report", cwd=write_params(study, **SECTIONS | change), env=env)
     markdown = (study / "reports/report.md").read_text()
-    assert "**not run**: bench b m local" in markdown and "Everything that" not in markdown
+    assert "**no evidence**: [study: bench b m local]" in markdown
     assert [result["kind"] for result in load(study / "reports/results.json")["results"]] == ["check"]
     assert "bench b m local: no result" in edgeproof("compare", finished, study, env=env, status=1).stdout
 
@@ -141,7 +141,7 @@ def test_a_workload_with_no_model_is_no_success(study):
     write_params(study, **SECTIONS | {"models": {}, "benchmarks": {}, "workload": workload})
     assert "no model with weights" in edgeproof("run", cwd=study, status=2).stderr
     markdown = (study / "reports/report.md").read_text()
-    assert "**not run**: workload" in markdown and "Everything that" not in markdown and gate(study, 1)
+    assert "**no evidence**: [study: workload" in markdown and gate(study, 1)
 
 
 def test_a_linked_folder_is_part_of_the_listed_files(study):

@@ -9,6 +9,7 @@ import pytest
 from support import SAMPLES, edgeproof, load
 
 from edgeproof.report import render as rendering
+from edgeproof.report.tokenizer_summary import status_of
 from edgeproof.results.bench import BenchResult, RecommendResult
 from edgeproof.results.conformance import CheckResult, HuntResult
 from edgeproof.results.impact import ImpactResult
@@ -117,7 +118,8 @@ def test_merging_keeps_outdated_results_with_their_check(stored):
     merged = merge_studies([current, outdated])
     assert [result.check for result in merged.outdated_results] == ["gpt2 (2)", "minilm (2)"]
     assert [job.check for job in merged.missing] == ["gpt2 (2)", "minilm (2)"]
-    statuses = {each.name: each.status for each in Study(merged).tokenizers}
+    answer = gate.Answer(gate.examine(Study(merged)))
+    statuses = {each.name: status_of(each, answer) for each in Study(merged).tokenizers}
     assert (statuses["gpt2"], statuses["gpt2 (2)"]) == ("differs", "incomplete")
     whole = outdate(current, listed=False)
     assert merge_studies([whole, whole]).results == whole.results

@@ -3,7 +3,7 @@
 import copy
 
 import pytest
-from support import SAMPLES, load
+from support import SAMPLES, load, status_word
 
 from edgeproof.config.load import load_params
 from edgeproof.errors import EdgeproofError
@@ -178,15 +178,15 @@ def test_a_stored_studys_former_ids_carry_over():
     hunt = stored("every-kind", "hunt")
     hunt["findings"][0]["id"] = "character-ends-text"
     pinned = {"port": {"character-dropped": {"characters": [[0x2603, 0x2603]], "inputs": []}}}
-    assert study_of(hunt, pinned=pinned).tokenizers[0].status == "accepted"
-    assert study_of(hunt, accept={"port": ["character-dropped"]}).tokenizers[0].status == "accepted"
-    assert study_of(hunt, accept={"port": ["character-kept"]}).tokenizers[0].status == "differs"
+    assert status_word(study_of(hunt, pinned=pinned).tokenizers[0]) == "accepted"
+    assert status_word(study_of(hunt, accept={"port": ["character-dropped"]}).tokenizers[0]) == "accepted"
+    assert status_word(study_of(hunt, accept={"port": ["character-kept"]}).tokenizers[0]) == "differs"
 
 
 def test_merged_checks_with_one_name_stay_apart():
     failing = load(V1 / "check.json")
     passing = failing | {"identical": failing["total"], "mismatches": []}
-    statuses = {each.name: each.status for each in study_of(failing, passing).tokenizers}
+    statuses = {each.name: status_word(each) for each in study_of(failing, passing).tokenizers}
     assert statuses == {"tokenizer": "differs", "tokenizer (2)": "identical"}
 
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from edited_gguf import with_metadata
-from support import SAMPLES, edgeproof, gate, load, write_params
+from support import SAMPLES, edgeproof, gate, load, status_word, write_params
 from tokenizers import Tokenizer
 
 from edgeproof import audit, impact, reference
@@ -119,7 +119,7 @@ def test_an_unrelated_bug_cannot_hide_behind_an_accepted_cause(tiny_folder, tmp_
         return right.encode(text.replace("\u200b", "")).ids + ([7, 7, 9] if is_broken else [])
 
     tokenizer = judged(tiny_folder, tmp_path, rows, port, 2, accept=["character-dropped"])
-    assert tokenizer.status == "differs" and "character-dropped" not in tokenizer.new_causes
+    assert status_word(tokenizer) == "differs" and "character-dropped" not in tokenizer.new_causes
     counts = {cause["id"]: cause["count"] for cause in tokenizer.check["causes"]}
     assert sum(counts.values()) >= 3000
     if bug == "by content":
@@ -153,7 +153,9 @@ def test_pinned_inputs_are_accepted_until_the_set_grows(tiny_folder, tmp_path, r
     first = judged(tiny_folder, tmp_path, ["a ferry", "a boat"], port, accept=["unknown-letter"])
     assert first.new_causes["unknown-letter"].endswith("rows of your corpus")
     pinned = {"unknown-letter": PinRecord(characters=[], inputs=list(first.causes["unknown-letter"].inputs))}
-    assert judged(tiny_folder, tmp_path, ["a boat", "a ferry"], port, pinned=pinned).status == "accepted"
+    assert (
+        status_word(judged(tiny_folder, tmp_path, ["a boat", "a ferry"], port, pinned=pinned)) == "accepted"
+    )
     grown = judged(tiny_folder, tmp_path, ["a ferry", "no ferry"], port, pinned=pinned)
     assert grown.new_causes == {"unknown-letter": 'it now also hits "no ferry"'}
 
@@ -173,7 +175,7 @@ def test_what_only_an_impact_sees_must_be_accepted_too(tiny, tiny_folder, tmp_pa
 
     pinned = {"character-dropped": PinRecord(characters=[(0x200B, 0x200B)], inputs=[])}
     checked = judged(tiny_folder, tmp_path, ["a\u200bb"], port, pinned=pinned)
-    assert checked.status == "accepted"
+    assert status_word(checked) == "accepted"
     (tmp_path / "queries.txt").write_text(query)
     measured = impact(port, tiny_folder, decoder=tiny, queries=tmp_path / "queries.txt", max_tokens=1)
     both = Judged("c", [], pinned, checked.check, impact=measured)
@@ -183,7 +185,7 @@ def test_what_only_an_impact_sees_must_be_accepted_too(tiny, tiny_folder, tmp_pa
         id: PinRecord(characters=[(code, code) for code in cause.characters], inputs=list(cause.inputs))
         for id, cause in both.causes.items()
     }
-    assert Judged("c", [], as_accept_writes, checked.check, impact=measured).status == "accepted"
+    assert status_word(Judged("c", [], as_accept_writes, checked.check, impact=measured)) == "accepted"
     # An earlier release stored only the ids of the causes, so at best its queries are unchecked.
     earlier = Judged(
         "c", ["unexplained-mismatches"], pinned, checked.check, impact=measured.replace(extents=[])
@@ -200,7 +202,7 @@ def test_mismatches_that_the_causes_do_not_count_are_unexplained(tiny_folder, tm
     short = check.replace(causes=[check.causes[0].replace(count=1)])
     assert list(Judged("c", ["lowercase-added"], {}, short).new_causes) == ["unexplained-mismatches"]
     unsorted = check.replace(causes=[], categories={"sentences": check.categories["corpus"]})
-    assert Judged("c", ["unexplained-mismatches"], {}, unsorted).status == "differs"
+    assert status_word(Judged("c", ["unexplained-mismatches"], {}, unsorted)) == "differs"
 
 
 def test_a_second_fault_under_the_same_id_is_not_covered(tiny_folder, tmp_path, right):
@@ -210,8 +212,8 @@ def test_a_second_fault_under_the_same_id_is_not_covered(tiny_folder, tmp_path, 
     check = judged(tiny_folder, tmp_path, ["a\u2063b"], port).check
     hunt = hunt_that_found("character-dropped", "characters", [1, 2])
     hunt.findings[0].also_known_as = ["character-dropped-controls"]
-    assert Judged("c", ["character-dropped-controls"], {}, hunt=hunt).status == "accepted"
-    assert Judged("c", ["character-dropped-controls"], {}, check, hunt).status == "differs"
+    assert status_word(Judged("c", ["character-dropped-controls"], {}, hunt=hunt)) == "accepted"
+    assert status_word(Judged("c", ["character-dropped-controls"], {}, check, hunt)) == "differs"
     as_a_rule, pinned = hunt_that_found("character-dropped", "rule"), pins_of({"character-dropped": Pin()})
     assert (
         Judged("c", [], pinned, check, as_a_rule).new_causes["character-dropped"].endswith("U+2063 \\u2063")
@@ -233,10 +235,14 @@ def test_another_chat_template_is_accepted_only_as_it_is(tiny, tiny_folder, tmp_
 
 def test_what_a_hunt_had_no_time_to_sort_is_not_accepted():
     clean = HuntResult(**load(SAMPLES / "v1/hunt-pairs.json")).replace(findings=[], segment_ids="checked")
-    assert Judged("c", [], {}, hunt=clean).status == "identical"
-    assert Judged("c", [], {}, hunt=clean.replace(unexamined=3)).status == "differs"
-    assert Judged("c", [], {}, hunt=clean, missing=["check"]).status == "incomplete"
-    assert Judged("c", [], {}, hunt=clean.replace(cases=0)).status == "incomplete"
+    assert status_word(Judged("c", [], {}, hunt=clean)) == "partly checked", (
+        "it does not say what it left out"
+    )
+    assert status_word(Judged("c", [], {}, hunt=clean.replace(unexamined=3))) == "differs"
+    assert "identical" not in [
+        item.name for item in tokenizer_items(Judged("c", [], {}, hunt=clean, missing=["check"]))
+    ]
+    assert status_word(Judged("c", [], {}, hunt=clean.replace(cases=0))) == "incomplete"
 
 
 def hunt_that_found(id, scope, characters=(), inputs=()):
@@ -258,8 +264,8 @@ def test_a_former_id_in_accept_carries_over_unless_it_was_unknown(id, former_ids
     hunt = hunt_that_found(id, "rule")
     for former in former_ids:
         expected = "differs" if former.startswith("unknown-") else "accepted"
-        assert Judged("c", [former], {}, hunt=hunt).status == expected
-    assert Judged("c", [id], {}, hunt=hunt).status == "accepted"
+        assert status_word(Judged("c", [former], {}, hunt=hunt)) == expected
+    assert status_word(Judged("c", [id], {}, hunt=hunt)) == "accepted"
 
 
 def test_a_former_id_covers_no_second_fault_and_no_ordinary_text():
@@ -269,7 +275,7 @@ def test_a_former_id_covers_no_second_fault_and_no_ordinary_text():
     )
     assert list(Judged("c", ["character-dropped"], {}, hunt=both).new_causes) == ["character-ends-text"]
     ordinary = hunt_that_found("character-ends-text", "characters", [ord("é")])
-    assert Judged("c", ["character-dropped"], {}, hunt=ordinary).status == "differs"
+    assert status_word(Judged("c", ["character-dropped"], {}, hunt=ordinary)) == "differs"
 
 
 @pytest.mark.parametrize(
@@ -292,7 +298,7 @@ def test_a_pin_under_a_former_id_accepts_only_what_it_lists(found, status):
         "character-as-symbol": Pin(characters=["U+0085"]),
         "unknown-letter": Pin(inputs={"ferry": "ferry"}),
     }
-    assert Judged("c", [], pins_of(pins), hunt=hunt_that_found(*found)).status == status
+    assert status_word(Judged("c", [], pins_of(pins), hunt=hunt_that_found(*found))) == status
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import math
 import re
 
 import pytest
-from support import SAMPLES, byte_tsv, edgeproof
+from support import SAMPLES, byte_tsv, edgeproof, status_word
 
 from edgeproof import check
 from edgeproof import compare as compare_results
@@ -138,7 +138,7 @@ def test_a_merged_study_does_not_lend_its_acceptance(record):
         result["seed"] = 1
     record["accept"]["gpt2"] = [finding["id"] for finding in of_kind(record, "hunt")[0]["findings"]]
     statuses = {
-        each.name: each.status
+        each.name: status_word(each)
         for each in Study(merge_studies([StudyResult(**record), StudyResult(**other)])).tokenizers
     }
     assert (statuses["gpt2"], statuses["gpt2 (2)"]) == ("accepted", "differs")

@@ -9,6 +9,7 @@ from statistics import median
 from typing import NamedTuple
 
 from edgeproof.report.figures import MIN_DIFFERENCE
+from edgeproof.results.evidence import PlacementVerdict
 from edgeproof.results.imported import ImportedCell, ImportedComparison
 from edgeproof.verdicts.placement import ran_as_asked
 from edgeproof.wording import plural
@@ -96,14 +97,17 @@ def _use_of_device(device: str, runs: list[ImportedCell]) -> str:
     partial = [run for run in runs if run.placement.verdict == "partial"]
     partial.sort(key=lambda run: run.placement.weights_share or 0)
     bounds = " to ".join(dict.fromkeys(map(proven_percent, partial[:1] + partial[-1:])))
-    phrases = {
+    phrases: dict[PlacementVerdict, str] = {
         "accelerated": "had at least half of the weights on it",
         "partial": f"had at least {bounds}" + ("" if counts["accelerated"] else " of the weights on it"),
     }
     used = ", and ".join(
         f"{counts[verdict]:,} {phrase}" for verdict, phrase in phrases.items() if counts[verdict]
     )
-    reasons = {"cpu": "with under 5% on it", "unknown": "whose placement is unknown"}
+    reasons: dict[PlacementVerdict, str] = {
+        "cpu": "with under 5% on it",
+        "unknown": "whose placement is unknown",
+    }
     others = " and ".join(
         f"{counts[verdict]:,} {reason}" for verdict, reason in reasons.items() if counts[verdict]
     )

@@ -1,4 +1,4 @@
-"""All that is known about one tokenizer under test, and its status."""
+"""All that is known about one tokenizer under test."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -77,15 +77,8 @@ class Tokenizer:
         )
 
     @property
-    def severity(self) -> tuple[bool, float, bool, float]:
-        """A sort key. The greatest are those that change a model's output, or are wrong on most inputs."""
-        changed = self.impact.changed / self.impact.queries if self.impact else 0
-        is_severe = changed > 0 or self._wrong_share > MOST_INPUTS
-        return is_severe, changed, not self._reference_is_always_the_odd_one_out, self._wrong_share
-
-    @property
     def extent(self) -> str | None:
-        """How much text its faults affect, where that is known. The status says only whether there are faults."""
+        """How much text its faults affect, where that is known."""
         if self._reference_is_always_the_odd_one_out:
             return "the reference is the odd one out"
         if self._wrong_share > MOST_INPUTS:
@@ -116,13 +109,3 @@ class Tokenizer:
     @property
     def lacks_segment_ids(self) -> bool:
         return self.segment_ids in ("unchecked", "unknown")
-
-    @property
-    def status(self) -> str:
-        if self.new_causes:
-            return "differs"
-        if self.missing or not self.has_compared_ids:
-            return "incomplete"
-        if self.causes:
-            return "accepted"
-        return "partly checked" if self.lacks_segment_ids else "identical"
