@@ -14,7 +14,6 @@ from support import SAMPLES, load, run
 
 from edgeproof.bench.weights import WINDOW_TOKENS
 from edgeproof.report.quality_wording import WEIGHTS_DEPTH
-from edgeproof.report.tokenizer_summary import status_of
 from edgeproof.results.study import StudyResult
 from edgeproof.verdicts import gate
 from edgeproof.verdicts.loading import load_study
@@ -139,15 +138,6 @@ def test_what_is_unchecked_or_accepted_is_on_the_first_screen():
     assert [line.subject for line in cards["What was accepted"]] == [f"{hunt['check']}: {rule}"]
     listed = " ".join(line.subject for line in cards["What was not checked"])
     assert answer.unchecked and all(item.name in listed for item in answer.unchecked)
-
-
-def test_a_tokenizer_is_identical_only_if_none_of_its_items_is_unchecked():
-    record = sample()
-    study = Study(StudyResult(**record | {"results": of_kind(record, "check")[:1], "claims": []}))
-    items = gate.examine(study)
-    passing = [item for item in items if item.outcome == "pass"]
-    assert status_of(study.tokenizers[0], gate.Answer(items)) == "partly checked"  # It was not hunted.
-    assert status_of(study.tokenizers[0], gate.Answer(passing)) == "identical"
 
 
 def test_a_tokenizers_gaps_stand_in_its_own_part():

@@ -190,8 +190,8 @@ def test_results_of_two_ports_make_two_rows(tiny, tiny_folder, tmp_path):
         table = csv.DictReader((tmp_path / "reports/tables/conformance.csv").open(encoding="utf-8-sig"))
         return [(Path(row["candidate"]).name, row["status"]) for row in table]
 
-    assert rows("check.json", "other.json") == [("llama.cpp:gpt-2", "differs"), (tiny.name, "partly checked")]
-    assert rows("check.json", "same.json", "audit.json", "check.json") == [(tiny.name, "partly checked")]
+    assert rows("check.json", "other.json") == [("llama.cpp:gpt-2", "differs"), (tiny.name, "identical")]
+    assert rows("check.json", "same.json", "audit.json", "check.json") == [(tiny.name, "identical")]
     assert rows("audit.json") == [(tiny.name, "incomplete")]
 
 

@@ -237,7 +237,7 @@ def _details(tokenizer: Tokenizer, answer: Answer, is_one_of_many: bool) -> Sect
         with_extent(f"{tokenizer.name}: {status}", tokenizer),
         summary(tokenizer, answer),
         list(evidence(tokenizer, answer)),
-        folded=is_one_of_many or status not in ("differs", "incomplete"),
+        folded=is_one_of_many or status in ("identical", "accepted"),
         anchor=anchor(tokenizer.name),
     )
 

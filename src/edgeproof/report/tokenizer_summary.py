@@ -23,13 +23,13 @@ def items_of(tokenizer: Tokenizer, answer: Answer) -> list[Item]:
 
 
 def status_of(tokenizer: Tokenizer, answer: Answer) -> str:
-    """One word for the worst of its items."""
+    """One word for the worst of its items. That no hunt was asked for does not lower it."""
     items = items_of(tokenizer, answer)
     if failing := [item for item in items if item.outcome == "fail"]:
         return "differs" if any(item.topic == "cause" for item in failing) else "incomplete"
     if any(item.outcome == "accepted" for item in items):
         return "accepted"
-    has_gaps = any(item.outcome == "unchecked" for item in items)
+    has_gaps = any(item.outcome == "unchecked" and item.name != "hunt" for item in items)
     return "partly checked" if has_gaps else "identical"
 
 
