@@ -32,7 +32,8 @@ def _say_how_it_ended(summary: display.RunSummary, status: int) -> None:
     if was_idle:
         tell("Nothing to be done: every result that was asked for is current.")
     if summary.report_is_current and (summary.ran_jobs or was_idle):
-        print(f"\n{read_text(VERDICTS)}The evidence is in reports/index.html")
+        tell("")
+        print(f"{read_text(VERDICTS)}The evidence is in reports/index.html")
 
 
 def run(arguments: Sequence[str], shows_log: bool = False) -> int:
