@@ -2,17 +2,26 @@
 
 import json
 import os
+import shutil
 import subprocess
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from edgeproof.config.load import PARAMS
 from edgeproof.errors import EdgeproofError
 from edgeproof.pipeline.rules import RESULTS
 from edgeproof.results.study import StudyResult
+from edgeproof.system.files import MIB, read_text
 from edgeproof.verdicts.loading import STUDY_FILE, parse_study
+
+MOST_COPIED_FILES, MOST_COPIED_BYTES = (
+    2000,
+    32 * MIB,
+)  # Of one untracked file or folder. A larger one is linked.
 
 
 @contextmanager
@@ -22,7 +31,7 @@ def _dvc_at(revision: str) -> Iterator[Any]:
     from dvc.scm import SCMError
 
     try:
-        with Repo.open(None, rev=revision, uninitialized=True) as repo:
+        with Repo.open(None, rev=revision, uninitialized=True, subrepos=True) as repo:
             yield repo
     except (DvcException, SCMError, OSError, json.JSONDecodeError, subprocess.CalledProcessError) as error:
         raise EdgeproofError(
@@ -31,13 +40,12 @@ def _dvc_at(revision: str) -> Iterator[Any]:
         ) from None
 
 
-def _dvc_root(repo: Any) -> Path:
-    """At a revision, DVC gives its folder as a path within git's tree."""
-    return Path(repo.scm.root_dir, repo.root_dir.lstrip("/"))
+def _root(repo: Any) -> Path:
+    return Path(repo.scm.root_dir)
 
 
 def _in_dvc(repo: Any, path: Path | str) -> str:
-    return "/" + Path(path).absolute().relative_to(_dvc_root(repo)).as_posix()
+    return "/" + Path(path).absolute().relative_to(_root(repo)).as_posix()
 
 
 def report_at(revision: str) -> StudyResult:
@@ -52,20 +60,45 @@ def _git(root: Path, *arguments: str, **environment: str) -> str:
     return os.fsdecode(done.stdout)
 
 
-def _link_what_is_absent(real: Path, copy: Path, left_out: Collection[Path]) -> None:
+def _is_small(path: Path) -> bool:
+    files = list(islice(path.rglob("*"), MOST_COPIED_FILES + 1)) if path.is_dir() else [path]
+    return (
+        len(files) <= MOST_COPIED_FILES and sum(file.lstat().st_size for file in files) <= MOST_COPIED_BYTES
+    )
+
+
+def _add_what_is_absent(real: Path, copy: Path, left_out: Collection[Path], root: Path) -> None:
+    """Small things in the repository at `root` are copied. Through a link, a launcher would find today's sources."""
     with suppress(PermissionError):
         for entry in real.iterdir():
             twin = copy / entry.name
             if twin.is_dir() and not twin.is_symlink():
                 if entry.is_dir():
-                    _link_what_is_absent(entry, twin, left_out)
-            elif not os.path.lexists(twin) and entry not in left_out:
+                    _add_what_is_absent(entry, twin, left_out, root)
+            elif os.path.lexists(twin) or entry in left_out:
+                continue
+            elif not entry.is_relative_to(root) or not _is_small(entry):
                 twin.symlink_to(entry)
+            elif entry.is_dir() and not entry.is_symlink():
+                shutil.copytree(entry, twin, symlinks=True)
+            elif entry.is_file() or entry.is_symlink():
+                shutil.copy2(entry, twin, follow_symlinks=False)
+
+
+def _require_own_files(repo: Any, params: Path, revision: str) -> None:
+    """An absolute path into the repository leads out of the copy, to whatever is checked out."""
+    root = _root(repo)
+    is_absolute = params.is_file() and f"{root}/" in read_text(params)
+    if is_absolute and _git(root, "diff", "--name-only", repo.get_rev()):
+        raise EdgeproofError(
+            f"'{revision}' cannot be judged: its {PARAMS} has an absolute path into this repository, whose files are "
+            "not those of that revision now. Check it out, or write the path relative to the study."
+        )
 
 
 def _check_out(repo: Any, copy_of: Callable[[Path], Path], index: Path) -> set[Path]:
     """Write the revision's files from git. Returns the files and folders that git tracks now."""
-    root = Path(repo.scm.root_dir)
+    root = _root(repo)
     _git(root, "read-tree", repo.get_rev(), GIT_INDEX_FILE=str(index))
     _git(root, "checkout-index", "--all", f"--prefix={copy_of(root)}/", GIT_INDEX_FILE=str(index))
     tracked = [root / name for name in _git(root, "ls-files", "-z").split("\0") if name]
@@ -74,7 +107,7 @@ def _check_out(repo: Any, copy_of: Callable[[Path], Path], index: Path) -> set[P
 
 def _inputs_that_have_changed(repo: Any, copy_of: Callable[[Path], Path]) -> Iterator[Path]:
     """The user's files that DVC versions, and of which the revision had another version."""
-    root = _dvc_root(repo)
+    root = _root(repo)
     for pointer in (path for path in copy_of(root).rglob("?*.dvc") if path.is_file()):
         present = root / pointer.relative_to(copy_of(root))
         if not present.is_file() or present.read_bytes() != pointer.read_bytes():
@@ -83,7 +116,7 @@ def _inputs_that_have_changed(repo: Any, copy_of: Callable[[Path], Path]) -> Ite
 
 def _fetch(repo: Any, path: Path, copy_of: Callable[[Path], Path]) -> None:
     for file in repo.dvcfs.find(_in_dvc(repo, path)):
-        target = copy_of(_dvc_root(repo) / file.lstrip("/"))
+        target = copy_of(_root(repo) / file.lstrip("/"))
         target.parent.mkdir(parents=True, exist_ok=True)
         repo.dvcfs.get_file(file, str(target))
 
@@ -92,7 +125,7 @@ def _fetch(repo: Any, path: Path, copy_of: Callable[[Path], Path]) -> None:
 def study_at(revision: str) -> Iterator[Path]:
     """The study's folder as it would be after `git checkout` and `dvc checkout`. The real one is not touched.
 
-    What git does not track, such as a compiled port or a model beside the repository, is linked to where it is now.
+    What git does not track, such as a compiled port or a model beside the repository, is taken as it is now.
     """
     report_at(revision)  # It says so if the revision has no study.
     with TemporaryDirectory() as temporary:
@@ -101,11 +134,12 @@ def study_at(revision: str) -> Iterator[Path]:
             return Path(temporary, "root", *path.absolute().parts[1:])
 
         with _dvc_at(revision) as repo:
-            left_out = _check_out(repo, copy_of, Path(temporary, "index"))
+            root, left_out = _root(repo), _check_out(repo, copy_of, Path(temporary, "index"))
+            _require_own_files(repo, copy_of(PARAMS), revision)
             for path in (Path(STUDY_FILE), RESULTS, *_inputs_that_have_changed(repo, copy_of)):
                 _fetch(repo, path, copy_of)
                 # What is there now must never stand in for what the revision had.
                 left_out |= {path.absolute(), *path.absolute().rglob("*")}
         copy_of(RESULTS.parent).mkdir(exist_ok=True)
-        _link_what_is_absent(Path("/"), copy_of(Path("/")), left_out)
+        _add_what_is_absent(Path("/"), copy_of(Path("/")), left_out, root)
         yield copy_of(Path())
