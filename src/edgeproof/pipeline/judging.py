@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from contextlib import chdir, suppress
 from pathlib import Path
 
-from edgeproof.errors import explaining_os_errors
+from edgeproof.errors import EdgeproofError, explaining_os_errors
 from edgeproof.jobs.spec import Location
 from edgeproof.pipeline.current import Reading, current_results, is_study, open_current, read_folder
 from edgeproof.pipeline.planner import plan_study
-from edgeproof.pipeline.reporting import JUNIT
+from edgeproof.pipeline.reporting import JUNIT, correct_report
 from edgeproof.pipeline.revision import report_at, study_at
 from edgeproof.report.junit import junit
 from edgeproof.results.record import Result
@@ -32,18 +32,23 @@ def _as_it_stands(name: str) -> StudyResult:
         return read_folder(folder, name, Reading(any_machine=True))
 
 
-def gate(path: Path, strict: bool = False) -> Answer:
-    """A study folder is judged by its results and not by its report, and its JUnit file then says the same."""
-    if is_study(path):
-        with chdir(path):
-            record = current_results(plan_study(), Reading())
-    else:
-        record = open_current(path, Reading())
+def _answer(record: StudyResult, strict: bool) -> Answer:
     items = examine(Study(record))
-    answer = Answer(strictly(items) if strict else items)
-    if is_study(path):
-        with suppress(OSError):  # A study may be read-only.
-            write_text(path / JUNIT, junit(answer.items))
+    return Answer(strictly(items) if strict else items)
+
+
+def gate(path: Path, strict: bool = False) -> Answer:
+    """A study folder is judged by its results and not by its report, which is then made to say the same."""
+    if not is_study(path):
+        return _answer(open_current(path, Reading()), strict)
+    with chdir(path):
+        plan = plan_study()
+        record = current_results(plan, Reading())
+        answer = _answer(record, strict)
+        with suppress(OSError, EdgeproofError):  # A study may be read-only, and its report damaged.
+            correct_report(plan, record, _answer(record, strict=False).passes if strict else answer.passes)
+        with suppress(OSError):
+            write_text(JUNIT, junit(answer.items))
     return answer
 
 

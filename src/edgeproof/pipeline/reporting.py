@@ -8,12 +8,14 @@ from edgeproof.errors import EdgeproofError
 from edgeproof.jobs.tune import TuneSpec
 from edgeproof.pipeline.current import NOT_CHECKED_AGAIN, Reading, current_results, merged_studies
 from edgeproof.pipeline.plan import Plan
-from edgeproof.pipeline.rules import WORK
+from edgeproof.pipeline.rules import RESULTS, WORK
 from edgeproof.report.junit import junit
-from edgeproof.system.files import PACKAGE, content_key, remove, sha256, tree_key, write_text
+from edgeproof.results.study import StudyResult
+from edgeproof.system.files import PACKAGE, content_key, read_json, remove, sha256, tree_key, write_text
 from edgeproof.system.privacy import shareable_text
 from edgeproof.verdicts import gate
 from edgeproof.verdicts.items.item import Item
+from edgeproof.verdicts.loading import STUDY_FILE
 from edgeproof.verdicts.study import Study
 
 REPORTS = Path("reports")
@@ -69,7 +71,7 @@ def _inside_the_study(model: Path) -> Path:
     return link / model.name
 
 
-def render_report(plan: Plan, has_just_run: bool = True) -> None:
+def _render(plan: Plan, record: StudyResult) -> None:
     from edgeproof.report.render import render
 
     model_files = {
@@ -78,8 +80,23 @@ def render_report(plan: Plan, has_just_run: bool = True) -> None:
         if isinstance(job.spec, TuneSpec)
         for model in job.spec.models
     }
-    render(current_results(plan, Reading(), has_just_run=has_just_run), REPORTS, model_files)
+    render(record, REPORTS, model_files)
+
+
+def render_report(plan: Plan, has_just_run: bool = True) -> None:
+    _render(plan, current_results(plan, Reading(), has_just_run=has_just_run))
     write_text(_FINGERPRINT, _fingerprint(plan))
+
+
+def correct_report(plan: Plan, record: StudyResult, passes: bool) -> None:
+    """Render `record` if the report opens with the opposite answer.
+
+    A report may be the only copy of its results, and that of an earlier release still has to vouch for its timings.
+    Both are left alone.
+    """
+    stored = read_json(Path(STUDY_FILE)) if Path(STUDY_FILE).exists() and RESULTS.is_dir() else None
+    if isinstance(stored, dict) and stored.get("passes") is (not passes):
+        _render(plan, record)
 
 
 def write_junit(plan: Plan | None, failure: str | None = None) -> None:
