@@ -1,7 +1,9 @@
 """The jobs of one entry under `checks`."""
 
 import os
+import re
 import shlex
+from glob import glob
 from pathlib import Path
 
 from edgeproof.config import schema
@@ -41,7 +43,11 @@ def _is_a_programs_folder(path: Path) -> bool:
 
 def _files_named_by(words: list[str]) -> list[Path]:
     """The files and folders that a command mentions. Editing one of them outdates the check."""
-    parts = (part for word in words for part in word.replace("=", ":").split(":"))
+    parts = [part for word in words for part in re.split("[=:]", word)]
+    # A word can also be a script for a shell, a list, a file of arguments such as @options, or a pattern such as lib/*.
+    smaller = [each for part in parts for each in re.split(r"""[\s,;@'"&|<>()]+""", part) if each != part]
+    parts += smaller
+    parts += [name for part in parts if "*" in part and "**" not in part for name in sorted(glob(part))]
     found = []
     for path in (Path(part) for part in parts if 0 < len(part) < _LONGEST_PATH):
         if path.is_file() or _is_a_programs_folder(path):
