@@ -148,6 +148,7 @@ def test_berts_steps_are_compared(tmp_path, item, change):
     ("item", "changes"),
     [
         ("stop ids", {"tokenizer.ggml.eot_token_id": 16}),
+        ("stop ids", {"tokenizer.ggml.fim_pad_token_id": 16}),
         ("chat template", {"tokenizer.chat_template.rag": "{{ documents }}"}),
         ("added-token flags", {"general.name": "Phi-3 tiny"}),
     ],

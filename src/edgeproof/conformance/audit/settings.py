@@ -61,6 +61,16 @@ def _special_id_item(original: TokenizerMetadata, stored: Json) -> AuditItem:
     return item_of_pairs("special ids", pairs)
 
 
+# llama.cpp ends a reply at each of these too.
+_FURTHER_STOP_KEYS = (
+    "eot_token_id",
+    "eom_token_id",
+    "fim_pad_token_id",
+    "fim_rep_token_id",
+    "fim_sep_token_id",
+)
+
+
 def _missed_stop_ids(original: TokenizerMetadata, stored: Json, model: Path) -> list[int]:
     """llama.cpp also stops on tokens that it knows by their text, so we ask it about those that the file does not name."""
     unnamed = [token for token in original.stop_ids if token != stored.get("eos_token_id")]
@@ -75,7 +85,7 @@ def _missed_stop_ids(original: TokenizerMetadata, stored: Json, model: Path) -> 
 
 def _stop_id_items(original: TokenizerMetadata, stored: Json, model: Path) -> Iterator[AuditItem]:
     """Without a stop id, a reply does not end. With one more, it ends early."""
-    further = {stored[key] for key in ("eot_token_id", "eom_token_id") if key in stored}
+    further = {stored[key] for key in _FURTHER_STOP_KEYS if key in stored}
     further -= {*original.stop_ids, original.special_ids.get("eos")}
     if original.stop_ids or further:
         differences: list[Difference] = [
