@@ -17,7 +17,6 @@ from edgeproof.pipeline.planner import plan_study, settings_key
 from edgeproof.pipeline.rules import RESULTS
 from edgeproof.results.record import Result
 from edgeproof.results.study import MissingJob, StudyResult
-from edgeproof.system.locks import THIS_MACHINE, target_lock
 from edgeproof.system.privacy import shareable_text
 from edgeproof.system.progress import say
 from edgeproof.verdicts.gate import Answer, examine
@@ -63,10 +62,8 @@ def _run_afresh(job: Job, plan: Plan) -> Result | str:
     """The result, or why there is none. It stores nothing in the study.
 
     A job's messages and errors may quote a program's command and what it printed. This goes to a CI's log, so
-    they are dropped. Any wait for the machine comes first, so that it is still announced.
+    they are dropped. So is the name of any process that it waits for.
     """
-    with target_lock(THIS_MACHINE, timing=False):
-        pass
     with TemporaryDirectory() as folder, redirect_stderr(StringIO()):
         try:
             result = evaluate(_with_fresh_inputs(job, plan, Path(folder)).writing_to(f"{folder}/result.json"))
@@ -81,7 +78,9 @@ def _volatile_results(plan: Plan, reading: Reading) -> dict[str, Result | str]:
     if not reading.runs_programs:
         return dict.fromkeys(volatile, NOT_CHECKED_AGAIN)
     for name in dict.fromkeys(job.labels["check"] for job in volatile.values()):
-        say(f"Checking '{name}' again, since it does not list the `files` that its program reads.")
+        say(
+            f"Checking '{name}' again, since it does not list the `files` that its program reads. This waits for any timing."
+        )
     return {output: _run_afresh(job, plan) for output, job in volatile.items()}
 
 

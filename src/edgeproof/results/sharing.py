@@ -11,7 +11,14 @@ from typing import Any, TypeVar
 from edgeproof.results.record import Record
 from edgeproof.system import commands
 from edgeproof.system.files import Json
-from edgeproof.system.privacy import HIDDEN, is_elsewhere, shareable_text, shareable_value
+from edgeproof.system.privacy import (
+    HIDDEN,
+    hidden,
+    is_elsewhere,
+    is_harmless,
+    shareable_text,
+    shareable_value,
+)
 
 R = TypeVar("R", bound=Record)
 Rules = dict[str, Callable[[str], str]]
@@ -92,6 +99,11 @@ def _machine(machine: Json) -> Json:
     return {key: value for key, value in machine.items() if key != "serial"} | shown
 
 
+def _imported_setting(name: str, value: str) -> str:
+    is_an_address = re.search("rpc|server|url", name, re.I) or "@" in value
+    return hidden(value) if is_an_address and not is_harmless(value) else shareable_text(value)
+
+
 def _field(name: str, value: Any, rules: Rules) -> Any:
     if name in _LEFT_ALONE or not value:
         return value
@@ -108,7 +120,7 @@ def _field(name: str, value: Any, rules: Rules) -> Any:
     if name == "environment":
         return {variable: shareable_value(variable, text) for variable, text in value.items()}
     if name == "other_settings":
-        return {setting: shareable_text(text) for setting, text in value.items()}
+        return {setting: _imported_setting(setting, text) for setting, text in value.items()}
     return _machine(value) if name == "machine" else _record(value, rules)
 
 

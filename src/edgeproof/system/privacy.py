@@ -68,7 +68,9 @@ def shareable_value(name: str, value: str) -> str:
         return value
     if SECRET_NAME.search(name):
         return HIDDEN
-    return shareable_text(value) if name.startswith(SETTING_PREFIXES) else hidden(value)
+    # LLAMA_ARG_* are the options of llama.cpp's own programs, such as a server's address. We run none of those.
+    is_a_setting = name.startswith(SETTING_PREFIXES) and not name.startswith("LLAMA_ARG_")
+    return shareable_text(value) if is_a_setting else hidden(value)
 
 
 def shareable_text(text: str) -> str:
