@@ -110,7 +110,7 @@ _SPACES = "  "  # As a separator, it stands for two or more spaces.
 _SEPARATORS = ("|", "\t", ";", ",", _SPACES)
 _KNOWN_HEADERS = ({"test", "t/s"}, {"n_prompt", "avg_ts"}, {"pp", "tg", "s_pp t/s", "s_tg t/s"})
 _BENCHMARK_COLUMN = re.compile(r"t/s|avg_ts|tok\w*/s|\btest\b", re.I)
-_HORIZONTAL_RULE = re.compile(r"[\s|:+]*-[-\s|:+]*")
+_HORIZONTAL_RULE = re.compile(r"[\s|:+>]*-[-\s|:+]*")
 _TEST_NAME = re.compile(r"[|\t,;][ *`\"]{0,40}(?:pp|tg) ?\d", re.I)  # A column such as pp512 or tg128.
 # A test's name before a rate with its deviation, or the time of a test before its duration.
 _END_OF_A_ROW = re.compile(r'\b(?:pp|tg) ?\d.{0,60}\d *(?:±|\+/-) *\d|:\d\dZ"?[,;\t]"?\d{4}')
