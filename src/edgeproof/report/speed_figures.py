@@ -108,18 +108,17 @@ def _request_label(cell: MeasuredCell, label: Labeller) -> str:
     return f"{text} at depth {cell.work.depth}" if cell.work.depth else text
 
 
+def _request_parts(cell: MeasuredCell) -> list[float]:
+    """Prefill, handoff and decode. Their geometric means do not add up to the request's, so they are scaled to it."""
+    parts = [cell.time_to_first_token_s or 0, cell.handoff.seconds if cell.handoff else 0, cell.decode_s or 0]
+    scale = cell.latency_s / sum(parts) if cell.latency_s and sum(parts) else 1
+    return [part * scale for part in parts]
+
+
 def requests(palette: Palette, title: str, cells: list[MeasuredCell], result: Result) -> Iterator[Figure]:
     label = Labeller(cells)
     rows = [
-        (
-            _request_label(cell, label),
-            palette.style(cell.configuration),
-            (
-                cell.time_to_first_token_s or 0,
-                cell.handoff.seconds if cell.handoff else 0,
-                cell.decode_s or 0,
-            ),
-        )
+        (_request_label(cell, label), palette.style(cell.configuration), _request_parts(cell))
         for cell in cells
         if cell.work.phase == "request"
     ]
