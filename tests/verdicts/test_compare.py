@@ -217,6 +217,7 @@ def test_more_or_other_mismatches_fail_even_without_causes(tmp_path):
         return check(port, byte_tsv(tmp_path / f"{name}.tsv", texts), causes=False)
 
     old = checked("old", "ab", "abcd")
+    assert "lacks 2 cases of your own" in compare_results(old, checked("easier", "ab", "cdef")).unmatched[0]
     assert not old.passes and compare_results(old, checked("fewer", "a", "abcde")).passes
     assert (
         "3 reference cases differ, up from 2"

@@ -60,9 +60,8 @@ class Candidate:
         self.versions: dict[str, str] = {}
         self.tasks: Sequence[str] = ("encode",)
         self.flags: Sequence[str] = ()
-        self.deadline: Callable[[], float] | None = (
-            None  # After this time on its `clock`, `ask` returns early.
-        )
+        # After this time on its `clock`, `ask` returns early.
+        self.deadline: Callable[[], float] | None = None
         # By mode and request. If there are any, its answers depend on more than their inputs.
         self.changed_answers: dict[tuple[Mode, bytes], ChangedAnswer] = {}
         self._timeout = timeout

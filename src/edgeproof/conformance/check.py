@@ -1,5 +1,6 @@
 """Comparing a candidate with a reference TSV, id for id."""
 
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import cache
@@ -37,9 +38,10 @@ MAX_CATEGORIES = 200
 EXAMPLES = 5
 LOOKED_AT = 200  # Examples are chosen from this many mismatches of each category.
 MAX_KEPT_BYTES = 32 * MIB
-REPEATS = (
-    64  # How many rows are asked twice: the first of each category, and the first to fail in each batch.
-)
+# How many rows are asked twice: the first of each category, and the first to fail in each batch.
+REPEATS = 64
+OWN_CATEGORIES = ("corpus", "all")  # The second is that of a TSV which names none.
+MOST_OWN_CASES = 20_000
 
 
 def _as_the_reference_wrote_it(
@@ -136,12 +138,12 @@ class _Checker:
     def __init__(self, candidate: Candidate, keep: int, explainer: LazyExplainer | None) -> None:
         self._candidate, self._keep, self._explainer = candidate, keep, explainer
         self._kept_bytes = 0
-        self._watched: list[
-            _Row
-        ] = []  # Rows that the candidate is asked again, now or as its adapter's marker.
+        # Rows that the candidate is asked again, now or as its adapter's marker.
+        self._watched: list[_Row] = []
         self._changed: list[_Row] = []  # Those that then got another answer.
         self._repeats: Counter[tuple[str, Mode]] = Counter()
         self.asked_twice = 0
+        self.own_cases: set[int] = set()
         self.totals: Counter[str] = Counter()
         self.wrong: Counter[str] = Counter()
         self.mismatches: list[Mismatch] = []
@@ -153,6 +155,8 @@ class _Checker:
         if category not in self.totals and len(self.totals) >= MAX_CATEGORIES:
             category = "other"
         self.totals[category] += len(answers)
+        if category in OWN_CATEGORIES and len(self.own_cases) <= MOST_OWN_CASES:
+            self.own_cases.update(map(zlib.crc32, batch.requests))
         if TASKS[batch.mode.task].has_segments:
             self.segments.record(batch.expected, answers)
 
@@ -244,7 +248,9 @@ def run_check(
         for batch in read_batches(reference, task_name, coverage):
             checker.check(batch)
             progress.update(len(batch.lines))
+    candidate.require_an_answer()
     shown, segments, totals = checker.examples.chosen(), checker.segments, checker.totals
+    own = checker.own_cases
     original = reference_behind(batch.settings, tokenizer) if shown or segments.needs_the_tokenizer else None
     has_segments = original.has_segments if original and segments.needs_the_tokenizer else None
     spellings = candidate.spellings() if shown and not original else {}
@@ -264,6 +270,7 @@ def run_check(
         causes=checker.causes(),
         written_cases=coverage.cases,
         asked_twice=checker.asked_twice,
+        own_cases=" ".join(f"{each:x}" for each in sorted(own)) if len(own) <= MOST_OWN_CASES else None,
         left_out=coverage.left_out.records(),
         corpus_rows=coverage.left_out.corpus_rows(),
     )

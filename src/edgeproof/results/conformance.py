@@ -190,6 +190,8 @@ class CheckResult(ComparisonResult, Counts):
     causes: list[CauseRecord] = []
     written_cases: NonNegativeInt | None = None  # How many the TSV was written with, if it says.
     asked_twice: NonNegativeInt = 0
+    # A CRC-32 of each of the user's own cases, with spaces between them. None if there are too many to list.
+    own_cases: str | None = None
 
 
 class CoverageRecord(Record):

@@ -1,6 +1,6 @@
 """The least that a check or a hunt must have compared in order to pass. docs/tokenizers.md states it for users."""
 
-from edgeproof.results.conformance import ComparisonResult, HuntResult
+from edgeproof.results.conformance import CheckResult, ComparisonResult, HuntResult
 
 MOST_ROWS_LEFT_OUT = 0.5  # As a share of the user's corpus.
 
@@ -19,6 +19,11 @@ def _unfinished_hunt(hunt: HuntResult) -> str | None:
     return None
 
 
+def _has_only_errors(check: CheckResult) -> bool:
+    listed = [*check.examples, *check.mismatches]
+    return not check.identical and bool(listed) and all(each.error for each in listed)
+
+
 def lack_of_evidence(result: ComparisonResult) -> str | None:
     """Why the result is no pass even if nothing in it differs. None if it has the minimum."""
     rows = result.corpus_rows
@@ -27,4 +32,6 @@ def lack_of_evidence(result: ComparisonResult) -> str | None:
             f"the reference refuses {rows.left_out:,} of the {rows.read:,} rows read from your corpus; "
             "mend or remove those rows"
         )
+    if isinstance(result, CheckResult) and _has_only_errors(result):
+        return "the candidate gave an error in place of ids, and got no case right"
     return _unfinished_hunt(result) if isinstance(result, HuntResult) else None

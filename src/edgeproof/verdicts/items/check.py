@@ -1,13 +1,28 @@
 """The coverage of a check. What differs is among the tokenizer's causes."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
 
 from edgeproof.results.conformance import CheckResult, ComparisonResult
-from edgeproof.verdicts.items.item import Item
+from edgeproof.verdicts.items.item import Item, Measure, Remark, Tolerances
 from edgeproof.verdicts.items.measures import AmountOfEvidence
 from edgeproof.verdicts.minimum_evidence import lack_of_evidence
 from edgeproof.wording import plural
 from edgeproof.wording.coverage import left_out_sentence
+
+
+@dataclass
+class OwnCases(Measure):
+    """A failing row can be swapped for an easy one, which a count does not show."""
+
+    keys: str | None
+
+    def changes_since(self, old: Self, title: str, tolerances: Tolerances) -> Iterator[Remark]:
+        if old.keys and self.keys is not None and (lost := set(old.keys.split()) - set(self.keys.split())):
+            yield Remark(
+                "unmatched", f"{title}: it lacks {plural(len(lost), 'case')} of your own that OLD had"
+            )
 
 
 def refused_items(suite: str, result: ComparisonResult) -> Iterator[Item]:
@@ -33,7 +48,10 @@ def check_items(suite: str, check: CheckResult) -> Iterator[Item]:
         f"{compared}, but {lack}" if lack else compared + refused_built_in_inputs(check),
         asked=written + sum(each.count for each in check.left_out),
         checked=check.total,
-        measures={"cases": AmountOfEvidence(check.total, "reference cases")},
+        measures={
+            "cases": AmountOfEvidence(check.total, "reference cases"),
+            "own cases": OwnCases(check.own_cases),
+        },
     )
     yield from refused_items(suite, check)
     if check.total < written:
