@@ -4,9 +4,10 @@ import os
 import shutil
 
 import pytest
-from support import LENIENT, QUICK, edgeproof, gate, junit_failures, load, rule_commands, write_params
+from support import LENIENT, QUICK, edgeproof, gate, junit_failures, load, rule_commands, run, write_params
 
 from edgeproof.llama import installed
+from edgeproof.pipeline.planner import plan_study
 
 PORT = "import helper\ndef encode(text):\n    return helper.encode(text)\n"
 HELPER = "from tokenizers import Tokenizer\nright = Tokenizer.from_file('tiny/tokenizer.json')\n"
@@ -115,6 +116,7 @@ def test_a_program_that_lists_no_files_is_always_checked_again(study, finished):
     (study / "helper.py").write_text(HELPER.replace("(text).ids", "(text.lower()).ids"))
     assert "new cause lowercase-added" in edgeproof("compare", finished, study, status=1).stdout
     assert "FAIL        c: lowercase-added" in edgeproof("gate", study, status=1).stdout
+    assert (study / "reports/verdicts.txt").read_text().startswith("Do not release")
     assert "Rule: measure" not in edgeproof("run", "--snakemake-log", cwd=study).stderr
     assert "**differs**: c" in (study / "reports/report.md").read_text()
     (study / "helper.py").write_text("syntax error")
@@ -162,3 +164,56 @@ def test_studies_may_merge_each_other_and_a_copied_report_is_not_current(study, 
     assert "pass        c: identical" in edgeproof("gate", other).stdout
     shutil.rmtree(study / "data")
     assert "not known to be current" in edgeproof("gate", other, status=1).stdout
+
+
+@pytest.mark.parametrize("word", ["-c 'python lib/a.txt; true'", "lib/*", "@lib/a.txt", "x,lib/a.txt"])
+def test_a_file_counts_however_a_command_names_it(study, word, monkeypatch):
+    monkeypatch.chdir(
+        write_params(study, checks={"c": {"tokenizer": "tiny", "command": f"sh {word}", "files": []}})
+    )
+    (study / "lib").mkdir()
+    outputs = []
+    for text in "ab":
+        (study / "lib/a.txt").write_text(text)
+        outputs.append(plan_study().reported[0].output)
+    assert outputs[0] != outputs[1]
+
+
+@pytest.mark.slow
+def test_a_revision_is_judged_by_its_own_sources(tiny_folder, tmp_path):
+    """The study is in a subfolder, and a launcher that git ignores finds the port beside its own real path."""
+    run(["git", "init", tmp_path])
+    edgeproof("init", study := tmp_path / "study")
+    shutil.copytree(tiny_folder, study / "tiny")
+    (tmp_path / ".gitignore").write_text("build\n__pycache__\n")
+    (launcher := tmp_path / "build/launch.py").parent.mkdir()
+    launcher.write_text(
+        "import pathlib\nexec((pathlib.Path(__file__).resolve().parents[1] / 'helper.py').read_text())\n"
+    )
+
+    def commit(tag, helper, model=None):
+        (tmp_path / "helper.py").write_text(helper)
+        if model:
+            write_params(study, checks={"c": {"tokenizer": "tiny", "model": model, "hunt_seconds": 0}})
+            run(["dvc", "repro"], cwd=study)
+        for command in (["add", "--all"], ["commit", "-m", tag], ["tag", tag]):
+            run(["git", *command], cwd=tmp_path)
+
+    commit("good", HELPER, "python:../build/launch.py:encode")
+    commit("bad", HELPER.replace("(text).ids", "(text.lower()).ids"))
+    commit("mended", HELPER)
+    assert "new cause lowercase-added" in edgeproof("compare", "good", "bad", cwd=study, status=1).stdout
+    edgeproof("compare", "good", "mended", cwd=study)
+    commit("absolute", HELPER, f"python:{launcher}:encode")
+    edgeproof("compare", "good", "absolute", cwd=study)
+    (tmp_path / "helper.py").write_text(HELPER + "# Edited")
+    assert "absolute path" in edgeproof("compare", "good", "absolute", cwd=study, status=2).stderr
+
+
+def test_a_model_that_nothing_runs_is_not_checked(study):
+    models = SECTIONS["models"] | {"other": {"source": "tiny", "weights": "q4_0"}}
+    write_params(
+        study,
+        **SECTIONS | {"models": models, "benchmarks": {"b": SECTIONS["benchmarks"]["b"] | {"models": "m"}}},
+    )
+    assert "not checked study: the model other: no benchmark" in edgeproof("gate", study).stdout

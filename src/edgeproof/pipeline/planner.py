@@ -10,6 +10,7 @@ from edgeproof.config.accepted import ACCEPTED, load_accepted
 from edgeproof.config.load import PARAMS, load_params, read_yaml
 from edgeproof.errors import EdgeproofError
 from edgeproof.jobs.import_results import ImportSpec
+from edgeproof.models.locate import SHIPPED
 from edgeproof.pipeline.job import Input, slug
 from edgeproof.pipeline.job_list import JobList
 from edgeproof.pipeline.plan import Plan
@@ -49,6 +50,15 @@ def _blank_study(params: schema.Params, impossible: list[MissingJob], key: str) 
     )
 
 
+def _idle_models(params: schema.Params, models: ModelPlanner, jobs: JobList) -> list[str]:
+    """Those that no job tests. If the study has a workload, a check of a model's tokenizer is not enough."""
+    tests = (job for job in jobs.jobs.values() if job.rule not in ("model", "preflight"))
+    tests = (job for job in tests if job.is_timing or job.rule == "weights" or not params.workload)
+    read = {each.name for job in tests for each in job.all_inputs()}
+    with_weights = (name for name, model in params.models.items() if not model.source.startswith(SHIPPED))
+    return [name for name in with_weights if read.isdisjoint(file.name for file in models.files_of(name))]
+
+
 def _add_import(jobs: JobList, path: str) -> None:
     file = Input.local(path, detail=path)  # Each imported cell's id holds the path.
     spec = ImportSpec(file=file.name)
@@ -83,6 +93,8 @@ def plan_study() -> Plan:
     for path in params.imports:
         _add_import(jobs, path)
     blank = _blank_study(params, timings.impossible, key)
+    if idle := _idle_models(params, models, jobs):
+        blank = blank.replace(idle_models=idle)
     plan = Plan(jobs=jobs.jobs, reported=jobs.reported, blank=blank, merge=params.merge)
     plan.note_origins(jobs.stored.unsaved)
     return plan

@@ -70,6 +70,7 @@ class StudyResult(Result):
     accept: dict[str, list[str]]  # By check.
     pinned: dict[str, dict[str, PinRecord]] = {}  # By check and cause.
     missing: list[MissingJob]
+    idle_models: list[str] = []  # Entries of `models` that params.yaml gives no job to test.
     results: list[Annotated[Reported, Field(discriminator="kind")]]
     settings_key: str | None = None  # Of the params.yaml and accepted.yaml that it was made from.
 

@@ -64,6 +64,10 @@ def _what_is_lacking(study: Study) -> Iterator[Item]:
             yield replace(
                 item, name="hunt", outcome="unchecked", message="checked only on a fixed list of inputs"
             )
+    for model in study.record.idle_models:
+        yield Item(
+            STUDY, f"the model {model}", "unchecked", "no benchmark or search runs it", can_vanish=True
+        )
     for job in missing_jobs(study.record):
         yield Item(job.check or STUDY, job.name, "fail", job.reason, can_vanish=True)
 

@@ -5,7 +5,7 @@ on, so that it neither hides the first one's results nor takes its accepted caus
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from pydantic import BaseModel
@@ -45,7 +45,15 @@ def _may_share_a_name(earlier: list[TokenizerResult], later: list[TokenizerResul
     return are_from_commands and are_of_different_kinds and are_about_one_tokenizer
 
 
-def _assign_names(study: StudyResult, taken: dict[str, list[TokenizerResult]]) -> dict[str, str]:
+def _accepts_alike(study: StudyResult, check: str, merged: StudyResult, name: str) -> bool:
+    """Otherwise one study would clear the other's failure."""
+    has_same_ids = study.accept.get(check, []) == merged.accept.get(name, [])
+    return has_same_ids and study.pinned.get(check, {}) == merged.pinned.get(name, {})
+
+
+def _assign_names(
+    study: StudyResult, taken: dict[str, list[TokenizerResult]], merged: StudyResult
+) -> dict[str, str]:
     """The name in the merged study for each of this study's checks. Adds them, with their results, to `taken`."""
     checks = [*study.accept, *(job.check for job in study.missing if job.check)]
     by_check: dict[str, list[TokenizerResult]] = {check: [] for check in checks}
@@ -55,7 +63,9 @@ def _assign_names(study: StudyResult, taken: dict[str, list[TokenizerResult]]) -
     names = {}
     for check, results in by_check.items():
         name, number = check, 1
-        while name in taken and not _may_share_a_name(taken[name], results):
+        while name in taken and not (
+            _may_share_a_name(taken[name], results) and _accepts_alike(study, check, merged, name)
+        ):
             number += 1
             name = f"{check} ({number})"
         taken.setdefault(name, []).extend(results)
@@ -82,8 +92,10 @@ def _is_another_model(earlier: list[TimingResult], later: list[TimingResult]) ->
     return False
 
 
-def _with_own_model_names(study: StudyResult, taken: dict[str, list[TimingResult]]) -> StudyResult:
-    """Adds its models, with their results, to `taken`."""
+def _with_own_model_names(
+    study: StudyResult, taken: dict[str, list[TimingResult]], idle: Collection[str]
+) -> StudyResult:
+    """Adds its models, with their results, to `taken`. The `idle` models of the other studies must not seem to have them."""
     by_model: dict[str, list[TimingResult]] = defaultdict(list)
     names = {}
     for result in study.results:
@@ -91,7 +103,11 @@ def _with_own_model_names(study: StudyResult, taken: dict[str, list[TimingResult
             by_model[result.model].append(result)
     for model, results in by_model.items():
         name, number = model, 1
-        while _is_another_model(taken.get(name, []), results) or (name != model and name in by_model):
+        while (
+            name in idle
+            or _is_another_model(taken.get(name, []), results)
+            or (name != model and name in by_model)
+        ):
             number += 1
             name = f"{model} ({number})"
         taken.setdefault(name, []).extend(results)
@@ -125,9 +141,9 @@ def merge_studies(studies: Sequence[StudyResult]) -> StudyResult:
     taken: dict[str, list[TokenizerResult]] = {}
     merged = StudyResult(title=studies[0].title, claims=[], accept={}, pinned={}, missing=[], results=[])
     models: dict[str, list[TimingResult]] = {}
-    for study in [_with_own_model_names(each, models) for each in studies]:
-        names = _assign_names(study, taken)
-        # If two studies share a name, the earlier one decides what is accepted.
+    idle = list(dict.fromkeys(model for study in studies for model in study.idle_models))
+    for study in [_with_own_model_names(each, models, idle) for each in studies]:
+        names = _assign_names(study, taken, merged)
         merged.accept = {names[check]: ids for check, ids in study.accept.items()} | merged.accept
         merged.pinned = {
             names.get(check, check): pins for check, pins in study.pinned.items()
@@ -135,6 +151,8 @@ def merge_studies(studies: Sequence[StudyResult]) -> StudyResult:
         merged.claims += study.claims
         merged.missing += _renamed(study.missing, names)
         merged.results += _renamed(study.results, names)
+    if idle:
+        merged.idle_models = idle
     return merged.replace(
         claims=_without_duplicates(merged.claims),
         missing=_without_duplicates(merged.missing),
