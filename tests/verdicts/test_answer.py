@@ -3,9 +3,13 @@
 import json
 
 import pytest
-from support import SAMPLES, edgeproof
+from support import SAMPLES, byte_tsv, edgeproof
 
+from edgeproof import EdgeproofError, check
+from edgeproof.config.schema import Claim
 from edgeproof.results.bench import RecommendResult
+from edgeproof.results.study import as_study
+from edgeproof.verdicts import claims
 from edgeproof.verdicts.gate import Answer, answer_for, examine
 from edgeproof.verdicts.items.item import Severity
 from edgeproof.verdicts.judge import judge
@@ -84,3 +88,48 @@ def test_an_answer_in_a_file_is_not_trusted(good):
     stored["results"][0]["passes"] = True
     loaded = parse_study(stored, "a file")
     assert not (loaded.passes or loaded.results[0].passes or answer(loaded).passes)
+
+
+def test_no_tolerance_lets_a_slowdown_confirm_a_speed_up():
+    study = load_study(SAMPLES / "v1" / "results.json")
+    sides = {
+        "subject": {"kv": "q8_0"},
+        "against": {"kv": "f16"},
+        "where": {"phase": "prefill", "depth": 2048},
+    }
+    for ratio, verdict in ((1.5, claims.REFUTED), (0.5, claims.CONFIRMED)):
+        claim = Claim(text="x", ratio=ratio, tolerance=5, **sides)
+        assert claims.judge(claim, Study(study)).verdict == verdict
+
+
+def test_a_pass_says_that_the_machine_was_busy(good):
+    (advice,) = good.of_kind(RecommendResult)
+    for cores in (0, 2):
+        groups = {
+            name: group.replace(conditions=[each.replace(busy_cores=cores) for each in group.conditions])
+            for name, group in advice.confirmation.groups.items()
+        }
+        (item,) = answer(with_advice(good, confirmation=advice.confirmation.replace(groups=groups))).items
+        assert ("cores busy" in item.message) == bool(cores)
+
+
+def test_an_idle_model_takes_no_results_of_a_merged_study(good):
+    (advice,) = good.results
+    merged = merge_studies([good.replace(results=[], idle_models=[advice.model]), good])
+    assert [each.model for each in merged.results] == [f"{advice.model} (2)"]
+    assert [item.name for item in answer(merged).unchecked] == [f"the model {advice.model}"]
+
+
+def test_a_copy_that_accepts_a_cause_does_not_clear_the_original():
+    accepting = load_study(STUDIES / "every-kind")
+    original = accepting.replace(accept={}, pinned={})
+    for studies in ([accepting, original], [original, accepting]):
+        assert "character-dropped" in [item.name for item in answer(merge_studies(studies)).to_fix]
+
+
+def test_errors_alone_are_no_evidence(tmp_path):
+    tsv = byte_tsv(tmp_path / "a.tsv", "ab")
+    with pytest.raises(EdgeproofError, match="answered none"):
+        check(command="false", reference=tsv)
+    study = as_study(check(lambda text: 1 / 0, tsv))
+    assert "check coverage" in [item.name for item in answer(study).to_fix]

@@ -98,6 +98,7 @@ def compare(old: str, new: str, allow_unmatched: bool, json_path: Path | None, *
     """
     from edgeproof.pipeline.judging import compare
     from edgeproof.system.text import printable
+    from edgeproof.wording import plural
 
     protect_inputs(json_path, old, new)
     result = compare(old, new, **options)
@@ -114,7 +115,9 @@ def compare(old: str, new: str, allow_unmatched: bool, json_path: Path | None, *
             "For smaller ones, use `edgeproof upgrade`."
         )
     unmatched = f"; {len(result.unmatched)} could not be" if result.unmatched else ""
-    click.echo(f"{len(result.regressions)} regressions in {result.compared} things compared{unmatched}")
+    click.echo(
+        f"{plural(len(result.regressions), 'regression')} in {plural(result.compared, 'thing')} compared{unmatched}"
+    )
     passes = not result.regressions if allow_unmatched else result.passes
     save_json(json_path, result.replace(passes=passes))
     return int(not passes)

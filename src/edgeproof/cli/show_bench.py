@@ -8,6 +8,7 @@ from edgeproof.system.files import MIB
 from edgeproof.system.text import printable
 from edgeproof.verdicts.features import feature_warnings
 from edgeproof.verdicts.upgrade import speeds, upgrade_summary
+from edgeproof.wording.advice import FLOAT_TYPES
 from edgeproof.wording.labels import Labeller, work_label
 
 
@@ -57,7 +58,7 @@ def show_bench(result: BenchResult) -> None:
         if score and score.perplexity_ratio:
             change = score.perplexity_ratio - 1
             echo(f"\n{weights} weights against {score.against}: perplexity {change:+.1%}, KL {score.kl:.4f}")
-        elif weights not in ("f32", "f16", "bf16"):
+        elif weights not in FLOAT_TYPES:
             echo(f"\nWhat the {weights} weights have cost was not measured; see --unquantized.")
     for trace in result.sustained:
         windows = [(each.at_s, each.tokens_per_s, each.temperature_c, "") for each in trace.windows]

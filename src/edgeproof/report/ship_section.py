@@ -17,6 +17,7 @@ from edgeproof.verdicts.upgrade import upgrade_summary
 from edgeproof.wording import advice as wording
 from edgeproof.wording import sentence
 from edgeproof.wording.labels import Labeller
+from edgeproof.wording.notices import busy_phrase
 
 TITLE = "Best settings"
 MOST_TRADE_OFFS, MOST_TIES = 2, 3
@@ -36,9 +37,9 @@ def _rank(advice: RecommendResult) -> str:
     candidates = {each.configuration for each in advice.candidates}
     passing = len(candidates - {each.configuration for each in advice.excluded})
     if passing == 1:
-        return "The only one that passes quality and placement."
+        return "The only one that passes quality and placement within the limits."
     best = "The best output among the fastest" if advice.won_on_quality else "The fastest"
-    return f"{best} of {passing} that pass quality and placement."
+    return f"{best} of {passing} that pass quality and placement within the limits."
 
 
 def _caveats(advice: RecommendResult, winner: MeasuredCell, is_confirmed: bool) -> str:
@@ -48,6 +49,8 @@ def _caveats(advice: RecommendResult, winner: MeasuredCell, is_confirmed: bool) 
         text += f" {wording.confirmation(advice)}"
     else:
         text += f" It is unconfirmed, because {why_not_to_ship(advice)}."
+    if busy := busy_phrase(advice.confirmation):
+        text += f" But {busy}."
     text += wording.weights_cost(winner)
     if advice.ties:
         label = Labeller([winner, *advice.ties])

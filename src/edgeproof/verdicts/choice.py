@@ -272,7 +272,7 @@ class Choice:
         search = self._result.search
         are_all_tried = self._result.from_benchmarks or search.stopped == "settled"
         contenders = [each for each in self.fastest_first if each not in self.excluded]
-        return len(contenders) > 1 or (not are_all_tried and search.configurations - len(search.dropped) > 1)
+        return len(contenders) > 1 or (not are_all_tried and search.configurations - len(self.excluded) > 1)
 
     def _with_winner(self, advice: RecommendResult) -> RecommendResult:
         """The fastest of many measurements was partly lucky, so the winner's figures come from the confirmation race."""

@@ -19,6 +19,7 @@ from edgeproof.wording.labels import Labeller, work_label
 
 CONFIRMED, REFUTED, INCONCLUSIVE = "confirmed", "refuted", "inconclusive"
 NOT_MEASURABLE = "not measurable here"
+_NEAR_ONE = 0.1  # A ratio this close to 1 claims no direction.
 # For each value of `expect`, the verdicts on speed that confirm it.
 _CONFIRMING = {
     "faster": ["faster"],
@@ -73,6 +74,9 @@ def _why_unusable(claim: Claim, subject: Subject, cell: AnyCell) -> str | None:
 
 def _verdict(claim: Claim, speed: Ratio) -> str:
     if claim.ratio:
+        # However wide the tolerance, "much faster" is not confirmed by "slower".
+        if abs(claim.ratio - 1) > _NEAR_ONE and speed.verdict == ("slower" if claim.ratio > 1 else "faster"):
+            return REFUTED
         least, most = claim.ratio - claim.tolerance, claim.ratio + claim.tolerance
         if least <= speed.verdict_low and speed.verdict_high <= most:
             return CONFIRMED
@@ -149,7 +153,7 @@ def _what_was_measured(claim: Claim, speed: Ratio) -> str:
     """In words too, since a refuted "40% slower" may still be slower."""
     words = {"equivalent": "the same speed", "inconclusive": "no clear difference"}
     found = words.get(speed.verdict) or _percent_change(speed.ratio)
-    claimed = f", where it claims {claim.ratio:g}×" if claim.ratio else ""
+    claimed = f", where it claims {claim.ratio:g}× ± {claim.tolerance:g}" if claim.ratio else ""
     return f"measured {found}, at {speed.ratio:.2f}× ({speed.low:.2f} to {speed.high:.2f}){claimed}"
 
 

@@ -107,9 +107,13 @@ def upgrade_summary(result: BenchResult, has_failed: bool) -> str:
     sentences = [f"{upgrade.new} {'does not pass' if has_failed else 'passes'} against {upgrade.old}."]
     if worst := min(speeds(result), key=lambda speed: speed.interval.ratio, default=None):
         ratio, low, high = worst.interval
-        sentences.append(f"At its worst, it runs at {ratio:.3f}× the speed ({low:.3f} to {high:.3f}).")
+        sentences.append(
+            f"Its slowest kind of work runs at {ratio:.3f}× the speed ({low:.3f} to {high:.3f})."
+        )
     if upgrade.perplexity_ratio:
-        sentences.append(f"Perplexity changes by {upgrade.perplexity_ratio - 1:+.1%}.")
+        sentences.append(
+            f"Perplexity changes by {upgrade.perplexity_ratio - 1:+.1%} on plain text. No chat reply was scored."
+        )
     else:
         sentences.append("Quality was not compared.")
     if upgrade.axis == "weights":

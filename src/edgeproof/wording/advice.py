@@ -12,6 +12,8 @@ from edgeproof.system.files import MIB
 from edgeproof.wording import plural
 from edgeproof.wording.labels import Labeller, place
 
+FLOAT_TYPES = ("f32", "f16", "bf16")  # Weights that have lost nothing to quantizing.
+
 
 def whole_label(cell: MeasuredCell) -> str:
     """A label with every setting that a search varies."""
@@ -154,6 +156,6 @@ def weights_cost(winner: MeasuredCell) -> str:
     score, weights = winner.quality.weights, winner.configuration.weights
     if score and score.perplexity_ratio:
         return f" Its {weights} weights change perplexity by {score.perplexity_ratio - 1:+z.0%} against {score.against}."
-    if weights in ("f32", "f16", "bf16"):
+    if weights in FLOAT_TYPES:
         return ""
     return f" The quality lost to its {weights} weights was not measured, since no better weights were given."

@@ -20,7 +20,7 @@ _SENTENCES = {
     "{cell.quality.reason}.",
     "random tokens": "The text was too short for this depth, or the model has no tokenizer: quality used random tokens.",
     "drift": "Speed drifted by up to {amount:+.0%} during the run. Trust the ratios more than the rates.",
-    "busy": "Other programs kept {amount:.1f} cores busy. Close them and measure again.",
+    "busy": "Other programs kept {amount:.1f} cores busy, which distorts comparisons of threads. Close them and measure again.",
     "hot": "The target did not cool to its temperature limit in time, so some replicates were timed while it was hot.",
     "waves": "The configurations took turns being loaded, to save memory or to time the CPU with no HTP session open. "
     "That makes the intervals wider.",
@@ -52,3 +52,13 @@ def skipped_sentences(skipped: Sequence[SkippedRow]) -> list[str]:
         return sentences
     rest = sum(map(len, list(places.values())[MAX_REASONS:]))
     return [*sentences[:MAX_REASONS], f"Skipped {rest:,} more rows, for other reasons."]
+
+
+def busy_phrase(run: Run | None) -> str | None:
+    """The one notice that can overturn a choice of settings, so it goes wherever that choice does."""
+    cores = next((notice.amount for notice in run.notices if notice.kind == "busy"), None) if run else None
+    return (
+        f"other programs kept {cores:.1f} cores busy, so measure again before you trust its speeds"
+        if cores
+        else None
+    )

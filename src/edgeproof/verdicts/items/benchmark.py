@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 
-from edgeproof.results.bench import AnyCell, BenchResult, MeasuredCell, TimingResult
+from edgeproof.results.bench import AnyCell, BenchResult, MeasuredCell, Run, TimingResult
 from edgeproof.verdicts import placement
 from edgeproof.verdicts.items.cell_measures import ModelMetadata, Perplexity, Speed
 from edgeproof.verdicts.items.item import Identity, Item, Measure, Severity
@@ -13,7 +13,9 @@ from edgeproof.verdicts.items.upgrade import upgrade_items
 from edgeproof.verdicts.model_files import weight_type_faults
 from edgeproof.verdicts.quality import SWITCHED_OFF, quality_fault
 from edgeproof.wording import first_few, plural
+from edgeproof.wording.advice import FLOAT_TYPES
 from edgeproof.wording.labels import Labeller, place, work_label
+from edgeproof.wording.notices import busy_phrase
 
 
 def _subsets(*names: str) -> list[frozenset[str]]:
@@ -98,6 +100,18 @@ def depths_scored(cells: Sequence[MeasuredCell]) -> str:
     return f"quality passes on {plural(tokens, 'token')} at {where}"
 
 
+def caveats(run: Run | None, cells: Sequence[MeasuredCell]) -> str:
+    """Clauses for what a pass does not vouch for."""
+    unscored = [
+        cell.configuration.weights
+        for cell in cells
+        if not (cell.quality.weights and cell.quality.weights.against)
+        and cell.configuration.weights not in FLOAT_TYPES
+    ]
+    text = f"; the cost of {', '.join(dict.fromkeys(unscored))} weights was not measured" if unscored else ""
+    return f"{text}; {busy}" if (busy := busy_phrase(run)) else text
+
+
 def _parts(suite: str, result: BenchResult) -> list[Item]:
     parts = list(_cell_items(suite, result))
     whole = Item(suite, result.benchmark, "fail", topic="benchmark", can_vanish=True)
@@ -128,6 +142,7 @@ def benchmark_items(suite: str, result: BenchResult) -> Iterator[Item]:
     parts = _parts(suite, result)
     timed = list(filter(placement.ran_as_asked, result.measured))
     coverage = f"timed {len(timed):,} of {plural(len(result.cells), 'cell')}; {depths_scored(timed)}"
+    coverage += caveats(result, timed)
     found = _faults_in(parts)
     summary = Item(
         suite,

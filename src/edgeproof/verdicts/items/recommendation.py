@@ -4,7 +4,13 @@ from dataclasses import replace
 
 from edgeproof.results.bench import RecommendResult
 from edgeproof.verdicts import placement
-from edgeproof.verdicts.items.benchmark import depths_scored, file_measures, quality_measures, timing_identity
+from edgeproof.verdicts.items.benchmark import (
+    caveats,
+    depths_scored,
+    file_measures,
+    quality_measures,
+    timing_identity,
+)
 from edgeproof.verdicts.items.cell_measures import Speed
 from edgeproof.verdicts.items.item import Item, Severity
 from edgeproof.verdicts.model_files import weight_type_faults
@@ -56,4 +62,5 @@ def recommendation_item(suite: str, advice: RecommendResult) -> Item:
     if reason := why_not_to_ship(advice):
         return replace(item, outcome="unchecked", message=f"the winner is unconfirmed: {reason}")
     coverage = f"{depths_scored([winner])}, for a context of {advice.workload.context:,}"
+    coverage += caveats(advice.confirmation, [winner])
     return replace(item, outcome="pass", message=f"the winner is confirmed; {coverage}")
