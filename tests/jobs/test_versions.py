@@ -17,7 +17,7 @@ from edgeproof.system.files import content_key, sha256
 RECORDED = {
     "audit": (2, "3d3c702b2bdd"),
     "bench": (1, "2b09cc59bc27"),
-    "check": (2, "b89e7de6e69d"),
+    "check": (2, "843dacaf55ab"),
     "convert": (1, "6bddc23b1b9c"),
     "hunt": (2, "b16e25397a36"),
     "impact": (2, "a8413a69976e"),

@@ -8,8 +8,9 @@ import re
 import pytest
 from support import SAMPLES, byte_tsv, edgeproof, status_word
 
-from edgeproof import check
+from edgeproof import check, reference
 from edgeproof import compare as compare_results
+from edgeproof.results.conformance import ReferenceIdentity
 from edgeproof.results.study import StudyResult
 from edgeproof.verdicts import compare as comparing
 from edgeproof.verdicts.loading import load_study, parse_study
@@ -217,7 +218,7 @@ def test_more_or_other_mismatches_fail_even_without_causes(tmp_path):
         return check(port, byte_tsv(tmp_path / f"{name}.tsv", texts), causes=False)
 
     old = checked("old", "ab", "abcd")
-    assert "lacks 2 cases of your own" in compare_results(old, checked("easier", "ab", "cdef")).unmatched[0]
+    assert "lacks 2 of OLD's own cases" in compare_results(old, checked("easier", "ab", "cdef")).unmatched[0]
     assert not old.passes and compare_results(old, checked("fewer", "a", "abcde")).passes
     assert (
         "3 reference cases differ, up from 2"
@@ -227,3 +228,14 @@ def test_more_or_other_mismatches_fail_even_without_causes(tmp_path):
         "other reference cases differ" in compare_results(old, checked("other", "c", "abcd")).regressions[0]
     )
     assert "3 reference cases, down from 4" in compare_results(old, checked("cut", "ab", "abc")).unmatched[0]
+
+
+def test_a_check_that_drops_a_mode_or_its_reference_is_not_compared(tiny_folder, tmp_path):
+    def checked(**options):
+        reference(tiny_folder, tmp_path / "a.tsv", **options)
+        return check(lambda _text: [0], tmp_path / "a.tsv", causes=False, keep=0)
+
+    old = checked()
+    assert "add_special" in compare_results(old, checked(add_special=False)).unmatched[0]
+    by_a_program = old.replace(reference=ReferenceIdentity(library="command:./port"))
+    assert "another reference" in compare_results(old, by_a_program).unmatched[0]

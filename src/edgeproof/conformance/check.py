@@ -25,7 +25,14 @@ from edgeproof.conformance.protocol import (
 from edgeproof.conformance.segments import SegmentTracker
 from edgeproof.conformance.tasks import TASKS
 from edgeproof.conformance.tsv import ROW_KEYS, Batch, TsvCoverage, read_batches
-from edgeproof.results.conformance import CauseRecord, CheckResult, Counts, Mismatch, ReferenceIdentity
+from edgeproof.results.conformance import (
+    CauseRecord,
+    CheckResult,
+    Counts,
+    Mismatch,
+    ModeRecord,
+    ReferenceIdentity,
+)
 from edgeproof.system.files import MIB
 from edgeproof.system.progress import bar
 
@@ -143,6 +150,7 @@ class _Checker:
         self._changed: list[_Row] = []  # Those that then got another answer.
         self._repeats: Counter[tuple[str, Mode]] = Counter()
         self.asked_twice = 0
+        self.modes: dict[Mode, None] = {}  # In order.
         self.own_cases: set[int] = set()
         self.totals: Counter[str] = Counter()
         self.wrong: Counter[str] = Counter()
@@ -155,6 +163,7 @@ class _Checker:
         if category not in self.totals and len(self.totals) >= MAX_CATEGORIES:
             category = "other"
         self.totals[category] += len(answers)
+        self.modes[batch.mode] = None
         if category in OWN_CATEGORIES and len(self.own_cases) <= MOST_OWN_CASES:
             self.own_cases.update(map(zlib.crc32, batch.requests))
         if TASKS[batch.mode.task].has_segments:
@@ -270,6 +279,7 @@ def run_check(
         causes=checker.causes(),
         written_cases=coverage.cases,
         asked_twice=checker.asked_twice,
+        modes=[ModeRecord(**mode._asdict()) for mode in checker.modes],
         own_cases=" ".join(f"{each:x}" for each in sorted(own)) if len(own) <= MOST_OWN_CASES else None,
         left_out=coverage.left_out.records(),
         corpus_rows=coverage.left_out.corpus_rows(),

@@ -192,6 +192,7 @@ class CheckResult(ComparisonResult, Counts):
     asked_twice: NonNegativeInt = 0
     # A CRC-32 of each of the user's own cases, with spaces between them. None if there are too many to list.
     own_cases: str | None = None
+    modes: list[ModeRecord] = []
 
 
 class CoverageRecord(Record):

@@ -1,28 +1,18 @@
 """The coverage of a check. What differs is among the tokenizer's causes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Self
 
-from edgeproof.results.conformance import CheckResult, ComparisonResult
-from edgeproof.verdicts.items.item import Item, Measure, Remark, Tolerances
-from edgeproof.verdicts.items.measures import AmountOfEvidence
+from edgeproof.results.conformance import CheckResult, ComparisonResult, ModeRecord
+from edgeproof.verdicts.items.item import Item
+from edgeproof.verdicts.items.measures import AmountOfEvidence, Covered
 from edgeproof.verdicts.minimum_evidence import lack_of_evidence
 from edgeproof.wording import plural
 from edgeproof.wording.coverage import left_out_sentence
 
 
-@dataclass
-class OwnCases(Measure):
-    """A failing row can be swapped for an easy one, which a count does not show."""
-
-    keys: str | None
-
-    def changes_since(self, old: Self, title: str, tolerances: Tolerances) -> Iterator[Remark]:
-        if old.keys and self.keys is not None and (lost := set(old.keys.split()) - set(self.keys.split())):
-            yield Remark(
-                "unmatched", f"{title}: it lacks {plural(len(lost), 'case')} of your own that OLD had"
-            )
+def modes_covered(modes: list[ModeRecord]) -> Covered:
+    settings = frozenset((mode.task, mode.add_special, mode.parse_special) for mode in modes)
+    return Covered(settings or None, "combinations of a task, add_special and parse_special")
 
 
 def refused_items(suite: str, result: ComparisonResult) -> Iterator[Item]:
@@ -40,6 +30,7 @@ def refused_built_in_inputs(result: ComparisonResult) -> str:
 
 def check_items(suite: str, check: CheckResult) -> Iterator[Item]:
     compared, lack = f"compared {plural(check.total, 'reference case')}", lack_of_evidence(check)
+    own = None if check.own_cases is None else frozenset(check.own_cases.split())
     written = max(check.total, check.written_cases or 0)
     yield Item(
         suite,
@@ -50,7 +41,8 @@ def check_items(suite: str, check: CheckResult) -> Iterator[Item]:
         checked=check.total,
         measures={
             "cases": AmountOfEvidence(check.total, "reference cases"),
-            "own cases": OwnCases(check.own_cases),
+            "own cases": Covered(own, "own cases"),
+            "modes": modes_covered(check.modes),
         },
     )
     yield from refused_items(suite, check)

@@ -1,9 +1,10 @@
 """The coverage of a hunt. What it found is among the tokenizer's causes."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from edgeproof.results.conformance import HuntPlan, HuntResult, InputCounts
-from edgeproof.verdicts.items.check import refused_built_in_inputs, refused_items
+from edgeproof.verdicts.items.check import modes_covered, refused_built_in_inputs, refused_items
 from edgeproof.verdicts.items.item import Item
 from edgeproof.verdicts.minimum_evidence import lack_of_evidence
 from edgeproof.wording import plural
@@ -62,7 +63,7 @@ def _generator_items(suite: str, plan: HuntPlan) -> Iterator[Item]:
 
 
 def hunt_items(suite: str, hunt: HuntResult) -> Iterator[Item]:
-    yield _coverage_item(suite, hunt)
+    yield replace(_coverage_item(suite, hunt), measures={"modes": modes_covered(hunt.modes)})
     yield from refused_items(suite, hunt)
     if hunt.plan is None:
         message = "This hunt did not record which inputs it left out. Run it again."

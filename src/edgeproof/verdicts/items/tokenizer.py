@@ -20,8 +20,8 @@ _ROUNDS = [frozenset(names.split()) for names in ("name", "candidate", "referenc
 
 
 def _reference_key(reference: ReferenceIdentity) -> tuple[str | None, ...] | None:
-    if not reference.tokenizer_sha256:
-        return None
+    if not reference.tokenizer_sha256:  # It is a program, or the TSV does not say.
+        return (reference.library,) if reference.library else None
     return reference.tokenizer_sha256, reference.chat_template_sha256, reference.truncation
 
 
