@@ -7,7 +7,8 @@ from support import SAMPLES, byte_tsv, edgeproof
 
 from edgeproof import EdgeproofError, check
 from edgeproof.config.schema import Claim
-from edgeproof.results.bench import RecommendResult
+from edgeproof.results.bench import BenchResult, RecommendResult
+from edgeproof.results.evidence import WeightScore
 from edgeproof.results.study import as_study
 from edgeproof.verdicts import claims
 from edgeproof.verdicts.gate import Answer, answer_for, examine
@@ -133,3 +134,19 @@ def test_errors_alone_are_no_evidence(tmp_path):
         check(command="false", reference=tsv)
     study = as_study(check(lambda text: 1 / 0, tsv))
     assert "check coverage" in [item.name for item in answer(study).to_fix]
+
+
+def test_a_reference_that_is_far_worse_than_its_copy_fails(good):
+    (advice,) = good.results
+    (weights, model), *_ = advice.models.items()
+    for ratio, passes in ((0.95, True), (0.5 / advice.quality_limits.max_weights_perplexity_ratio, False)):
+        score = WeightScore(against="f16", tokens=64, perplexity=9, perplexity_ratio=ratio, kl=0.1)
+        study = with_advice(good, models=advice.models | {weights: model.replace(score=score)})
+        assert answer(study).passes == passes
+
+
+def test_a_few_tokens_prove_no_quality():
+    bench = load_study(STUDIES / "every-kind").of_kind(BenchResult)[0]
+    assert not answer_for(bench).unchecked
+    bench.measured[0].quality.decode.tokens = 7
+    assert "fewer than 8 tokens" in answer_for(bench).unchecked[0].message

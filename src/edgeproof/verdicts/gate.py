@@ -59,7 +59,12 @@ def _what_is_lacking(study: Study) -> Iterator[Item]:
             tokenizer.name, "", "fail", topic="tokenizer", identity=identity_of(tokenizer), can_vanish=True
         )
         if not tokenizer.has_compared_ids:
-            yield replace(item, name="ids", message="no ids were compared", can_persist=True)
+            yield replace(
+                item,
+                name="ids",
+                message="no ids were compared; that takes a check or a hunt",
+                can_persist=True,
+            )
         elif not tokenizer.hunt:
             yield replace(
                 item, name="hunt", outcome="unchecked", message="checked only on a fixed list of inputs"

@@ -1,6 +1,7 @@
 """Whether the model files of one timing are the same model, apart from their weights."""
 
-from edgeproof.results.bench import BenchResult, ChangedEntry, TimingResult
+from edgeproof.config.schema import Quality
+from edgeproof.results.bench import BenchResult, ChangedEntry, RecommendResult
 from edgeproof.system.text import printable
 from edgeproof.wording.metadata import metadata_differences
 
@@ -24,14 +25,26 @@ def changed_keys(result: BenchResult) -> dict[str, str] | None:
     return phrases
 
 
-def weight_type_faults(result: TimingResult) -> list[str]:
+def _damaged_references(result: BenchResult | RecommendResult) -> list[str]:
+    """The reference is scored against nothing. But quantizing never makes a model much better."""
+    limits = result.settings.quality if isinstance(result, BenchResult) else result.quality_limits
+    factor = max(limits.max_weights_perplexity_ratio, Quality().max_weights_perplexity_ratio)
+    return [
+        f"the reference {score.against} is damaged, or is another model: {weights} has only {ratio:.2g} times its perplexity"
+        for weights, model in result.models.items()
+        if (score := model.score) and (ratio := score.perplexity_ratio) is not None
+        if ratio < 1 / factor
+    ]
+
+
+def weight_type_faults(result: BenchResult | RecommendResult) -> list[str]:
     """Files that are timed as weight types of one model must differ in nothing but their weights."""
     if isinstance(result, BenchResult) and result.upgrade and result.upgrade.axis == "weights":
         return []
     recorded = [
         (model.file, model.metadata) for model in result.models.values() if model.metadata is not None
     ]
-    return [
+    return _damaged_references(result) + [
         f"{file} is not just another weight type of {first_file}: {phrase}"
         for first_file, first in recorded[:1]
         for file, metadata in recorded[1:]

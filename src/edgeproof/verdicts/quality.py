@@ -9,6 +9,7 @@ from edgeproof.results.evidence import Prediction, QualityEvidence, QualityLimit
 
 SWITCHED_OFF = "switched off"
 SANITY_UNTESTED = "the model's sanity was not tested"
+FEWEST_TOKENS = 8  # For a pass. Top-1 agreement on fewer is mostly chance.
 
 
 def bits_per_byte(prediction: Prediction) -> float | None:
@@ -87,6 +88,11 @@ def quality_fault(cell: MeasuredCell) -> str | None:
     if quality.verdict == "pass":
         return None if quality.sanity else SANITY_UNTESTED
     return None if quality.reason == SWITCHED_OFF else quality.reason or "not scored"
+
+
+def too_few_tokens(cell: MeasuredCell) -> str | None:
+    tokens = min((score.tokens for score in cell.quality.paths.values()), default=0)
+    return f"quality was scored on fewer than {FEWEST_TOKENS} tokens" if tokens < FEWEST_TOKENS else None
 
 
 def worst_kl(cell: MeasuredCell) -> float | None:

@@ -11,7 +11,7 @@ from edgeproof.verdicts.items.cell_measures import ModelMetadata, Perplexity, Sp
 from edgeproof.verdicts.items.item import Identity, Item, Measure, Severity
 from edgeproof.verdicts.items.upgrade import upgrade_items
 from edgeproof.verdicts.model_files import weight_type_faults
-from edgeproof.verdicts.quality import SWITCHED_OFF, quality_fault
+from edgeproof.verdicts.quality import SWITCHED_OFF, quality_fault, too_few_tokens
 from edgeproof.wording import first_few, plural
 from edgeproof.wording.advice import FLOAT_TYPES
 from edgeproof.wording.labels import Labeller, place, work_label
@@ -68,7 +68,7 @@ def _quality_item(cell_item: Item, result: BenchResult, cell: MeasuredCell, labe
     if cell.quality.reason == SWITCHED_OFF:
         return replace(item, outcome="unchecked", message="quality is switched off")
     if not (fault := quality_fault(cell)):
-        return item
+        return replace(item, outcome="unchecked", message=few) if (few := too_few_tokens(cell)) else item
     if cell.quality.verdict == "fail":
         return _failing(item, label, f"fails quality: {fault}")
     unproven = replace(item, severity=Severity.NO_EVIDENCE, can_persist=True)

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from statistics import NormalDist, variance
 from typing import NamedTuple, Self
 
-from edgeproof.results.bench import AnyCell, MeasuredCell, ModelInfo, TimingResult
+from edgeproof.results.bench import AnyCell, MeasuredCell, ModelInfo, Run, TimingResult
 from edgeproof.results.evidence import Prediction, Score
 from edgeproof.system.files import MIB
 from edgeproof.verdicts import intervals, placement
 from edgeproof.verdicts.features import likely_cause
 from edgeproof.verdicts.items.item import Measure, Remark, Tolerances
 from edgeproof.wording.metadata import metadata_differences
+from edgeproof.wording.notices import busy_phrase
 
 # A cell's perplexity comes from few tokens, so rounding alone moves it by a few percent.
 CELL_PERPLEXITY_NOISE = 0.05
@@ -96,7 +97,8 @@ class Speed(Measure):
         text += "".join(f", with {axis} {now[axis]} instead of {before[axis]}" for axis in changed)
         if at_best < 1:
             builds = old.result.builds.get(before["build"]), self.result.builds.get(now["build"])
-            yield Remark("regression", text + likely_cause(*builds))
+            busy = busy_phrase(self.result if isinstance(self.result, Run) else None)
+            yield Remark("regression", text + likely_cause(*builds) + (f"; {busy}" if busy else ""))
         else:
             yield Remark("note", f"{text}, which the noise between runs could explain")
 

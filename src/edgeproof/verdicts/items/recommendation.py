@@ -14,7 +14,7 @@ from edgeproof.verdicts.items.benchmark import (
 from edgeproof.verdicts.items.cell_measures import Speed
 from edgeproof.verdicts.items.item import Item, Severity
 from edgeproof.verdicts.model_files import weight_type_faults
-from edgeproof.verdicts.quality import quality_fault
+from edgeproof.verdicts.quality import quality_fault, too_few_tokens
 from edgeproof.wording.advice import why_nothing, why_unconfirmed
 
 
@@ -26,6 +26,8 @@ def why_not_to_ship(advice: RecommendResult) -> str | None:
         return faults[0]
     if winner.quality.verdict != "pass" or quality_fault(winner):
         return f"it has no proof of quality: {quality_fault(winner) or winner.quality.reason}"
+    if few := too_few_tokens(winner):
+        return few
     if not placement.ran_as_asked(winner):
         return "it ran mostly on the CPU"
     return None if advice.confirmed else why_unconfirmed(advice)
