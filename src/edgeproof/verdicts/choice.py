@@ -271,8 +271,11 @@ class Choice:
             return False
         search = self._result.search
         are_all_tried = self._result.from_benchmarks or search.stopped == "settled"
-        contenders = [each for each in self.fastest_first if each not in self.excluded]
-        return len(contenders) > 1 or (not are_all_tried and search.configurations - len(self.excluded) > 1)
+        leader = self.confirmation.cells[0].configuration
+        rivals = [each for each in self.fastest_first if each != leader and each not in self.excluded]
+        if len(self.confirmation.race.measured) > 1:  # Its rivals raced, and have been ruled out since.
+            rivals = [each for each in rivals if not self.was_slower(each, leader)]
+        return bool(rivals) or (not are_all_tried and search.configurations - len(self.excluded) > 1)
 
     def _with_winner(self, advice: RecommendResult) -> RecommendResult:
         """The fastest of many measurements was partly lucky, so the winner's figures come from the confirmation race."""
