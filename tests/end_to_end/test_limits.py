@@ -18,7 +18,7 @@ def test_long_lines_are_encoded_a_few_at_a_time(tiny_folder, tmp_path, monkeypat
     monkeypatch.setattr(
         reference, "answers", lambda mode, cases: sizes.append(len(cases)) or answers(mode, cases)
     )
-    assert write_tsv(reference, [(Mode(), "all", "word " * 20_000)] * 25, tmp_path / "a.tsv") == 25
+    assert write_tsv(reference, [(Mode(), "all", None, "word " * 20_000)] * 25, tmp_path / "a.tsv") == 25
     assert sizes == [11, 11, 3]
 
 

@@ -14,17 +14,17 @@ from edgeproof.impact.queries import BUILT_IN, read_queries
 SPARE_TOKENS = 2  # In the context, beyond the prompt and the reply.
 
 
-class Prompt(NamedTuple):
+class DecoderPrompt(NamedTuple):
     case: Case
     line: int | None  # None for a built-in one.
     place: str  # As an error names it.
 
 
-def read_prompts(file: Path | None, chat: bool) -> Iterator[Prompt]:
+def read_prompts(file: Path | None, chat: bool) -> Iterator[DecoderPrompt]:
     if file is None:
         for number, query in enumerate(read_queries(BUILT_IN), 1):
             case = Conversation.of([turn("user", query.text)]) if chat else query.text
-            yield Prompt(case, None, f"Built-in query {number}")
+            yield DecoderPrompt(case, None, f"Built-in query {number}")
         return
     cases = (
         numbered_conversations(file, {}, numbered_values)
@@ -32,11 +32,15 @@ def read_prompts(file: Path | None, chat: bool) -> Iterator[Prompt]:
         else numbered_texts(file, "text", numbered_values)
     )
     for line, case in cases:
-        yield Prompt(case, line, f"{file}, line {line}")
+        yield DecoderPrompt(case, line, f"{file}, line {line}")
 
 
 def context_for(
-    prompts: Sequence[Prompt], answers: Sequence[bytes], encoder: str, max_tokens: int, trained_context: int
+    prompts: Sequence[DecoderPrompt],
+    answers: Sequence[bytes],
+    encoder: str,
+    max_tokens: int,
+    trained_context: int,
 ) -> int:
     """The context that the longest of `encoder`'s answers needs. Its memory grows with that, so it is checked first."""
     lengths = [len(column_ids(answer)) for answer in answers]

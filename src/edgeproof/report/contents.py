@@ -60,7 +60,7 @@ _IMPORT_TERMS = {
 
 
 class Contents(NamedTuple):
-    release: release.Release
+    release: release.Opening
     cards: list[Card]
     sections: list[Section]
     terms: dict[str, str]  # The glossary.

@@ -34,7 +34,7 @@ _HARMS = {
 _HOW_TO_ACCEPT = " To live with a tokenizer's fault, run: edgeproof accept CHECK CAUSE."
 
 
-class Release(NamedTuple):
+class Opening(NamedTuple):
     """The top of the report."""
 
     passes: bool
@@ -76,14 +76,14 @@ def _the_rest(items: list[Item]) -> str:
     return f"{len(items):,} more to fix, in {first_few(by_suite, 8)}. "
 
 
-def top(answer: Answer, date: str, anchors: Collection[str]) -> Release:
+def top(answer: Answer, date: str, anchors: Collection[str]) -> Opening:
     to_fix = [
         replace(_line(item, anchors), badge=_HARMS[item.severity]) for item in answer.to_fix[:MOST_TO_FIX]
     ]
     closing = _the_rest(answer.to_fix[MOST_TO_FIX:]) + _totals(answer)
     if any(item.topic == "cause" for item in answer.to_fix):
         closing += _HOW_TO_ACCEPT
-    return Release(answer.passes, answer.headline, date, to_fix, closing, file_stem(TITLE))
+    return Opening(answer.passes, answer.headline, date, to_fix, closing, file_stem(TITLE))
 
 
 def _lines(items: list[Item], anchors: Collection[str]) -> list[Line]:

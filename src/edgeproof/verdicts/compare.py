@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from edgeproof.errors import EdgeproofError
 from edgeproof.results.study import CompareResult, StudyResult
 from edgeproof.verdicts.gate import examine
-from edgeproof.verdicts.items.cell_measures import Speed
+from edgeproof.verdicts.items.cell_measures import SpeedAndMemory
 from edgeproof.verdicts.items.item import Identity, Item, Remark, Tolerances
 from edgeproof.verdicts.outdated import job_of
 from edgeproof.verdicts.study import Study
@@ -121,11 +121,15 @@ def _remarks(old: Item | None, new: Item | None, tolerances: Tolerances) -> Iter
         yield outcome
 
 
-def _speeds(pairs: Sequence[Pair]) -> Iterator[tuple[Speed, Speed]]:
+def _speeds(pairs: Sequence[Pair]) -> Iterator[tuple[SpeedAndMemory, SpeedAndMemory]]:
     """The old and the new speed, wherever both have a rate on a real device."""
     for old, new in pairs:
         before, now = (item and item.measures.get("speed") for item in (old, new))
-        if isinstance(before, Speed) and isinstance(now, Speed) and now.test_against(before):
+        if (
+            isinstance(before, SpeedAndMemory)
+            and isinstance(now, SpeedAndMemory)
+            and now.test_against(before)
+        ):
             yield before, now
 
 

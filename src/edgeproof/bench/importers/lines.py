@@ -24,20 +24,20 @@ _PREFIXES = [
 ]
 
 
-class Line(NamedTuple):
+class LogLine(NamedTuple):
     number: int  # From 1.
     text: str
     process: str | None = None  # The id of the process that printed it, if its prefix has one.
 
 
-def _without_prefix(number: int, text: str) -> Line:
+def _without_prefix(number: int, text: str) -> LogLine:
     for prefix in _PREFIXES:
         if found := prefix.match(text):
-            return Line(number, text[found.end() :], found.groupdict().get("process"))
-    return Line(number, text)
+            return LogLine(number, text[found.end() :], found.groupdict().get("process"))
+    return LogLine(number, text)
 
 
-def split_lines(text: str) -> list[Line]:
+def split_lines(text: str) -> list[LogLine]:
     # Files that were joined have a byte-order mark at the start of each.
     plain_text = _ANSI_ESCAPE.sub("", unicodedata.normalize("NFKC", text)).replace("\ufeff", "")
     return [_without_prefix(number, line) for number, line in enumerate(_LINE_END.split(plain_text), 1)]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from edgeproof.bench.importers.devices import ANY_GPU, device_of, devices_with, weights_share
-from edgeproof.bench.importers.lines import Line
+from edgeproof.bench.importers.lines import LogLine
 from edgeproof.verdicts.placement import is_cpu_memory
 
 _SIZE = r"(?P<size>\d{1,9}(?:[.,]\d\d?)?) (?P<unit>[MG])i?B"
@@ -93,7 +93,7 @@ def is_about_a_load(text: str) -> bool:
 class ModelLoads:
     """Each process has its own loads. Other lines may stand between the lines of a load, but a result ends it."""
 
-    def __init__(self, lines: Sequence[Line], result_lines: Collection[int]) -> None:
+    def __init__(self, lines: Sequence[LogLine], result_lines: Collection[int]) -> None:
         self._by_process: dict[str | None, list[ModelLoad]] = defaultdict(list)
         self._first_run_after: dict[int, object] = {}  # By the load's first line.
         for line in lines:
@@ -106,7 +106,7 @@ class ModelLoads:
             if loads and line.number in result_lines:
                 loads[-1].has_ended = True
 
-    def load_of(self, line: Line, run: object) -> ModelLoad | None:
+    def load_of(self, line: LogLine, run: object) -> ModelLoad | None:
         """The last load before a result's line. Call this for results in file order.
 
         `run` describes the result's model and offload. A load applies to the first result after it, and to later ones

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edgeproof.bench.importers.cells import FileContents, RowOrigin
-from edgeproof.bench.importers.lines import Line, split_lines
+from edgeproof.bench.importers.lines import LogLine, split_lines
 from edgeproof.bench.importers.llama_tools import is_sweep_row, printed_rates, read_row
 from edgeproof.bench.importers.loads import ModelLoads
 from edgeproof.bench.importers.rows import Row, RowOrSkipped, json_rows, sql_rows, table_rows
@@ -22,7 +22,7 @@ _LOAD_COLUMNS = (
 _JSON_PUNCTUATION = re.compile(r'["{}\[\]]')
 
 
-def _find_rows(lines: Sequence[Line], is_valid_json: bool) -> list[RowOrSkipped]:
+def _find_rows(lines: Sequence[LogLine], is_valid_json: bool) -> list[RowOrSkipped]:
     texts = [line.text for line in lines]
     # In a system's log, other messages may stand between the lines of an object.
     json_lines = (text if not process or _JSON_PUNCTUATION.search(text) else "" for _, text, process in lines)

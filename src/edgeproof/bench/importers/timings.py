@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from edgeproof.bench.importers.lines import Line
+from edgeproof.bench.importers.lines import LogLine
 from edgeproof.bench.importers.loads import is_about_a_load
 from edgeproof.bench.importers.rows import Row, RowOrSkipped
 from edgeproof.results.imported import ImportedWork, SkippedRow
@@ -51,7 +51,7 @@ def _reply_rows(prefill: _Timing | None, decode: _Timing | None) -> Iterator[Row
         yield _row(decode.line, (prefill or decode).line, work, decode.rate)
 
 
-def _rows_of_one_process(lines: Sequence[Line], sweep_lines: Collection[int]) -> Iterator[RowOrSkipped]:
+def _rows_of_one_process(lines: Sequence[LogLine], sweep_lines: Collection[int]) -> Iterator[RowOrSkipped]:
     prefill = None  # It waits for its reply's decode line, since other lines may stand between them.
     for position, (number, text, _) in enumerate(lines):
         is_damaged = is_timing_line(_SHORT_TIMING.sub("", _EVAL_TIME.sub("", text)))
@@ -74,7 +74,7 @@ def _rows_of_one_process(lines: Sequence[Line], sweep_lines: Collection[int]) ->
     yield from _reply_rows(prefill, None)
 
 
-def timing_rows(lines: Sequence[Line], sweep_lines: Collection[int]) -> Iterator[RowOrSkipped]:
+def timing_rows(lines: Sequence[LogLine], sweep_lines: Collection[int]) -> Iterator[RowOrSkipped]:
     """One row for each rate. `sweep_lines` are the numbers of the lines that hold a sweep's rows."""
     by_process = defaultdict(list)
     for line in lines:

@@ -7,7 +7,7 @@ from itertools import combinations
 
 from edgeproof.results.bench import AnyCell, BenchResult, MeasuredCell, Run, TimingResult
 from edgeproof.verdicts import placement
-from edgeproof.verdicts.items.cell_measures import ModelMetadata, Perplexity, Speed
+from edgeproof.verdicts.items.cell_measures import ModelMetadata, Perplexity, SpeedAndMemory
 from edgeproof.verdicts.items.item import Identity, Item, Measure, Severity
 from edgeproof.verdicts.items.upgrade import upgrade_items
 from edgeproof.verdicts.model_files import weight_type_faults
@@ -50,7 +50,7 @@ def _failing(item: Item, label: str, message: str) -> Item:
 
 
 def _ran_item(cell_item: Item, result: BenchResult, cell: AnyCell, label: str) -> Item:
-    measures = {"speed": Speed(cell_item.suite, result, cell)} | file_measures(result, cell)
+    measures = {"speed": SpeedAndMemory(cell_item.suite, result, cell)} | file_measures(result, cell)
     item = replace(cell_item, questions=["ran"], measures=measures)
     if cell.status == "failed":
         return _failing(item, label, f"failed: {cell.reason}")

@@ -55,7 +55,7 @@ class SpeedTest(NamedTuple):
 
 
 @dataclass
-class Speed(Measure):
+class SpeedAndMemory(Measure):
     """A cell's rate and peak memory, or the lack of them."""
 
     subject: str

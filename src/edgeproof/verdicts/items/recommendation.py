@@ -11,7 +11,7 @@ from edgeproof.verdicts.items.benchmark import (
     quality_measures,
     timing_identity,
 )
-from edgeproof.verdicts.items.cell_measures import Speed
+from edgeproof.verdicts.items.cell_measures import SpeedAndMemory
 from edgeproof.verdicts.items.item import Item, Severity
 from edgeproof.verdicts.model_files import weight_type_faults
 from edgeproof.verdicts.quality import quality_fault, too_few_tokens
@@ -56,7 +56,7 @@ def recommendation_item(suite: str, advice: RecommendResult) -> Item:
     if not (winner := advice.winner):
         return replace(item, message=f"nothing to ship. {why_nothing(advice).removesuffix('.')}")
     measures = (
-        {"speed": Speed(suite, advice, winner)}
+        {"speed": SpeedAndMemory(suite, advice, winner)}
         | quality_measures(advice, winner)
         | file_measures(advice, winner)
     )
