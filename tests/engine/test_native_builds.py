@@ -4,6 +4,7 @@ import base64
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from edgeproof.llama import installed
 from edgeproof.llama.native import NATIVE, Build, cmake
 from edgeproof.llama.source import source_tree
 from edgeproof.models.convert import convert
+from edgeproof.system.locks import locked
 
 STRICT = ("-DEDGEPROOF_WERROR=ON", "-DEDGEPROOF_TESTS=ON")
 
@@ -125,3 +127,10 @@ def test_a_build_as_cmake_installs_it_with_no_search_paths(tiny, tmp_path):
     cmake("-P", script)
     with deploy(TargetSettings(), {"f16": tiny}, {"own": Build(str(tmp_path), QUICK_BUILD)}) as deployment:
         assert "CPU" in deployment.builds["own"].devices
+
+
+def test_a_compiled_target_is_not_held_up_by_one_that_compiles(tmp_path, monkeypatch):
+    monkeypatch.setattr(Build, "folder", lambda _self: tmp_path)
+    (tmp_path / "some-target.done").touch()
+    with ThreadPoolExecutor() as pool, locked(tmp_path / "lock", "nothing"):
+        assert pool.submit(Build().make, "some-target").result(timeout=30) == tmp_path

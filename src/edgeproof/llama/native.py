@@ -96,6 +96,8 @@ class Build:
         """Compile a CMake target if it has not been compiled yet, and return the folder that holds it."""
         folder = self.folder()
         done = folder / f"{target}.done"
+        if done.exists():  # Waiting for another target to compile would make a candidate seem to hang.
+            return folder
         with locked(folder / "lock", "another process to finish compiling"):
             if not done.exists():
                 say(f"Compiling {target} (once).")
