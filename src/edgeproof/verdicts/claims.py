@@ -151,8 +151,9 @@ def _percent_change(ratio: float) -> str:
 
 def _what_was_measured(claim: Claim, speed: Ratio) -> str:
     """In words too, since a refuted "40% slower" may still be slower."""
-    words = {"equivalent": "the same speed", "inconclusive": "no clear difference"}
-    found = words.get(speed.verdict) or _percent_change(speed.ratio)
+    change = _percent_change(speed.ratio)
+    words = {"equivalent": "the same speed", "inconclusive": f"{change}, which may be noise"}
+    found = words.get(speed.verdict, change)
     claimed = f", where it claims {claim.ratio:g}× ± {claim.tolerance:g}" if claim.ratio else ""
     return f"measured {found}, at {speed.ratio:.2f}× ({speed.low:.2f} to {speed.high:.2f}){claimed}"
 
