@@ -281,7 +281,7 @@ def test_a_workload_with_no_benchmark_searches(tiny_folder, tmp_path):
     }
     sections = {"models": {"m": {"source": tiny_folder}}, "quality": LENIENT}
     edgeproof("run", cwd=write_params(tmp_path, workload=workload, **sections))
-    assert "recommendation: ship" in gate(tmp_path, 0)
+    assert "recommendation: the winner is confirmed" in gate(tmp_path, 0)
     Engine(next(tmp_path.glob("reports/engine/*.conf"))).free()
     assert "llama-server -m" in (tmp_path / "reports/index.html").read_text()
     edgeproof(
