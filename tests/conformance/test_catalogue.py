@@ -234,6 +234,7 @@ ELSEWHERE = {
     "unexplained-mismatches",  # In verdicts/test_acceptance.py.
     *("stream-tokens-decoded-alone", "stream-cuts-characters"),  # In test_streams.py.
     "truncation-longest-first",  # In test_references.py.
+    "depends-on-earlier-inputs",  # In test_unrepeatable.py.
 }
 
 
