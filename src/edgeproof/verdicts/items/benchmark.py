@@ -118,7 +118,8 @@ def _parts(suite: str, result: BenchResult) -> list[Item]:
     has_failed = any(part.outcome == "fail" for part in parts)
     if not has_failed and not any(map(placement.ran_as_asked, result.measured)):
         reasons = [cell.reason or "it ran mostly on the CPU" for cell in result.cells] or ["it has no cells"]
-        parts += [replace(whole, message=f"nothing was measured: {each}") for each in dict.fromkeys(reasons)]
+        empty = replace(whole, can_persist=True)
+        parts += [replace(empty, message=f"nothing was measured: {each}") for each in dict.fromkeys(reasons)]
     parts += [
         replace(whole, message=each, severity=Severity.WRONG_OUTPUT) for each in weight_type_faults(result)
     ]
