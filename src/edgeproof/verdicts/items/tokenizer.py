@@ -65,12 +65,13 @@ def _harm(tokenizer: Tokenizer, cause: Cause) -> tuple[Severity, float]:
 
 def _cause_item(tokenizer: Tokenizer, cause: Cause) -> Item:
     why_not_accepted = tokenizer.new_causes.get(cause.id)
+    text = "The candidate differs, and no cause is confirmed." if cause.text == "unknown" else cause.text
     severity, reach = _harm(tokenizer, cause)
     return Item(
         tokenizer.name,
         cause.id,
         "fail" if why_not_accepted else "accepted",
-        f"{cause.text.removesuffix('.')}; {why_not_accepted}" if why_not_accepted else cause.text,
+        f"{text.removesuffix('.')}; {why_not_accepted}" if why_not_accepted else text,
         cause.example,
         topic="cause",
         severity=severity,
