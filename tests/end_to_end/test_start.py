@@ -44,7 +44,7 @@ def test_a_study_of_a_port_runs_as_written_and_ends_with_its_verdict(tiny_folder
     done = edgeproof("run", cwd=written.parent)
     assert done.stderr.startswith("To do: 6 jobs for 1 tokenizer check, 1 hunt.\nThat takes about")
     assert "Hunting port" in done.stderr and len(done.stderr.splitlines()) < 10
-    assert done.stdout.startswith("\nWhich tokenizers are safe\n  [differs] port, wrong on most inputs")
+    assert done.stdout.startswith("Do not release") and "[differs] port, wrong on most inputs" in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_the_log_goes_to_a_file_and_an_idle_run_ends_with_the_verdicts_too(impor
     (imports / "a.md").write_text("nothing")
     failed = edgeproof("run", cwd=imports, status=2)
     assert "a.md holds no benchmark results" in failed.stderr and "Error in rule" not in failed.stderr
-    assert "[not run] import" in failed.stdout and "tokens/s" not in failed.stdout
+    assert "[no evidence] study: import" in failed.stdout and "tokens/s" not in failed.stdout
 
 
 def test_a_terminal_gets_one_line_that_names_the_work(imports):

@@ -32,7 +32,6 @@ def _say_how_it_ended(summary: display.RunSummary, status: int) -> None:
     if was_idle:
         tell("Nothing to be done: every result that was asked for is current.")
     if summary.report_is_current and (summary.ran_jobs or was_idle):
-        tell("")
         print(f"{read_text(VERDICTS)}The evidence is in reports/index.html")
 
 
