@@ -191,7 +191,7 @@ def test_results_of_two_ports_make_two_rows(tiny, tiny_folder, tmp_path):
         return [(Path(row["candidate"]).name, row["status"]) for row in table]
 
     assert rows("check.json", "other.json") == [("llama.cpp:gpt-2", "differs"), (tiny.name, "identical")]
-    assert rows("check.json", "same.json", "audit.json", "check.json") == [(tiny.name, "identical")]
+    assert rows("check.json", "same.json", "audit.json", "check.json") == [(tiny.name, "partly checked")]
     assert rows("audit.json") == [(tiny.name, "incomplete")]
 
 
