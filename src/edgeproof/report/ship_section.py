@@ -35,10 +35,15 @@ def _outcome(
 
 def _rank(advice: RecommendResult) -> str:
     candidates = {each.configuration for each in advice.candidates}
-    passing = len(candidates - {each.configuration for each in advice.excluded})
+    excluded = {each.configuration for each in advice.excluded}
+    passing = len(candidates - excluded)
     if passing == 1:
         return "The only one that passes quality and placement within the limits."
     best = "The best output among the fastest" if advice.won_on_quality else "The fastest"
+    raced = advice.confirmation.measured if advice.confirmation else []
+    fastest = max((cell.tokens_per_s for cell in raced if cell.configuration not in excluded), default=0)
+    if advice.winner and advice.winner.tokens_per_s < fastest and not advice.won_on_quality:
+        best = "Not clearly slower than the fastest"
     return f"{best} of {passing} that pass quality and placement within the limits."
 
 
