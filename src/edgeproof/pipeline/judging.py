@@ -32,21 +32,21 @@ def _as_it_stands(name: str) -> StudyResult:
         return read_folder(folder, name, Reading(any_machine=True))
 
 
-def _answer(record: StudyResult, strict: bool) -> Answer:
-    items = examine(Study(record))
-    return Answer(strictly(items) if strict else items)
+def _as_asked(answer: Answer, strict: bool) -> Answer:
+    return Answer(strictly(answer.items)) if strict else answer
 
 
 def gate(path: Path, strict: bool = False) -> Answer:
     """A study folder is judged by its results and not by its report, which is then made to say the same."""
     if not is_study(path):
-        return _answer(open_current(path, Reading()), strict)
+        return _as_asked(Answer(examine(Study(open_current(path, Reading())))), strict)
     with chdir(path):
         plan = plan_study()
         record = current_results(plan, Reading())
-        answer = _answer(record, strict)
+        usual = Answer(examine(Study(record)))
+        answer = _as_asked(usual, strict)
         with suppress(OSError, EdgeproofError):  # A study may be read-only, and its report damaged.
-            correct_report(plan, record, _answer(record, strict=False).passes if strict else answer.passes)
+            correct_report(plan, record, usual.passes)
         with suppress(OSError):
             write_text(JUNIT, junit(answer.items))
     return answer
