@@ -18,10 +18,8 @@ from edgeproof.results.study import StudyResult
 from edgeproof.system.files import MIB, read_text
 from edgeproof.verdicts.loading import STUDY_FILE, parse_study
 
-MOST_COPIED_FILES, MOST_COPIED_BYTES = (
-    2000,
-    32 * MIB,
-)  # Of one untracked file or folder. A larger one is linked.
+# An untracked file or folder within both limits is copied. A larger one is linked.
+MOST_COPIED_FILES, MOST_COPIED_BYTES = 2000, 32 * MIB
 
 
 @contextmanager
