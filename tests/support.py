@@ -154,6 +154,14 @@ def status_word(tokenizer):
     return status_of(tokenizer, Answer(list(tokenizer_items(tokenizer))))
 
 
+def advice_status(advice):
+    """A word for the outcome of a recommendation's item."""
+    from edgeproof.verdicts.items.recommendation import recommendation_item
+
+    words = {"pass": "ship", "unchecked": "unconfirmed", "fail": "nothing to ship"}
+    return words[recommendation_item("", advice).outcome]
+
+
 def junit_failures(folder):
     cases = ElementTree.parse(folder / "reports/junit.xml").iter("testcase")
     return sorted(case.get("name") for case in cases if case.find("failure") is not None)

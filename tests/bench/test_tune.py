@@ -17,7 +17,7 @@ import gguf
 import llama_cpp
 import pytest
 from common import randomise
-from support import LENIENT, edgeproof, gate, load, need, run, wait_for, write_params
+from support import LENIENT, advice_status, edgeproof, gate, load, need, run, wait_for, write_params
 
 from edgeproof import EdgeproofError, Engine, tune
 from edgeproof.bench import replicate
@@ -28,7 +28,6 @@ from edgeproof.config.schema import Workload
 from edgeproof.config.values import KV_TYPES
 from edgeproof.results.advice import Probe
 from edgeproof.results.bench import BuildInfo
-from edgeproof.verdicts.items.recommendation import advice_status
 from edgeproof.verdicts.judge import judge
 from edgeproof.wording.advice import commands
 from edgeproof.wording.flags import GGML_TYPES, flags_for

@@ -3,14 +3,13 @@
 import copy
 
 import pytest
-from support import SAMPLES, load, status_word
+from support import SAMPLES, advice_status, load, status_word
 
 from edgeproof.config.load import load_params
 from edgeproof.errors import EdgeproofError
 from edgeproof.results import store
 from edgeproof.results.bench import BenchResult, RecommendResult
 from edgeproof.verdicts import gate
-from edgeproof.verdicts.items.recommendation import advice_status
 from edgeproof.verdicts.judge import judge, judge_under, why_tune_again
 from edgeproof.verdicts.loading import load_result, load_study, parse_study
 from edgeproof.verdicts.study import Study

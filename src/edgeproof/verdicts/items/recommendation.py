@@ -33,12 +33,6 @@ def why_not_to_ship(advice: RecommendResult) -> str | None:
     return None if advice.confirmed else why_unconfirmed(advice)
 
 
-def advice_status(advice: RecommendResult) -> str:
-    if not advice.winner:
-        return "nothing to ship"
-    return "unconfirmed" if why_not_to_ship(advice) else "ship"
-
-
 def recommendation_item(suite: str, advice: RecommendResult) -> Item:
     files = tuple(sorted(model.sha256 for model in advice.models.values()))
     item = Item(
